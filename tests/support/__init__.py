@@ -1,0 +1,1 @@
+"""Seeded .tflite models, and the runtimes that say what they compute."""

@@ -1,0 +1,136 @@
+"""Seeded recurrent models, in the forms that the TFLite converter writes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.support.cells import CELLS, random_bias, random_matrix
+from tests.support.quantise import quantise
+from tests.support.tracer import Tracer
+
+_CALIBRATION_SAMPLES = 128
+
+
+@dataclass(frozen=True)
+class Options:
+    cell: str = "gru"  # "gru", "lstm" or "rnn"
+    form: str = "unrolled"  # "unrolled", "fused" (LSTM only) or "cell" (one step, explicit state)
+    dtype: str = "float32"  # "float32", "int8" or "int16x8"
+    inputs: int = 5
+    hidden: object = 7  # a tuple makes a stack of layers
+    steps: int = 4
+    batch: int = 1
+    seed: int = 0
+    sequences: bool = False  # return every step, not only the last
+    head: object = None  # the size of a dense layer on top
+    softmax: bool = False
+    per_channel: bool = True  # the fused LSTM's own matrices are always per-tensor
+    bias: bool = True
+    reverse: bool = False  # Keras' go_backwards: outputs come in the order they were computed
+    shuffle: bool = False  # operators in a random valid order
+    time_major: bool = False
+    # Unrolled layers and cells
+    initial_state: bool = False  # the state is an input, so the first step is not folded
+    return_state: bool = False
+    keras: int = 2  # a GRU splits its recurrent product by SPLIT_V (2) or STRIDED_SLICE (3)
+    reset_after: bool = True  # TFLM cannot load the empty split of False with keras=2
+    activation: str = "tanh"  # or "relu", for the simple RNN
+    # The fused LSTM
+    cell_clip: float = 10.0
+
+
+def recurrent_model(cell="gru", form="unrolled", dtype="float32", **options):
+    """The bytes of a .tflite file; `Options` lists the keywords.
+
+    The inputs are x, then any state of each layer (h0, c0, h1, ...). The outputs are y, then any
+    state (next_h0, ...); a state that is y itself is not repeated. x is [batch, steps, inputs],
+    or [batch, inputs] for a cell. Models that differ only in `dtype` have the same float weights.
+    """
+    options = Options(cell, form, dtype, **options)
+    if form == "fused" and (cell != "lstm" or options.initial_state or options.return_state):
+        raise ValueError("only an LSTM whose state is internal has a fused form")
+    network = _Network(options)
+    graph = network.graph
+    y = {"unrolled": network.unrolled, "fused": network.fused, "cell": network.one_step}[form]()
+    y = network.head(y)
+    y.name = "y"
+    returned = network.final_states if form == "cell" or options.return_state else []
+    if dtype != "float32":
+        # A cell's caller feeds each state back unchanged, so both ends need the same scale.
+        fed_back = zip(graph.inputs[1:], returned, strict=True) if form == "cell" else ()
+        quantise(graph, dtype, options.per_channel, fed_back)
+    if options.shuffle:
+        graph.shuffle(network.rng)
+    return graph.serialise(dict.fromkeys([y, *returned]), graph.inputs)
+
+
+class _Network:
+    def __init__(self, options):
+        self.options = options
+        self.graph = Tracer()
+        self.rng = np.random.default_rng(options.seed)
+        self.sizes = np.atleast_1d(options.hidden).tolist()
+        self.final_states = []
+
+    def one_step(self):
+        rows = [self._input("x", [self.options.batch, self.options.inputs])]
+        return self._stack(rows, explicit_state=True)[0]
+
+    def unrolled(self):
+        graph, options = self.graph, self.options
+        x = self._sequence()
+        rows = graph.unpack(x if options.time_major else graph.swap_time_and_batch(x))
+        rows = self._stack(rows[::-1] if options.reverse else rows, options.initial_state)
+        if not options.sequences:
+            return rows[-1]
+        y = graph.pack(rows)
+        return y if options.time_major else graph.swap_time_and_batch(y)
+
+    def fused(self):
+        graph, options = self.graph, self.options
+        time_axis = 0 if options.time_major else 1
+        x = self._sequence()
+        if options.reverse:
+            x = graph.reverse(x, time_axis)
+        for hidden in self.sizes:
+            kernel = random_matrix(self.rng, 4 * hidden, x.shape[-1])
+            recurrent = random_matrix(self.rng, 4 * hidden, hidden)
+            bias = random_bias(self.rng, 4 * hidden) * options.bias
+            x = graph.fused_lstm(x, kernel, recurrent, bias, options.time_major, options.cell_clip)
+        return x if options.sequences else graph.last_step(x, time_axis)
+
+    def head(self, y):
+        graph, size = self.graph, self.options.head
+        if size:
+            weights = graph.constant(2 * random_matrix(self.rng, size, y.shape[-1]))
+            y = graph.dense(y, weights, graph.constant(random_bias(self.rng, size)))
+        return graph.unary("SOFTMAX", y) if self.options.softmax else y
+
+    def _stack(self, rows, explicit_state):
+        """Run every layer over `rows`, one for each step, and return the last layer's."""
+        options = self.options
+        for layer, hidden in enumerate(self.sizes):
+            if layer and options.form == "unrolled":
+                rows = self.graph.unpack(self.graph.pack(rows))
+            cell = CELLS[options.cell](self.graph, self.rng, rows[0].shape[-1], hidden, options)
+            names = [f"{name}{layer}" for name in cell.states]
+            state = None
+            if explicit_state:
+                state = [self._input(name, [options.batch, hidden]) for name in names]
+            rows = [(state := cell.step(row, state))[0] for row in rows]
+            for name, tensor in zip(names, state, strict=True):
+                tensor.name = f"next_{name}"
+            self.final_states += state
+        return rows
+
+    def _sequence(self):
+        options = self.options
+        leading = [options.batch, options.steps]
+        return self._input(
+            "x", [*(leading[::-1] if options.time_major else leading), options.inputs]
+        )
+
+    def _input(self, name, shape):
+        # The range is lopsided so that the zero point is not 0.
+        low, high = (-1.8, 2.0) if name == "x" else (-1.0, 0.9)
+        return self.graph.input(name, self.rng.uniform(low, high, (_CALIBRATION_SAMPLES, *shape)))
