@@ -15,6 +15,7 @@ FORMS = [
     {"cell": "gru", "initial_state": True, "return_state": True, "head": 2},
     {"cell": "gru", "form": "cell", "hidden": (6, 3)},
     {"cell": "lstm", "hidden": (9, 4), "shuffle": True},
+    {"cell": "lstm", "float_split": True},
     {"cell": "lstm", "steps": 1, "hidden": 1},
     {"cell": "lstm", "form": "cell", "head": 3},
     {"cell": "lstm", "form": "fused", "hidden": (9, 4), "batch": 2, "head": 3},

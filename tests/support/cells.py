@@ -21,6 +21,7 @@ def random_bias(rng, size):
 class Cell:
     gates = 1
     states = ("h",)
+    ends_in_tanh = False
 
     def __init__(self, graph, rng, inputs, hidden, options):
         rows = self.gates * hidden
@@ -35,15 +36,18 @@ class Cell:
 
 
 class Rnn(Cell):
+    @property
+    def ends_in_tanh(self):
+        return self.options.activation == "tanh"
+
     def step(self, x, state):
-        relu = self.options.activation == "relu"
-        fused = "RELU" if relu else "NONE"
+        fused = "NONE" if self.ends_in_tanh else "RELU"
         if state is None:
             h = self.graph.dense(x, self.kernel, self.bias, fused)
         else:
             from_x = self.graph.dense(x, self.kernel, self.bias)
             h = self.add(from_x, self.graph.dense(state[0], self.recurrent), fused)
-        return (h if relu else self.tanh(h),)
+        return (self.tanh(h) if self.ends_in_tanh else h,)
 
 
 class Lstm(Cell):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.support.cells import CELLS, random_bias, random_matrix
-from tests.support.quantise import quantise
+from tests.support.quantise import quantise, split_in_float
 from tests.support.tracer import Tracer
 
 _CALIBRATION_SAMPLES = 128
@@ -35,6 +35,7 @@ class Options:
     keras: int = 2  # a GRU splits its recurrent product by SPLIT_V (2) or STRIDED_SLICE (3)
     reset_after: bool = True  # TFLM cannot load the empty split of False with keras=2
     activation: str = "tanh"  # or "relu", for the simple RNN
+    float_split: bool = False  # an integer model splits its folded first step in float
     # The fused LSTM
     cell_clip: float = 10.0
 
@@ -59,6 +60,8 @@ def recurrent_model(cell="gru", form="unrolled", dtype="float32", **options):
         # A cell's caller feeds each state back unchanged, so both ends need the same scale.
         fed_back = zip(graph.inputs[1:], returned, strict=True) if form == "cell" else ()
         quantise(graph, dtype, options.per_channel, fed_back)
+        if options.float_split:
+            split_in_float(graph)
     if options.shuffle:
         graph.shuffle(network.rng)
     return graph.serialise(dict.fromkeys([y, *returned]), graph.inputs)
@@ -83,7 +86,7 @@ class _Network:
         rows = self._stack(rows[::-1] if options.reverse else rows, options.initial_state)
         if not options.sequences:
             return rows[-1]
-        y = graph.pack(rows)
+        y = self._pack(rows)
         return y if options.time_major else graph.swap_time_and_batch(y)
 
     def fused(self):
@@ -108,20 +111,36 @@ class _Network:
 
     def _stack(self, rows, explicit_state):
         """Run every layer over `rows`, one for each step, and return the last layer's."""
-        options = self.options
+        options, last_layer = self.options, len(self.sizes) - 1
         for layer, hidden in enumerate(self.sizes):
             if layer and options.form == "unrolled":
-                rows = self.graph.unpack(self.graph.pack(rows))
+                rows = self.graph.unpack(self._pack(rows))
             cell = CELLS[options.cell](self.graph, self.rng, rows[0].shape[-1], hidden, options)
             names = [f"{name}{layer}" for name in cell.states]
             state = None
             if explicit_state:
                 state = [self._input(name, [options.batch, hidden]) for name in names]
-            rows = [(state := cell.step(row, state))[0] for row in rows]
+            packed = options.form == "unrolled" and (options.sequences or layer < last_layer)
+            # PACK imposes its scale on the state, and an int8 TANH cannot write that scale.
+            rescaled = packed and options.dtype == "int8" and cell.ends_in_tanh
+            layer_inputs, rows = rows, []
+            for row in layer_inputs:
+                state = cell.step(row, state)
+                if rescaled:
+                    state = (self.graph.requantise(state[0]),)
+                rows.append(state[0])
             for name, tensor in zip(names, state, strict=True):
                 tensor.name = f"next_{name}"
             self.final_states += state
         return rows
+
+    def _pack(self, rows):
+        """In int16x8 each step keeps its own scale, and is converted to the widest one's."""
+        graph = self.graph
+        if self.options.dtype == "int16x8":
+            widest = max(rows, key=lambda row: np.abs(graph.samples[row]).max())
+            rows = [row if row is widest else graph.requantise(row) for row in rows]
+        return graph.pack(rows)
 
     def _sequence(self):
         options = self.options

@@ -38,6 +38,23 @@ def quantise(graph, dtype, per_channel=True, same_scale=()):
             _quantise_lstm(operator, graph.samples)
 
 
+def split_in_float(graph):
+    """Dequantise around each SPLIT that has an unused part, as the converter sometimes does."""
+    used = {tensor for operator in graph.operators for tensor in operator.inputs}
+    operators, graph.operators = graph.operators, []
+    for operator in operators:
+        if operator.name != "SPLIT" or used.issuperset(operator.outputs):
+            graph.operators.append(operator)
+            continue
+        axis, whole = operator.inputs
+        real = graph.add("DEQUANTIZE", [whole], Tensor(whole.shape))
+        parts = [Tensor(part.shape) for part in operator.outputs]
+        graph.add("SPLIT", [axis, real], parts, **operator.options)
+        for part, quantised in zip(parts, operator.outputs, strict=True):
+            if quantised in used:
+                graph.add("QUANTIZE", [part], quantised)
+
+
 def _quantise_activations(graph, integer, same_scale):
     """Constant operands of element-wise operators count as activations."""
     groups, fixed, ties = {}, {}, list(same_scale)

@@ -54,6 +54,10 @@ class Tracer(Graph):
         options = {} if name == "MUL" else {"pot_scale_int16": False}
         return self._emit(name, [a, b], y, activation=activation, **options)
 
+    def requantise(self, x):
+        """The same values, free to take another scale. Only an integer model can hold this."""
+        return self._emit("QUANTIZE", [x], self.samples[x])
+
     def reshape(self, x, shape):
         return self._emit("RESHAPE", [x, shape], self.samples[x].reshape(-1, *shape))
 
