@@ -1,0 +1,48 @@
+# Each target sets up what it needs: system packages through apt, Python packages in .venv.
+# Paths are relative throughout, because make cannot handle one that contains a space.
+
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+TYPED := $(wildcard tvm_rnn relay_patterns project_api benchmarks examples)
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint bench clean
+# apt and pip each allow one installation at a time.
+.NOTPARALLEL:
+
+demo: .venv/has-package build/tried-arm
+	$(BIN)/python examples/demo.py
+
+test: .venv/has-test build/tried-arm build/tried-clang
+	$(BIN)/python -m pytest -n auto
+
+# The Project API servers import their shared code from project_api/, as a top-level package.
+lint: .venv/has-lint
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	MYPYPATH=project_api $(BIN)/python -m mypy --strict --explicit-package-bases $(TYPED)
+
+bench: .venv/has-bench build/tried-arm build/tried-clang
+	$(BIN)/python -m benchmarks.run
+
+clean:
+	rm -rf .venv build dist .mypy_cache .pytest_cache .ruff_cache
+	find . -name __pycache__ -prune -exec rm -rf {} +
+
+# An optional tool that cannot be installed is tried once, not on every run.
+build/tried-host build/tried-arm build/tried-clang: build/tried-%: scripts/install-tools.sh
+	bash $< $*
+	@mkdir -p build && touch $@
+
+$(BIN)/pip: | build/tried-host
+	$(PYTHON) -m venv .venv
+
+.venv/has-package: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) --editable .
+	@touch $@
+
+.venv/has-test .venv/has-lint .venv/has-bench: .venv/has-%: pyproject.toml | $(BIN)/pip
+	$(PIP_INSTALL) --editable '.[$*]'
+	@touch $@ .venv/has-package
