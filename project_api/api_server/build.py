@@ -1,0 +1,69 @@
+"""Compiling a generated project. No shell or make is involved, so no name needs quoting."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from api_server.errors import ProjectError
+from api_server.process import supervised
+
+FIRMWARE = "build/firmware.elf"
+_REPORTED_LINES = 20
+
+
+@dataclass(frozen=True)
+class Build:
+    """One build of a project. Paths in its commands are relative to `directory`."""
+
+    directory: Path
+    board: dict[str, Any]
+    compiler: str
+    definitions: list[str]
+    warning_as_error: bool
+    verbose: bool
+
+    @property
+    def flags(self) -> list[str]:
+        return ["-std=c11", "-O2", "-Wall", "-Wextra"] + ["-Werror"] * self.warning_as_error
+
+    def compile_firmware(self, compiler: list[str]) -> list[str]:
+        """Compile the core and the port into build/firmware; return the objects."""
+        return self._compile([*compiler, "-Ifirmware"], "firmware", "firmware/*.c", "port/*.c")
+
+    def compile_model(self, compiler: list[str]) -> list[str]:
+        """Compile the archive's sources into build/model; return the objects."""
+        return self._compile(compiler, "model", "model/codegen/host/src/*.c")
+
+    def _compile(self, compiler: list[str], group: str, *patterns: str) -> list[str]:
+        (self.directory / "build" / group).mkdir()
+        command = [*compiler, *self.flags, "-Imodel/codegen/host/include"]
+        command += [f"-D{definition}" for definition in self.definitions]
+        objects: list[str] = []
+        for pattern in patterns:
+            for source in sorted(self.directory.glob(pattern)):
+                objects.append(f"build/{group}/{len(objects)}.o")
+                name = str(source.relative_to(self.directory))
+                self.run([*command, "-c", name, "-o", objects[-1]])
+        return objects
+
+    def run(self, command: list[str]) -> str:
+        """Run a tool and return its standard output."""
+        if self.verbose:
+            print(shlex.join(command), file=sys.stderr)
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with supervised(command, cwd=self.directory, **pipes) as child:
+            output, messages = (text.decode(errors="replace") for text in child.communicate())
+        if self.verbose:
+            sys.stderr.write(messages)
+        if child.returncode:
+            lines = [line[:200] for line in messages.splitlines()]
+            first_error = next((i for i, line in enumerate(lines) if "error:" in line), 0)
+            # A linker gives its reasons before the word "error"; a compiler may warn at length.
+            shown = lines[max(0, first_error - _REPORTED_LINES // 2) :][:_REPORTED_LINES]
+            raise ProjectError("\n".join([f"{Path(command[0]).name} failed:", *shown]))
+        return output

@@ -1,0 +1,33 @@
+"""Child processes that cannot outlive the server."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from api_server.errors import ProjectError
+
+
+@contextlib.contextmanager
+def supervised(command: Sequence[str], **arguments: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Start `command`, and kill it and its descendants on leaving the block.
+
+    A server that gets SIGKILL runs no clean-up. So the child joins the process group of a shell
+    that waits on a pipe from the server, and kills its own group when that closes for any reason.
+    """
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", "read -r line; kill -s KILL 0"],
+        stdin=subprocess.PIPE,
+        preexec_fn=os.setpgrp,
+    )
+    with contextlib.ExitStack() as children, guard:
+        try:
+            child = subprocess.Popen(
+                command, preexec_fn=lambda: os.setpgid(0, guard.pid), **arguments
+            )
+        except OSError as error:
+            raise ProjectError(f"cannot start {command[0]}: {error.strerror}.") from error
+        yield children.enter_context(child)

@@ -1,0 +1,46 @@
+"""The external programs that builds need, and the packages that hold them."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+
+from api_server.errors import ProjectError
+
+
+@dataclass(frozen=True)
+class Tool:
+    names: tuple[str, ...]
+    packages: tuple[str, ...]
+
+    def find(self) -> str | None:
+        return next(filter(None, map(shutil.which, self.names)), None)
+
+    def path(self) -> str:
+        found = self.find()
+        if found is None:
+            raise not_installed(self)
+        return found
+
+
+HOST_CC = Tool(("cc", "gcc"), ("gcc", "libc6-dev"))
+CLANG = Tool(("clang-19", "clang"), ("clang",))
+NEWLIB = Tool(("newlib",), ("libnewlib-arm-none-eabi",))
+ARM_GCC = Tool(("arm-none-eabi-gcc",), ("gcc-arm-none-eabi", *NEWLIB.packages))
+OBJDUMP = Tool(("arm-none-eabi-objdump",), ("binutils-arm-none-eabi",))
+QEMU = Tool(("qemu-system-arm",), ("qemu-system-arm",))
+
+
+def require(*tools: Tool) -> None:
+    """Name everything that is missing at once, so that one command installs it."""
+    missing = [tool for tool in tools if tool.find() is None]
+    if missing:
+        raise not_installed(*missing)
+
+
+def not_installed(*tools: Tool) -> ProjectError:
+    names = ", ".join(" or ".join(tool.names) for tool in tools)
+    packages = " ".join(package for tool in tools for package in tool.packages)
+    return ProjectError(
+        f"cannot find {names}. On Debian or Ubuntu, run: sudo apt install {packages}"
+    )
