@@ -1,0 +1,1 @@
+"""Deploy: build and run an archive through a Project API server."""

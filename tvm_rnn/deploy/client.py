@@ -1,0 +1,142 @@
+"""A client of the Project API, protocol 1."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.version import __version__
+
+_EXIT_WAIT_SECONDS = 5
+
+
+class TransportTimeoutError(TvmRnnError):
+    """The device did not take or give bytes in time."""
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """In seconds; None for never."""
+
+    retry: float | None
+    handshake: float | None
+    answer: float | None
+
+
+class ProjectClient:
+    """The methods of one running server."""
+
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self._requests, self._replies = requests, replies
+        self._id = 0
+
+    def options(self) -> list[dict[str, Any]]:
+        """The project options, as the server declares them."""
+        info = self.call("server_info_query", tvm_version=f"tvm-rnn {__version__}")
+        return list(info["project_options"])
+
+    def generate(self, archive: Path, project: Path, options: Mapping[str, object]) -> None:
+        self.call(
+            "generate_project",
+            model_library_format_path=str(archive.absolute()),
+            standalone_crt_dir="",
+            project_dir=str(project.absolute()),
+            options=options,
+        )
+
+    def build(self, options: Mapping[str, object]) -> None:
+        self.call("build", options=options)
+
+    def flash(self, options: Mapping[str, object]) -> None:
+        self.call("flash", options=options)
+
+    def open_transport(self, options: Mapping[str, object]) -> Timeouts:
+        timeouts = self.call("open_transport", options=options)["timeouts"]
+        return Timeouts(
+            retry=timeouts["session_start_retry_timeout_sec"] or None,
+            handshake=timeouts["session_start_timeout_sec"] or None,
+            answer=timeouts["session_established_timeout_sec"] or None,
+        )
+
+    def close_transport(self) -> None:
+        self.call("close_transport")
+
+    def read(self, size: int, timeout: float | None) -> bytes:
+        """Return from 1 to `size` bytes."""
+        return base64.b85decode(self.call("read_transport", n=size, timeout_sec=timeout)["data"])
+
+    def write(self, data: bytes, timeout: float | None) -> None:
+        self.call("write_transport", data=base64.b85encode(data).decode(), timeout_sec=timeout)
+
+    def call(self, method: str, **params: object) -> Any:
+        self._id += 1
+        request = {"jsonrpc": "2.0", "method": method, "params": params, "id": self._id}
+        with contextlib.suppress(BrokenPipeError):  # the missing reply is reported next
+            self._requests.write(json.dumps(request).encode() + b"\n")
+            self._requests.flush()
+        line = self._replies.readline()
+        if not line.endswith(b"\n"):
+            raise TvmRnnError(f"the Project API server stopped during {method}.")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise _exception(reply["error"]["message"], reply["error"].get("data") or {})
+        return reply["result"]
+
+
+def _exception(message: str, data: dict[str, str]) -> TvmRnnError:
+    if message == "IoTimeoutError":
+        return TransportTimeoutError("the firmware is not taking or giving data.")
+    if message == "TransportClosedError":
+        return TvmRnnError(f"the link to the firmware is lost: {data.get('detail', 'closed')}")
+    if "traceback" in data:
+        cause = data["traceback"].strip().splitlines()[-1]
+        return TvmRnnError(f"the Project API server failed {message}: {cause}")
+    return TvmRnnError(message)
+
+
+@contextlib.contextmanager
+def start_server(directory: Path) -> Iterator[ProjectClient]:
+    """Run the server of a template or a generated project for the length of the block."""
+    directory = directory.absolute()
+    server_reads, client_writes = os.pipe()
+    client_reads, server_writes = os.pipe()
+    requests, replies = os.fdopen(client_writes, "wb"), os.fdopen(client_reads, "rb")
+    command = [sys.executable, str(directory / "microtvm_api_server.py")]
+    command += ["--read-fd", str(server_reads), "--write-fd", str(server_writes)]
+    server = None
+    try:
+        try:
+            server = subprocess.Popen(
+                command,
+                cwd=directory,
+                stdin=subprocess.DEVNULL,
+                pass_fds=(server_reads, server_writes),
+            )
+        finally:
+            os.close(server_reads)
+            os.close(server_writes)
+        yield ProjectClient(requests, replies)
+    finally:
+        # Closing the pipes is what tells a server to stop.
+        with contextlib.suppress(BrokenPipeError):
+            requests.close()
+        replies.close()
+        if server is not None:
+            _wait_for_exit(server)
+
+
+def _wait_for_exit(server: subprocess.Popen[bytes]) -> None:
+    try:
+        server.wait(_EXIT_WAIT_SECONDS)
+    except subprocess.TimeoutExpired:
+        server.kill()
+        server.wait()

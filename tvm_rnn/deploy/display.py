@@ -1,0 +1,78 @@
+"""A run's results as text."""
+
+from __future__ import annotations
+
+from statistics import fmean, median, pstdev
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_rnn.deploy.result import RunResult, Unit
+
+
+def format_top(output: NDArray[Any], count: int) -> str:
+    """The largest values of row 0 of one invocation's output, under their indices."""
+    row = (output[0] if output.ndim > 1 else output).ravel().astype(np.float64)
+    order = np.argsort(-row, kind="stable")[:count]
+    top = np.array([order, row[order]], np.float64 if output.dtype.kind == "f" else np.int64)
+    return np.array2string(top, precision=6, suppress_small=True, threshold=top.size)
+
+
+def format_time(result: RunResult, board: str) -> str:
+    costs, unit = result.costs, result.unit
+    rows = [["per invocation", _cost(fmean(costs), unit), _unit_name(unit)]]
+    if len(costs) > 1 and not result.emulated:
+        spread = {"median": median(costs), "min": min(costs), "max": max(costs)}
+        spread["std"] = pstdev(costs)
+        rows += [[name, _cost(value, unit), _unit_name(unit)] for name, value in spread.items()]
+    if result.memory:
+        rows.append(["flash", f"{result.memory.flash:,}", "bytes"])
+        rows.append(["static RAM", f"{result.memory.ram:,}", "bytes"])
+        rows.append(["peak stack", f"{result.memory.stack:,}", "bytes"])
+    return f"Execution time on {board} ({_method(result)}):\n{_table(rows, '<><')}"
+
+
+def format_profile(result: RunResult, board: str) -> str:
+    unit, total = result.unit, sum(layer.cost for layer in result.layers)
+
+    def figures(cost: float, macs: int) -> list[str]:
+        per_mac = cost * (1e9 if unit == "seconds" else 1) / macs if macs else None
+        return [
+            _cost(cost, unit),
+            f"{cost / total:.1%}" if total else "",
+            f"{macs:,}" if macs else "",
+            "" if per_mac is None else f"{per_mac:.2f}",
+        ]
+
+    per_mac_heading = "ns/MAC" if unit == "seconds" else "per MAC"
+    rows = [
+        ["layer", "kind", "calls", _unit_name(unit), "share", "MACs", per_mac_heading, "kernels"]
+    ]
+    for layer in result.layers:
+        start = [layer.name, layer.kind, f"{layer.calls:g}"]
+        rows.append([*start, *figures(layer.cost, layer.macs), ", ".join(layer.kernels)])
+    rows.append(["total", "", "", *figures(total, sum(layer.macs for layer in result.layers)), ""])
+    return f"Layers of one invocation on {board} ({_method(result)}):\n{_table(rows, '<<>>>>><')}"
+
+
+def _method(result: RunResult) -> str:
+    if not result.emulated:
+        return "wall time" if result.unit == "seconds" else "measured"
+    return "emulated; cycles are estimated" if result.unit == "cycles" else "emulated"
+
+
+def _unit_name(unit: Unit) -> str:
+    return "ms" if unit == "seconds" else unit
+
+
+def _cost(value: float, unit: Unit) -> str:
+    return f"{value * 1e3:,.4f}" if unit == "seconds" else f"{value:,.0f}"
+
+
+def _table(rows: list[list[str]], alignments: str) -> str:
+    # Names come from the model, and must not reach the terminal as control sequences.
+    rows = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{align}{width}" for align, width in zip(alignments, widths, strict=True)]
+    return "\n".join(("  " + "  ".join(map(format, row, formats))).rstrip() for row in rows)

@@ -1,0 +1,138 @@
+"""Checking a user's arrays against a model's inputs, and filling in the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.package.archive import TensorInfo
+
+FILL_MODES = ("zeros", "ones", "random")
+
+
+@dataclass(frozen=True)
+class Feed:
+    #: For each invocation, one array for each of the model's inputs.
+    invocations: list[list[NDArray[Any]]]
+    #: The user's arrays had a leading axis of invocations, so the outputs get one.
+    stacked: bool
+
+
+def prepare_feed(
+    tensors: Sequence[TensorInfo], given: Mapping[str, ArrayLike], fill_mode: str, source: str
+) -> Feed:
+    """`source` says where `given` came from, for messages."""
+    if fill_mode not in FILL_MODES:
+        raise TvmRnnError(f"unknown fill mode {fill_mode!r}. Choose {', '.join(FILL_MODES)}.")
+    try:
+        arrays = _match(tensors, given)
+        count = _count_invocations(tensors, arrays)
+    except TvmRnnError as error:
+        raise TvmRnnError(f"{source}: {error}") from None
+
+    generator = np.random.default_rng(0)  # the same data every time keeps the figures repeatable
+    columns = []
+    for tensor in tensors:
+        shape = (count or 1, *tensor.shape)
+        array = arrays.get(tensor.name)
+        columns.append(
+            _fill(tensor, shape, fill_mode, generator) if array is None else array.reshape(shape)
+        )
+    rows = [[column[i, ...] for column in columns] for i in range(count or 1)]
+    return Feed(rows, stacked=count is not None)
+
+
+def _match(
+    tensors: Sequence[TensorInfo], given: Mapping[str, ArrayLike]
+) -> dict[str, NDArray[Any]]:
+    by_name = {tensor.name: tensor for tensor in tensors}
+    unknown = [name for name in given if name not in by_name]
+    if unknown:
+        inputs = ", ".join(f"{t.name!r} ({t.dtype}, shape {t.shape})" for t in tensors)
+        raise TvmRnnError(
+            f"the model has no input named {' or '.join(map(repr, unknown))}. "
+            + (f"Name the arrays after its inputs: {inputs}." if tensors else "It takes none.")
+        )
+    return {name: _convert(by_name[name], value) for name, value in given.items()}
+
+
+def _convert(tensor: TensorInfo, value: ArrayLike) -> NDArray[Any]:
+    """Cast where nothing is lost but a float's surplus precision."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise TvmRnnError(f"{tensor.name!r} is not a rectangular array.") from error
+    mismatch = f"{tensor.name!r} holds {array.dtype}, but the model takes {tensor.dtype}"
+    if array.dtype.kind not in "biuf":
+        raise TvmRnnError(f"{mismatch}. Give it real numbers.")
+    if array.dtype.kind == "f" and tensor.dtype.kind != "f":
+        raise TvmRnnError(f"{mismatch}. {_how_to_convert(tensor)}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(tensor.dtype)
+    if array.dtype.kind == "f":
+        fits = np.array_equal(np.isfinite(converted), np.isfinite(array))
+    else:
+        fits = np.array_equal(converted, array)
+    if not fits:
+        raise TvmRnnError(
+            f"{mismatch}, which cannot hold all its values ({np.nanmin(array)} to "
+            f"{np.nanmax(array)}). Scale or convert them first."
+        )
+    return converted
+
+
+def _how_to_convert(tensor: TensorInfo) -> str:
+    if tensor.scale is None or tensor.dtype.kind == "b":
+        return f"Convert it first, with x.astype(np.{tensor.dtype})."
+    limits = np.iinfo(tensor.dtype)
+    return (
+        f"Quantise it first: np.clip(np.round(x / {tensor.scale!r}) + ({tensor.zero_point}), "
+        f"{limits.min}, {limits.max}).astype(np.{tensor.dtype})"
+    )
+
+
+def _count_invocations(
+    tensors: Sequence[TensorInfo], arrays: Mapping[str, NDArray[Any]]
+) -> int | None:
+    """The length of the extra leading axis; None if the arrays have none."""
+    counts: dict[str, int | None] = {}
+    for tensor in tensors:
+        if tensor.name not in arrays:
+            continue
+        shape = arrays[tensor.name].shape
+        if shape == tensor.shape:
+            counts[tensor.name] = None
+        elif shape and shape[0] and shape[1:] == tensor.shape:
+            counts[tensor.name] = shape[0]
+        else:
+            several = ", ".join(["N", *map(str, tensor.shape)])
+            raise TvmRnnError(
+                f"{tensor.name!r} has shape {shape}, but the model takes {tensor.shape}. "
+                f"Reshape it to that, or to ({several}) for N invocations."
+            )
+    if len(set(counts.values())) > 1:
+        found = ", ".join(f"{name!r} has {count or 'none'}" for name, count in counts.items())
+        raise TvmRnnError(
+            f"the arrays differ in their leading axis of invocations: {found}. "
+            "Give all of them the same one, or none."
+        )
+    return next(iter(counts.values()), None)
+
+
+def _fill(
+    tensor: TensorInfo, shape: tuple[int, ...], mode: str, generator: np.random.Generator
+) -> NDArray[Any]:
+    if mode != "random":
+        return np.full(shape, mode == "ones", tensor.dtype)
+    if tensor.dtype.kind in "iu" and tensor.dtype.itemsize == 1:
+        return generator.integers(0, 128, shape).astype(tensor.dtype)
+    values = generator.uniform(-1, 1, shape)
+    if tensor.dtype.kind in "iu" and tensor.scale:  # a plain cast would leave only zeros
+        limits = np.iinfo(tensor.dtype)
+        values = np.clip(values / tensor.scale + (tensor.zero_point or 0), limits.min, limits.max)
+    return values.astype(tensor.dtype)

@@ -1,0 +1,57 @@
+"""What running an archive gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Unit = Literal["seconds", "cycles", "instructions"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerCost:
+    """One layer's part in one invocation."""
+
+    name: str
+    kind: str
+    macs: int
+    kernels: tuple[str, ...]
+    #: In the unit of the `RunResult`.
+    cost: float
+    #: How often the layer is entered: once per time step where layers share a loop.
+    calls: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """The bytes that the model adds to an application, without its input and output buffers."""
+
+    flash: int
+    ram: int
+    stack: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """The outputs of `run_archive`, and the figures that it was asked for."""
+
+    #: Keyed `output_0`, `output_1`..., with a leading axis of invocations if the inputs had one.
+    outputs: dict[str, NDArray[Any]]
+    #: Of every cost: seconds on the host, cycles or instructions on an Arm board.
+    unit: Unit
+    #: The figures come from an emulator, and cycles are an estimate.
+    emulated: bool
+    #: With `time`: the mean cost of an invocation, for each repeat.
+    costs: tuple[float, ...] = ()
+    #: With `time`, on an Arm board.
+    memory: Memory | None = None
+    #: With `profile`.
+    layers: tuple[LayerCost, ...] = ()
+
+    @property
+    def cost(self) -> float | None:
+        """With `time`: the mean cost of an invocation."""
+        return fmean(self.costs) if self.costs else None

@@ -1,0 +1,148 @@
+"""Reading what a Model Library Format archive says about its model."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import math
+import re
+import tarfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+
+_VERSION = 7
+_SOURCES = PurePosixPath("codegen/host/src")
+_HEADERS = PurePosixPath("codegen/host/include")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    #: real = scale * (stored - zero_point); both are None unless the tensor is quantised.
+    scale: float | None
+    zero_point: int | None
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    name: str
+    kind: str
+    macs: int
+    kernels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Archive:
+    path: Path
+    sha256: bytes
+    name: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    #: Indexed by the number that the layer hooks receive.
+    layers: tuple[LayerInfo, ...]
+
+
+class _UnusableError(Exception):
+    """What is wrong with an archive, as the end of a sentence that starts with its path."""
+
+
+def read_archive(path: Path) -> Archive:
+    """Check that `path` holds one complete module, and describe it. Nothing is unpacked."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise TvmRnnError(
+            f"cannot read {path}: {error.strerror}. Give an archive made by `tvmc compile`."
+        ) from error
+    try:
+        members, metadata = _open(content)
+        archive = _describe(path, hashlib.sha256(content).digest(), metadata)
+        _check_sources(archive.name, members)
+    except _UnusableError as error:
+        raise TvmRnnError(f"{path} {error}. Make the archive with `tvmc compile`.") from error
+    return archive
+
+
+def _open(content: bytes) -> tuple[set[PurePosixPath], bytes]:
+    """Return the names of the files, and metadata.json."""
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content)) as tar:
+            files = {PurePosixPath(member.name): member for member in tar if member.isfile()}
+            member = files.get(PurePosixPath("metadata.json"))
+            metadata = tar.extractfile(member) if member else None
+            if metadata is None:
+                raise _UnusableError("has no metadata.json, so it is not in Model Library Format")
+            return set(files), metadata.read()
+    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        raise _UnusableError("is not a tar file, or is damaged or cut short") from error
+
+
+def _describe(path: Path, sha256: bytes, text: bytes) -> Archive:
+    try:
+        metadata = json.loads(text)
+        if metadata["version"] != _VERSION:
+            raise _UnusableError(
+                f"is in Model Library Format {metadata['version']!r}, not {_VERSION}"
+            )
+        if len(metadata["modules"]) != 1:
+            raise _UnusableError(f"holds {len(metadata['modules'])} modules, not one")
+        ((name, module),) = metadata["modules"].items()
+        if not re.fullmatch(r"[a-z0-9_]+", name):
+            raise _UnusableError(f"names its module {name!r}, which is no lower-case C identifier")
+        if not module.get("outputs"):
+            raise _UnusableError("lists no outputs, so tvm-rnn did not write it")
+        return Archive(
+            path,
+            sha256,
+            name,
+            inputs=tuple(map(_tensor, module["inputs"])),
+            outputs=tuple(map(_tensor, module["outputs"])),
+            layers=tuple(map(_layer, module.get("layers", []))),
+        )
+    except KeyError as error:
+        raise _UnusableError(f"lacks the field {error} in its metadata.json") from error
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise _UnusableError(f"has a damaged metadata.json ({error})") from error
+
+
+def _tensor(entry: dict[str, Any]) -> TensorInfo:
+    scale = entry.get("scale")
+    tensor = TensorInfo(
+        name=str(entry["name"]),
+        shape=tuple(map(int, entry["shape"])),
+        dtype=np.dtype(str(entry["dtype"])),
+        scale=None if scale is None else float(scale),
+        zero_point=None if scale is None else int(entry.get("zero_point") or 0),
+    )
+    if tensor.dtype.kind not in "biuf":
+        raise ValueError(f"tensor {tensor.name!r} is of type {tensor.dtype}")
+    if any(length < 0 for length in tensor.shape) or tensor.size != entry["size"]:
+        raise ValueError(f"the size of tensor {tensor.name!r} does not fit its shape and type")
+    return tensor
+
+
+def _layer(entry: dict[str, Any]) -> LayerInfo:
+    kernels = tuple(map(str, entry.get("kernels", [])))
+    return LayerInfo(str(entry["name"]), str(entry["kind"]), int(entry.get("macs", 0)), kernels)
+
+
+def _check_sources(name: str, members: set[PurePosixPath]) -> None:
+    header = _HEADERS / f"tvmgen_{name}.h"
+    if header not in members:
+        raise _UnusableError(f"lacks {header}")
+    if not any(member.parent == _SOURCES and member.suffix == ".c" for member in members):
+        raise _UnusableError(f"has no C source in {_SOURCES}")
