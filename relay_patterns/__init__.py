@@ -1,0 +1,27 @@
+"""Relax pattern tables for recurrent cells. Importing this package registers them with TVM.
+
+The name is historical: TVM has dropped Relay, and Relax is its successor. The tables describe cells
+in normal form, where each gate has its own `rnn.dense`; `tvm_rnn.partition_for_rnn_mcu` brings a
+module into that form and applies them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvm.relax.backend import pattern_registry
+
+from relay_patterns import gru, lstm, rnn
+from relay_patterns.operators import register_operators
+
+__all__ = ["pattern_table"]
+
+
+def pattern_table() -> list[Any]:
+    """Every registered `rnn_mcu.*` FusionPattern, highest priority first."""
+    return list(pattern_registry.get_patterns_with_prefix("rnn_mcu."))
+
+
+register_operators()
+# Later entries win. A plain RNN looks like one gate of the other cells, so it is tried last.
+pattern_registry.register_patterns([cell.pattern().entry() for cell in (rnn, gru, lstm)])

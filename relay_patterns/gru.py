@@ -1,0 +1,62 @@
+"""The GRU: h' = z * h + (1 - z) * n, with the reset gate before or after n's recurrent product."""
+
+from __future__ import annotations
+
+from tvm.relax.dpl import is_const, wildcard
+
+from relay_patterns.parts import (
+    CellPattern,
+    Match,
+    Pattern,
+    activation,
+    constant,
+    either_order,
+    gate,
+    op,
+    product,
+)
+
+
+def pattern() -> CellPattern:
+    z, r, h = gate(), gate(), wildcard()
+    total = _reset_after(r) | _reset_before(r)
+    n = activation(total) | total
+    one_minus_z = op("subtract", constant(), z)
+
+    def blend(kept: Pattern, taken: Pattern) -> Pattern:
+        return either_order(
+            "add", either_order("multiply", taken, n), either_order("multiply", kept, h)
+        )
+
+    def step_towards(start: Pattern, end: Pattern) -> Pattern:
+        return either_order("add", either_order("multiply", op("subtract", end, start), z), start)
+
+    root = blend(z, one_minus_z) | blend(one_minus_z, z) | step_towards(n, h) | step_towards(h, n)
+    parts = {"update": z, "reset": r, "state": h, "complement": one_minus_z}
+    return CellPattern("gru", root, parts, _objection)
+
+
+def _reset_after(r: Pattern) -> Pattern:
+    return either_order("add", either_order("multiply", r, product()), product())
+
+
+def _reset_before(r: Pattern) -> Pattern:
+    reset = either_order("multiply", r, wildcard())
+    recurrent = op("dense", reset, is_const(), constant())
+    added = either_order("add", recurrent, product())
+    return (
+        op("dense", reset, is_const(), product())
+        | op("dense", wildcard(), is_const(), recurrent)
+        | op("dense", either_order("concat", reset, wildcard()), is_const(), constant())
+        | either_order("add", added, constant())
+        | added
+    )
+
+
+def _objection(match: Match) -> str | None:
+    for name in ("update", "reset"):
+        if not match.multiplies(match[name], match["state"]):
+            return f"the {name} gate does not read the state"
+    if "complement" in match and not match.is_one_minus(match["complement"]):
+        return "the update gate is subtracted from something other than 1"
+    return None

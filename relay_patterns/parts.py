@@ -1,0 +1,135 @@
+"""The pieces that cell patterns are made of, and the checks that they share.
+
+TVM's matcher does not revisit a choice between alternatives. So the patterns only describe a cell's
+shape, with a fresh wildcard for each operand, and a check then says whether the operands agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import ir
+from tvm.relax.dpl import is_const, is_op, wildcard
+from tvm_ffi import structural_equal
+
+Pattern = Any
+Expr = Any
+
+
+def op(name: str, *operands: Pattern) -> Pattern:
+    return is_op(f"rnn.{name}")(*operands)
+
+
+def either_order(name: str, a: Pattern, b: Pattern) -> Pattern:
+    return op(name, a, b) | op(name, b, a)
+
+
+def constant() -> Pattern:
+    return is_const() | op("stepwise", is_const())
+
+
+def product() -> Pattern:
+    """A matrix times a vector, plus a bias."""
+    return op("dense", wildcard(), is_const(), constant())
+
+
+def gate_sum() -> Pattern:
+    """W x + R h + b. Float products are chained; integer ones are rounded, then added."""
+    chained = op("dense", wildcard(), is_const(), product())
+    added = op("add", product(), product())
+    joined = op("dense", op("concat", wildcard(), wildcard()), is_const(), constant())
+    return chained | either_order("add", added, constant()) | added | joined
+
+
+def clipped(x: Pattern) -> Pattern:
+    return op("minimum", op("maximum", x, constant()), constant())
+
+
+def activation(x: Pattern) -> Pattern:
+    """tanh, a ReLU with or without a ceiling, or sigmoid."""
+    return op("tanh", x) | clipped(x) | op("maximum", x, constant()) | op("sigmoid", x)
+
+
+def gate() -> Pattern:
+    return op("sigmoid", gate_sum())
+
+
+class Match:
+    """Questions about the calls that a pattern matched."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getitem__(self, name: str) -> Expr:
+        return self._context.annotated_expr[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._context.annotated_expr
+
+    @property
+    def root(self) -> Expr:
+        return self._context.matched_expr
+
+    @property
+    def is_result(self) -> bool:
+        """Whether the function returns the matched value itself."""
+        context = self._context
+        users = context.var_usages.get(context.value_to_bound_var[self.root], [])
+        return any(isinstance(user.ty, ir.TupleType) for user in users)
+
+    def has_result_type(self, expr: Expr) -> bool:
+        return bool(structural_equal(expr.ty, self.root.ty))
+
+    def definition(self, expr: Expr) -> Expr:
+        bindings = self._context.matched_bindings
+        return bindings[expr] if isinstance(expr, ir.Var) and expr in bindings else expr
+
+    def same(self, a: Expr, b: Expr) -> bool:
+        return bool(self.definition(a).same_as(self.definition(b)))
+
+    def vectors(self, expr: Expr) -> list[Expr]:
+        """The vectors that the matrices under `expr` multiply."""
+        call = self.definition(expr)
+        if not isinstance(call, ir.Call):
+            return []
+        if call.op.name != "rnn.dense":
+            return [vector for arg in call.args for vector in self.vectors(arg)]
+        x = self.definition(call.args[0])
+        joined = isinstance(x, ir.Call) and x.op.name == "rnn.concat"
+        return [*(x.args if joined else [call.args[0]]), *self.vectors(call.args[2])]
+
+    def multiplies(self, expr: Expr, vector: Expr) -> bool:
+        return any(self.same(vector, found) for found in self.vectors(expr))
+
+    def is_one_minus(self, call: Expr) -> bool:
+        """Whether the first operand of a subtraction is 1, to within its quantisation."""
+        operand = self.definition(call.args[0])
+        table = operand.args[0] if isinstance(operand, ir.Call) else operand
+        values, tolerance = table.value.numpy().astype(np.float64), 0.0
+        if call.attrs is not None and "scales" in call.attrs:
+            scale = call.attrs["scales"].numpy()[..., 0]
+            zero_point = call.attrs["zero_points"].numpy()[..., 0]
+            values, tolerance = (values.T - zero_point) * scale, 1.5 * float(scale.max())
+        return bool((np.abs(values - 1) <= tolerance).all())
+
+
+@dataclass(frozen=True)
+class CellPattern:
+    """A row of the table. `objection` says why a match is not this cell, or returns None."""
+
+    name: str
+    root: Pattern
+    parts: Mapping[str, Pattern]
+    objection: Callable[[Match], str | None]
+
+    def entry(self) -> tuple[str, Pattern, Mapping[str, Pattern], Callable[[Any], bool]]:
+        """The row as TVM's pattern registry takes it."""
+        return (
+            f"rnn_mcu.{self.name}",
+            self.root,
+            dict(self.parts),
+            lambda context: self.objection(Match(context)) is None,
+        )

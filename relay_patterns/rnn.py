@@ -1,0 +1,18 @@
+"""The simple RNN: h' = act(W x + R h + b)."""
+
+from __future__ import annotations
+
+from relay_patterns.parts import CellPattern, Match, activation, gate_sum
+
+
+def pattern() -> CellPattern:
+    return CellPattern("rnn", activation(gate_sum()), {}, _objection)
+
+
+def _objection(match: Match) -> str | None:
+    # Any gate of any cell has this shape, so only its use tells that it is a cell.
+    if not match.is_result:
+        return "its value is not handed on as state"
+    if not any(match.has_result_type(vector) for vector in match.vectors(match.root)):
+        return "none of its operands has the shape of its result"
+    return None

@@ -1,0 +1,1 @@
+"""Compile-time arithmetic: the multipliers and tables that make integer operators exact."""

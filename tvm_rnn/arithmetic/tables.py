@@ -1,0 +1,115 @@
+"""The lookup tables behind sigmoid, tanh and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_rnn.arithmetic import transcendental
+from tvm_rnn.arithmetic.fixed_point import (
+    INT32_MAX,
+    Ints,
+    Multiplier,
+    round_half_away,
+    shift_right,
+)
+
+
+def int8_activation(op: str, scale: NDArray[Any], zero_point: NDArray[Any]) -> NDArray[np.int8]:
+    """sigmoid or tanh of the inputs -128 to 127, along a new last axis."""
+    x = np.arange(-128, 128) - zero_point[..., None].astype(np.int64)
+    to_q4 = Multiplier.of(scale[..., None].astype(np.float64) * 2**27)
+    radius = np.floor(15 * 2.0 ** (27 - to_q4.shift))
+    if op == "sigmoid":
+        y = shift_right(transcendental.sigmoid(to_q4.apply(x)), 23) - 128
+    else:
+        y = shift_right(transcendental.tanh(to_q4.apply(x)), 24)
+    y = np.where(x <= -radius, -128, np.where(x >= radius, 127, y))
+    return np.clip(y, -128, 127).astype(np.int8)
+
+
+def int16_activation_scaling(op: str, scale: float) -> tuple[int, int]:
+    """The factor and right shift that bring an int16 input to units of 1 / (3 * 4096)."""
+    exponent = math.log2(scale) + 12
+    if abs(exponent - round(exponent)) < 1e-3 and round(exponent) in (0, int(op == "tanh")):
+        return 3 << round(exponent), 0
+    factor, shift = scale * 4096 * 3, 0
+    while factor <= 32767 / 2 and shift <= 30:
+        factor, shift = factor * 2, shift + 1
+    whole = min(int(factor), 2**30)
+    common = min(shift, (whole & -whole).bit_length() - 1) if whole else 0
+    return whole >> common, shift - common
+
+
+def int16_sigmoid_lines() -> tuple[NDArray[np.int32], NDArray[np.int16]]:
+    """Intercepts and slopes of the 512 pieces of the int16 sigmoid, which tanh shares.
+
+    Piece `u >> 9`, counted from -256, gives `sigmoid * 2**25` with the rounding term for a shift by
+    10 already added. The reference keeps 256 points for u >= 0 and mirrors them, rounding the
+    other way; whole signed lines give the same bits with no sign handling and no masking.
+    """
+
+    def curve(k: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(65536 / (1 + np.exp(-k / 24)))
+
+    k = np.arange(257.0)
+    sag = curve(k + 0.5) - (curve(k) + curve(k + 1)) / 2
+    right = round_half_away(curve(k) + sag / 2)  # each point is raised to halve its chord's error
+    right[255:] = 65535
+    points = np.concatenate([65536 - right[:0:-1], right])
+    piece, slopes = np.arange(-256, 256), np.diff(points)
+    intercepts = (points[:-1] - piece * slopes) * 512 + 512 - (piece < 0)
+    return intercepts.astype(np.int32), slopes.astype(np.int16)
+
+
+def float_tanh_cubics() -> NDArray[np.int32]:
+    """129 cubics in Q2.29, lowest power first, centred on the multiples of 1/8 from -8 to 8.
+
+    The variable runs from -1/2 to 1/2 across a piece. The end pieces are exactly -1 and 1.
+    """
+    nodes = np.cos(np.pi * (np.arange(4) + 0.5) / 4) / 2
+    samples = np.tanh((np.arange(-64, 65) + nodes[:, None]) / 8)
+    cubics = np.linalg.solve(np.vander(nodes, increasing=True), samples).T
+    cubics[0], cubics[-1] = (-1, 0, 0, 0), (1, 0, 0, 0)
+    return round_half_away(cubics * 2**29).astype(np.int32)
+
+
+def int8_softmax_exponentials(beta: float, scale: float) -> NDArray[np.int32]:
+    """exp(-beta * scale * d) in Q0.31, for each distance d from the row's maximum."""
+    to_q5 = Multiplier.of(min(beta * scale * 2**26, INT32_MAX))
+    distance = np.arange(256)
+    in_range = distance <= np.floor(31 * 2.0 ** (26 - to_q5.shift))
+    exponentials = transcendental.exp_of_negative(to_q5.apply(-distance * in_range), 5)
+    return (exponentials * in_range).astype(np.int32)
+
+
+def int16_softmax_tables() -> tuple[Ints, Ints]:
+    """513 points each, in Q0.15, of exp on [-10, 0] and of 1 / (1 + x) on [0, 1]."""
+    return (
+        _interpolation_points(lambda x: np.exp(x.astype(np.float64)), 10, 32767),
+        _interpolation_points(lambda x: 1 / (1 + x), 1, -32768),
+    )
+
+
+def _interpolation_points(function: Callable[[Any], Any], span: int, zero_point: int) -> Ints:
+    """Sample over the int16 range, in float32 as the reference does, halving each chord's error."""
+    f32 = np.float32
+    scale = f32(span) / f32(65535)
+    low, high = scale * f32(-32768 - zero_point), scale * f32(32767 - zero_point)
+    step = (high - low) / f32(512)
+    output_scale = f32(2) / f32(65535)
+    gain = f32(65536) / (output_scale * f32(32767) - output_scale * f32(-32768))
+
+    def sample(x: Any) -> Any:
+        return np.asarray(function(np.asarray(x, f32)), f32) * gain
+
+    x = low + np.arange(513, dtype=f32) * step
+    points = round_half_away(sample(x[:-1])).astype(f32)
+    chord = round_half_away((sample(x[1:]) + points) / f32(2))
+    error = chord - round_half_away(sample(x[:-1] + step / f32(2)))
+    table = np.append(points - round_half_away(error / 2), round_half_away(sample(high)))
+    return np.clip(table, -32768, 32767).astype(np.int64)

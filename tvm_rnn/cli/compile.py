@@ -1,0 +1,98 @@
+"""`tvmc compile`"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import Any
+
+from tvm_rnn.cli import targets
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.report import STATE_NOTES, CompileReport
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "compile",
+        help="compile a model to C, in a Model Library Format archive",
+        epilog="microTVM's bare-metal flags, such as -f mlf and --executor=aot, are accepted too.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("model", metavar="MODEL", help="a .tflite file")
+    parser.add_argument("-o", "--output", default="module.tar", help="default: %(default)s")
+    targets.add_arguments(parser)
+    parser.add_argument("--module-name", default="default", help="the <name> in tvmgen_<name>_run")
+    parser.add_argument(
+        "--input-shapes", help='for open dimensions, such as "x:[1,49,10] h:[1,64]"'
+    )
+    parser.add_argument(
+        "--state",
+        choices=("carry", "reset"),
+        default="carry",
+        help="keep the model's state between runs (the default), or clear it on every run",
+    )
+    parser.set_defaults(execute=_execute)
+
+
+def _execute(args: argparse.Namespace) -> None:
+    targets.check_flags(args)
+    cpu, input_shapes = targets.chosen_cpu(args), _parse_shapes(args.input_shapes or "")
+
+    from tvm_rnn.compiler import compile_model
+
+    report = compile_model(
+        args.model,
+        args.output,
+        cpu=cpu,
+        module_name=args.module_name,
+        input_shapes=input_shapes,
+        state=args.state,
+    )
+    print(_summary(report, args.output))
+
+
+def _parse_shapes(text: str) -> dict[str, list[int]]:
+    entry = r"[\s,]*(.+?):\s*\[\s*((?:\d+\s*,\s*)*\d+)?\s*\]\s*"
+    shapes, position = {}, 0
+    while position < len(text):
+        if not (match := re.compile(entry).match(text, position)):
+            raise TvmRnnError(
+                f'cannot read --input-shapes {text!r}. Write it as "x:[1,49,10] h:[1,64]".'
+            )
+        shapes[match[1]] = [int(n) for n in re.findall(r"\d+", match[2] or "")]
+        position = match.end()
+    return shapes
+
+
+def _summary(report: CompileReport, output: str) -> str:
+    rows = [("layer", "fused as", "MACs", "weights", "kernel")]
+    for layer in report.layers:
+        fused = layer.kind
+        if layer.hidden:
+            steps = f"{layer.steps} step{'s' * (layer.steps != 1)}"
+            fused = f"{layer.kind.upper()}, {layer.hidden} units, {steps}"
+        sizes = f"{layer.macs:,}", f"{layer.weight_bytes:,} B"
+        rows.append((layer.name, fused, *sizes, ", ".join(layer.kernels) or "-"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = (
+        "  ".join(f"{cell:{side}{n}}" for cell, side, n in zip(row, "<<>><", widths, strict=True))
+        for row in rows
+    )
+    state = STATE_NOTES[report.state]
+    if report.state == "carry":
+        state += " --state reset clears it on every run."
+    ram = report.workspace_bytes + report.state_bytes
+    return "\n".join(
+        [
+            f"Wrote {output} for {report.cpu or 'any CPU (portable C)'}",
+            "",
+            *(line.rstrip() for line in table),
+            "",
+            f"MACs     {report.macs:,} per run",
+            f"Weights  {report.constant_bytes:,} B of flash, with their tables",
+            f"RAM      {ram:,} B ({report.workspace_bytes:,} workspace, {report.state_bytes:,} state)"
+            f", plus {report.io_bytes:,} B of your own for inputs and outputs",
+            f"State    {state}",
+            *(f"Note     {note}" for note in report.notes),
+        ]
+    )

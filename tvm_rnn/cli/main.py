@@ -1,0 +1,52 @@
+"""Argument parsing and exit statuses of `tvmc`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from tvm_rnn.cli import compile as compile_command
+from tvm_rnn.cli import run as run_command
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.version import __version__
+
+EXIT_NO_COMMAND = 1
+EXIT_REPORTED_ERROR = 4
+EXIT_MISSING_PACKAGE = 5
+EXIT_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tvmc", description="Compile recurrent networks for microcontrollers, and run them."
+    )
+    parser.add_argument("-v", "--verbose", action="count", default=0, help="show more detail")
+    parser.add_argument("--version", action="version", version=f"tvm-rnn {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for command in (compile_command, run_command):
+        command.add_parser(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if "execute" not in args:
+        parser.print_help(sys.stderr)
+        return EXIT_NO_COMMAND
+    try:
+        args.execute(args)
+    except TvmRnnError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return EXIT_REPORTED_ERROR
+    except ModuleNotFoundError as error:
+        print(
+            f"Error: the Python package {error.name!r} is missing. "
+            "Install tvm-rnn again, with its dependencies.",
+            file=sys.stderr,
+        )
+        return EXIT_MISSING_PACKAGE
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    return 0

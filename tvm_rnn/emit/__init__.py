@@ -1,0 +1,1 @@
+"""Emit: print a scheduled program as C."""

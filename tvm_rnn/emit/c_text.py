@@ -1,0 +1,102 @@
+"""Numbers, arrays and untrusted names as C text."""
+
+from __future__ import annotations
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Array
+
+WIDTH = 100
+INDENT = "    "
+
+_TYPES = {
+    "bool": "uint8_t",
+    "float32": "float",
+    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+
+def c_type(dtype: str) -> str:
+    if dtype not in _TYPES:
+        raise TvmRnnError(f"tensors of type {dtype} are not supported. Export them as float32.")
+    return _TYPES[dtype]
+
+
+def literal(number: float) -> str:
+    if not isinstance(number, float):
+        number = int(number)
+        return {-(2**31): "INT32_MIN", -(2**63): "INT64_MIN"}.get(number, str(number))
+    if math.isnan(number):
+        return "NAN"
+    if math.isinf(number):
+        return "INFINITY" if number > 0 else "-INFINITY"
+    return f"{np.float32(number)!s}f"  # the shortest digits that give the same float32
+
+
+def initialiser(array: Array, indent: str = "") -> str:
+    """Nested braces for an array of any rank, or the number itself for a scalar."""
+    if array.ndim == 0:
+        return literal(array.item())
+    inner = indent + INDENT
+    if array.ndim > 1:
+        rows = "".join(f"{inner}{initialiser(row, inner)},\n" for row in array)
+        return f"{{\n{rows}{indent}}}"
+    items = [literal(number) for number in array.tolist()]
+    per_line = max((WIDTH - len(inner)) // (max(map(len, items)) + 2), 1)
+    if len(items) <= per_line // 2:
+        return f"{{{', '.join(items)}}}"
+    lines = (", ".join(items[i : i + per_line]) for i in range(0, len(items), per_line))
+    return "{\n" + "".join(f"{inner}{line},\n" for line in lines) + indent + "}"
+
+
+def string_literal(text: str) -> str:
+    """A C string with the UTF-8 of `text`. It is also safe inside a comment."""
+    plain = re.compile(rb"[A-Za-z0-9 _:.,;+=()\[\]<>#@!&|~^'-]")
+    raw = text.encode(errors="replace")
+    pieces = []
+    for index, byte in enumerate(raw):
+        lone_slash = byte == ord("/") and raw[index - 1 : index] != b"/"
+        safe = lone_slash or plain.fullmatch(bytes([byte]))
+        pieces.append(chr(byte) if safe else f"\\{byte:03o}")
+    return '"' + "".join(pieces) + '"'
+
+
+def linear(offset: int, *terms: tuple[str, int]) -> str:
+    """`offset + variable * stride + ...`, without the parts that are zero."""
+    text = str(offset) if offset else ""
+    for variable, stride in terms:
+        if stride:
+            product = variable if abs(stride) == 1 else f"{variable} * {abs(stride)}"
+            sign = "-" if stride < 0 else "+"
+            text = f"{text} {sign} {product}" if text else f"{sign.strip('+')}{product}"
+    return text or "0"
+
+
+def pointer(base: str, index: str) -> str:
+    return base if index == "0" else f"&{base}[{index}]"
+
+
+def block(head: str, body: Iterable[str]) -> list[str]:
+    return [f"{head} {{", *(INDENT + line if line else "" for line in body), "}"]
+
+
+def counted_loop(variable: str, count: int, body: Iterable[str]) -> list[str]:
+    return block(f"for (int32_t {variable} = 0; {variable} < {count}; {variable}++)", body)
+
+
+def wrapped(lines: Iterable[str]) -> str:
+    """Join statements, breaking the long ones."""
+    result = []
+    for line in lines:
+        indent = line[: len(line) - len(line.lstrip())] + 2 * INDENT
+        wrapper = textwrap.TextWrapper(
+            WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+        result += [line] if len(line) <= WIDTH else wrapper.wrap(line)
+    return "\n".join(result)

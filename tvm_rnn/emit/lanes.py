@@ -1,0 +1,135 @@
+"""What one element-wise pass builds its expressions from: primitives, and tables of parameters."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tvm_rnn.emit.c_text import INDENT, c_type, initialiser
+from tvm_rnn.emit.terms import Binding, Term
+from tvm_rnn.ir.graph import Array
+
+SUFFIXES = {"int8": "i8", "uint8": "u8", "int16": "i16", "int32": "i32", "float32": "f32"}
+
+
+def _narrowed(array: Array) -> Array:
+    if array.dtype.kind == "f":
+        return array.astype(np.float32)
+    low, high = int(array.min()), int(array.max())
+    limits = (np.iinfo(dtype) for dtype in (np.int8, np.int16, np.int32))
+    return array.astype(next(i for i in limits if i.min <= low and high <= i.max).dtype)
+
+
+class Lanes:
+    """The pass handles `RNN_LANES` units at a time, from index `i` of `width`.
+
+    A parameter is given as an array of [trip, unit], where either axis may have length 1. It becomes
+    a literal, or a field of the pass's `fixed` struct, or of the `step` struct of the current trip.
+    """
+
+    def __init__(self, name: str, width: int, count: int) -> None:
+        self.name = name
+        self.width = width
+        self.count = count
+        self.fixed: dict[str, Array] = {}
+        self.stepwise: dict[str, Array] = {}
+        self.helpers: set[str] = set()
+
+    def vector(self, term: Term, kind: str = "i32") -> str:
+        splat = term.uniform and self.count > 1
+        return f"rnn_splat_{kind}({term.code})" if splat else term.code
+
+    def call(self, primitive: str, *arguments: Term | str | int, kind: str = "i32") -> Term:
+        """Terms are passed as vectors of `kind`, and anything else as it is."""
+        texts = (self.vector(a, kind) if isinstance(a, Term) else str(a) for a in arguments)
+        return Term(f"rnn_{primitive}({', '.join(texts)})")
+
+    def helper(self, library: str, function: str, *arguments: Term, kind: str = "i32") -> Term:
+        """Call a function of an optional part of the kernel library."""
+        self.helpers.add(library)
+        return self.call(function, *arguments, kind=kind)
+
+    def load(self, dtype: str, address: str) -> Term:
+        term = Term(self._access("load", dtype, address))
+        if dtype == "float32":
+            return term
+        return term.within(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    def store(self, dtype: str, address: str, term: Term) -> str:
+        value = self.vector(term, "f32" if dtype == "float32" else "i32")
+        return self._access("store", dtype, f"{address}, {value}") + ";"
+
+    def _access(self, verb: str, dtype: str, arguments: str) -> str:
+        if self.width % self.count:
+            return f"rnn_{verb}_some_{SUFFIXES[dtype]}({arguments}, {self.width} - i)"
+        return f"rnn_{verb}_{SUFFIXES[dtype]}({arguments})"
+
+    def parameter(self, name: str, values: ArrayLike) -> Term:
+        array = np.atleast_2d(np.asarray(values))
+        array = _narrowed(array[:, :1] if (array == array[:, :1]).all() else array)
+        low, high = array.min().item(), array.max().item()
+        if array.size == 1 or low == high:
+            return Term.number(low)
+        if math.isnan(low):
+            low, high = -math.inf, math.inf
+        if array.shape[1] == 1:
+            self.stepwise[name] = array[:, 0]
+            return Term(f"step->{name}", low, high, uniform=True)
+        term = self.load(str(array.dtype), f"&{self.table(name, array)}[i]")
+        if self.width % self.count:  # lanes beyond the end read as zero
+            low, high = min(low, 0), max(high, 0)
+        return term.within(low, high)
+
+    def table(self, name: str, rows: Array) -> str:
+        """The current trip's row of an array of [trip, entry]."""
+        distinct, chosen = np.unique(rows, axis=0, return_inverse=True)
+        if len(distinct) == 1:
+            self.fixed[name] = rows[0]
+            return f"fixed->{name}"
+        if 2 * len(distinct) > len(rows):
+            self.stepwise[name] = rows
+            return f"step->{name}"
+        self.fixed[name] = distinct
+        return f"fixed->{name}[{self.parameter(f'{name}_row', chosen.reshape(-1, 1)).code}]"
+
+    def choice(self, name: str, first_on: ArrayLike, first: Term, second: Term) -> Term:
+        """`first` on the trips that `first_on` marks and `second` on the others; only one is run."""
+        flag = self.parameter(name, np.asarray(first_on, np.int8).reshape(-1, 1))
+        code = f"{flag.code} ? {self.vector(first)} : {self.vector(second)}"
+        low, high = min(first.low, second.low), max(first.high, second.high)
+        return Term(code, low, high, binding=Binding.LOOSE)
+
+    def definitions(self) -> str:
+        """The structs that hold the parameters."""
+        text = ""
+        if self.fixed:
+            text += self._struct("fixed", self.fixed)
+            text += f"{self.name}_fixed = {_designated(self.fixed, '')};\n\n"
+        if self.stepwise:
+            steps = len(next(iter(self.stepwise.values())))
+            rows = [
+                {name: np.asarray(array[t]) for name, array in self.stepwise.items()}
+                for t in range(steps)
+            ]
+            body = "".join(f"{INDENT}{_designated(row, INDENT)},\n" for row in rows)
+            text += (
+                self._struct("step", rows[0]) + f"{self.name}_steps[{steps}] = {{\n{body}}};\n\n"
+            )
+        return text
+
+    def _struct(self, kind: str, fields: dict[str, Array]) -> str:
+        # Scalars come first, within reach of short offsets, and wide types before narrow ones.
+        order = sorted(fields.items(), key=lambda item: (item[1].ndim > 0, -item[1].itemsize))
+        members = "".join(
+            f"{INDENT}{c_type(str(array.dtype))} {name}{''.join(f'[{n}]' for n in array.shape)};\n"
+            for name, array in order
+        )
+        return f"static const struct {self.name}_{kind} {{\n{members}}} "
+
+
+def _designated(fields: dict[str, Array], indent: str) -> str:
+    inner = indent + INDENT
+    lines = (f"{inner}.{name} = {initialiser(array, inner)},\n" for name, array in fields.items())
+    return f"{{\n{''.join(lines)}{indent}}}"

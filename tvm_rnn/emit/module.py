@@ -1,0 +1,81 @@
+"""Assemble the C files of a model."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tvm_rnn.arithmetic import tables
+from tvm_rnn.emit import c_text
+from tvm_rnn.emit.interface import Interface
+from tvm_rnn.emit.tasks import TaskWriter
+from tvm_rnn.emit.templates import render
+from tvm_rnn.schedule.arena import ALIGNMENT
+from tvm_rnn.schedule.program import Kernel, Program
+
+
+@dataclass(frozen=True)
+class Sources:
+    """File contents by name."""
+
+    headers: dict[str, str]
+    sources: dict[str, str]
+    constant_bytes: int
+
+    def as_one_file(self) -> str:
+        (source,) = self.sources.values()
+        for name, text in self.headers.items():
+            source = source.replace(f'#include "{name}"\n', text)
+        return source
+
+
+def emit_module(program: Program, interface: Interface, state_note: str) -> Sources:
+    writer = TaskWriter(program)
+    statements = c_text.wrapped(c_text.INDENT + line for line in writer.statements)
+    mentioned = set(re.findall(r"\w+", statements))
+    buffers = {buffer: name for buffer, name in writer.buffers.items() if name in mentioned}
+    constants = {b: name for b, name in buffers.items() if b.region == "constant"}
+    prefix = f"tvmgen_{interface.module}"
+    context = {
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "interface": interface,
+        "program": program,
+        "cpu": program.cpu,
+        "alignment": ALIGNMENT,
+        "state_note": state_note,
+        "uses_float": any(buffer.dtype == "float32" for buffer in writer.buffers),
+        "helpers": writer.helpers,
+        "tables": tables,
+        "kernels": [_kernel_source(kernel, name) for kernel, name in writer.kernels.items()],
+        "constants": constants,
+        "buffers": {b: name for b, name in buffers.items() if b not in constants},
+        "functions": writer.functions,
+        "statements": statements,
+    }
+    return Sources(
+        {
+            f"{prefix}.h": render("module/api.h.j2", **context),
+            f"{prefix}_kernels.h": render("module/kernels.h.j2", **context),
+            f"{prefix}_weights.h": render("module/weights.h.j2", **context),
+        },
+        {f"{interface.module}_lib0.c": render("module/model.c.j2", **context)},
+        sum(buffer.nbytes for buffer in constants) + writer.table_bytes,
+    )
+
+
+def _kernel_source(kernel: Kernel, name: str) -> str:
+    variant, is_float = kernel.variant, kernel.input_type == "float32"
+    return render(
+        "module/matvec.c.j2",
+        name=name,
+        variant=variant,
+        packing=variant.packing,
+        columns=kernel.columns,
+        padded_columns=variant.packing.padded_columns(kernel.columns),
+        is_float=is_float,
+        weight_type="float32" if is_float else "int16" if variant.packing.paired else "int8",
+        input_type="int16" if variant.staged else kernel.input_type,
+        sum_type="float32" if is_float else "int32",
+        **dict(kernel.knobs),
+    )

@@ -1,0 +1,78 @@
+"""Scaling and saturating integers, each in the cheapest form that the ranges allow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN, Ints, Multiplier
+from tvm_rnn.emit.lanes import Lanes
+from tvm_rnn.emit.terms import Term
+
+_HALF_RANGE = (-(2**30), 2**30 - 1)
+
+
+def bound(lanes: Lanes, op: str, x: Term, limit: Term) -> Term:
+    """The "minimum" or "maximum" of two integers."""
+    pick = min if op == "minimum" else max
+    low, high = pick(x.low, limit.low), pick(x.high, limit.high)
+    if (x.high <= limit.low) if op == "minimum" else (x.low >= limit.high):
+        return x
+    return lanes.call(f"{op[:3]}_i32", x, limit).within(low, high)
+
+
+def clamp(lanes: Lanes, x: Term, low: int, high: int) -> Term:
+    bits = (high + 1).bit_length()
+    if low == -high - 1 == -(2 ** (bits - 1)) and not x.fits(low, high):
+        ends = (min(max(end, low), high) for end in (x.low, x.high))
+        return lanes.call("saturate", x, bits).within(*ends)
+    return bound(lanes, "minimum", bound(lanes, "maximum", x, Term.number(low)), Term.number(high))
+
+
+def saturate(lanes: Lanes, x: Term, dtype: str) -> Term:
+    return clamp(lanes, x, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def finish(lanes: Lanes, name: str, x: Term, zero_point: Ints, dtype: str) -> Term:
+    """Add the result's zero point and saturate."""
+    if zero_point.any() and not x.fits(INT32_MIN + 2**16, INT32_MAX - 2**16):
+        x = clamp(lanes, x, *_HALF_RANGE)
+    return saturate(lanes, x + lanes.parameter(f"{name}_zero", zero_point), dtype)
+
+
+def rescale(lanes: Lanes, name: str, x: Term, factor: Multiplier) -> Term:
+    """Multiply by a real factor, rounding twice as the reference does."""
+    shift = np.where(factor.mantissa == 0, -1, factor.shift)
+    mantissa = lanes.parameter(f"{name}_factor", factor.mantissa)
+    if shift.max() < 0 and x.fits(*_HALF_RANGE):
+        y = lanes.call("rescale", x, mantissa, lanes.parameter(f"{name}_shift", -shift))
+    else:
+        y = lanes.call("rescale_any", x, mantissa, lanes.parameter(f"{name}_shift", shift))
+    low, high = factor.apply(int(x.low)).min(), factor.apply(int(x.high)).max()
+    return y.within(min(int(low), 0), max(int(high), 0))
+
+
+def rescale_once(lanes: Lanes, name: str, x: Term, factor: Multiplier) -> Term:
+    """Multiply by a real factor with a 15-bit mantissa, rounding once."""
+    shift = np.where(factor.mantissa == 0, -2, factor.shift)
+    if shift.max() > -2:
+        return rescale_wide(lanes, name, [x], np.zeros((1, 1), np.int64), factor)
+    mantissa = lanes.parameter(f"{name}_short_factor", factor.short_mantissa << 16)
+    bits = lanes.parameter(f"{name}_short_shift", -shift - 1)
+    low, high = factor.apply_once(int(x.low)).min(), factor.apply_once(int(x.high)).max()
+    y = lanes.call("rescale_once", x, mantissa, bits)
+    return y.within(min(int(low), 0), max(int(high), 0))
+
+
+def rescale_wide(
+    lanes: Lanes, name: str, parts: Sequence[Term], offset: Ints, factor: Multiplier
+) -> Term:
+    """`rescale_once` of a sum that 32 bits may not hold, carried as high and low halves."""
+    high = lanes.parameter(f"{name}_bias_high", offset >> 16)
+    low = lanes.parameter(f"{name}_bias_low", offset & 0xFFFF)
+    for part in parts:
+        high, low = (part >> 16) + high, part.low_bits(16) + low
+    mantissa = lanes.parameter(f"{name}_short_factor", factor.short_mantissa)
+    bits = lanes.parameter(f"{name}_short_shift", np.maximum(15 - factor.shift, 1))
+    return lanes.helper("wide", "rescale_wide", high, low, mantissa, bits).within(*_HALF_RANGE)

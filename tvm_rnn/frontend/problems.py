@@ -1,0 +1,43 @@
+"""Collect everything that stops a model from being imported, to report it all at once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tvm_rnn.errors import TvmRnnError
+
+_NODES_SHOWN = 4
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def add(self, operator: str, node: str, cause: str) -> None:
+        self._nodes[operator, cause].append(node)
+
+    @contextmanager
+    def catching(self, operator: str, node: str) -> Iterator[None]:
+        """Record a converter's refusal, and carry on."""
+        try:
+            yield
+        except TvmRnnError as error:
+            self.add(operator, node, str(error))
+        except (ValueError, LookupError, ArithmeticError, MemoryError) as error:
+            self.add(operator, node, f"its inputs, outputs and options do not agree ({error})")
+
+    def raise_any(self) -> None:
+        if not self._nodes:
+            return
+        lines = []
+        for (operator, cause), nodes in self._nodes.items():
+            where = ", ".join(nodes[:_NODES_SHOWN])
+            if len(nodes) > _NODES_SHOWN:
+                where += f" and {len(nodes) - _NODES_SHOWN} more"
+            lines.append(f"  {operator} (node{'s' * (len(nodes) > 1)} {where}): {cause}\n")
+        advice = "Export the model without them; docs/models.md lists what is supported."
+        if any(operator == "WHILE" for operator, _ in self._nodes):
+            advice += " A Keras layer with unroll=True needs no WHILE, and costs no more here."
+        raise TvmRnnError(f"cannot compile these operators:\n{''.join(lines)}{advice}")

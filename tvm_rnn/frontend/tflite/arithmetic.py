@@ -1,0 +1,224 @@
+"""Converters of the operators that compute."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from tflite import ActivationFunctionType as Activation
+
+from tvm_rnn.arithmetic.fixed_point import round_half_away
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.ops import Quant
+
+_BOUNDS = {
+    Activation.NONE: (None, None),
+    Activation.RELU: (0.0, None),
+    Activation.RELU_N1_TO_1: (-1.0, 1.0),
+    Activation.RELU6: (0.0, 6.0),
+}
+
+#: The output quantisation that the integer kernels have built in.
+FIXED_OUTPUTS = {
+    ("sigmoid", "int8"): Quant(2**-8, -128),
+    ("tanh", "int8"): Quant(2**-7),
+    ("softmax", "int8"): Quant(2**-8, -128),
+    ("sigmoid", "int16"): Quant(2**-15),
+    ("tanh", "int16"): Quant(2**-15),
+    ("softmax", "int16"): Quant(2**-15),
+}
+
+
+def activate(x: Value, activation: int, quant: Quant) -> Value:
+    """Apply a fused activation."""
+    if activation == Activation.TANH and x.dtype == "float32":
+        return ops.elementwise("tanh", [x])
+    require(activation in _BOUNDS, f"fused activation {activation} is not supported for {x.dtype}")
+    return _clamp(x, _BOUNDS[activation], quant)
+
+
+def _clamp(x: Value, bounds: tuple[float | None, float | None], quant: Quant) -> Value:
+    def stored(bound: float | None) -> float | None:
+        if bound is None or x.dtype == "float32":
+            return bound
+        steps = np.clip(bound / quant.scale, -(2**17), 2**17).astype(np.float32)
+        limits = np.iinfo(x.dtype)
+        return int(np.clip(quant.zero_point + round_half_away(steps), limits.min, limits.max))
+
+    return ops.clamp(x, stored(bounds[0]), stored(bounds[1]))
+
+
+def _finish(call: Call, x: Value) -> Value:
+    quant = quant_of(call.result) if call.quants() else Quant()
+    return activate(x, call.option("FusedActivationFunction"), quant)
+
+
+def _binary(op: str, dtypes: tuple[str, ...], call: Call) -> Value:
+    a, b = call.value(0), call.value(1)
+    if a.is_constant and b.is_constant and a.dtype in ("int32", "int64"):
+        return _finish(call, ops.elementwise(op, [a, b]))  # shape arithmetic
+    inputs = [call.value(0, dtypes), call.value(1, [a.dtype])]
+    require(call.result.dtype == a.dtype, f"it turns {a.dtype} into {call.result.dtype}")
+    quants = call.quants(0, 1)
+    if quants and op in ("minimum", "maximum"):
+        # The reference compares stored values, which is only right on one scale.
+        pairs = zip(inputs, quants, strict=False)
+        return ops.elementwise(op, [ops.convert(x, q, quants[2], x.dtype) for x, q in pairs])
+    require(
+        a.dtype != "int16" or not any(q.zero_point for q in quants),
+        "int16 tensors must have the zero point 0",
+    )
+    return _finish(call, ops.elementwise(op, inputs, quants))
+
+
+def _negate(call: Call) -> Value:
+    return ops.elementwise("multiply", [call.value(0, ["float32"]), constant(-1, "float32")])
+
+
+def _require_output(call: Call, expected: Quant) -> None:
+    found = quant_of(call.result)
+    require(
+        math.isclose(found.scale, expected.scale, rel_tol=2e-3)
+        and found.zero_point == expected.zero_point,
+        f"its output must have the scale {expected.scale} and the zero point {expected.zero_point}",
+    )
+
+
+def _curve(op: str, call: Call) -> Value:
+    x = call.value(0, ARITHMETIC_TYPES)
+    if x.dtype != "float32":
+        _require_output(call, FIXED_OUTPUTS[op, x.dtype])
+        require(x.dtype == "int8" or not call.quant(0).zero_point, "its zero point must be 0")
+    return ops.elementwise(op, [x], call.quants(0))
+
+
+def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
+    x = call.value(0, ARITHMETIC_TYPES)
+    source, target = call.quants(0) or (Quant(), Quant())
+    if x.dtype != "float32":
+        # The reference divides these two scales in float32.
+        ratio = float(np.float32(source.scale) / np.float32(target.scale))
+        quants = [Quant(ratio, source.zero_point), Quant(1, target.zero_point)]
+        x = ops.elementwise("convert", [x], quants)
+    return _clamp(x, bounds, target)
+
+
+def _softmax(call: Call) -> Value:
+    x, dtype = call.value(0, ARITHMETIC_TYPES), call.result.dtype
+    beta = call.option("Beta", 1.0)
+    require(0 < beta < math.inf, f"beta is {beta}, but must be positive")
+    require(x.shape, "its input must not be a scalar")
+    if (x.dtype, dtype) == ("int8", "int16"):
+        _require_output(call, Quant(2**-16, -32768))
+    else:
+        require(dtype == x.dtype, f"it turns {x.dtype} into {dtype}")
+        if dtype != "float32":
+            _require_output(call, FIXED_OUTPUTS["softmax", dtype])
+    return ops.softmax(x, beta, call.quants(0), dtype)
+
+
+def _convert(call: Call) -> Value:
+    x, tensor, dtype = call.value(0), call.tensor(0), call.result.dtype
+    if x.is_constant and len(tensor.scales) > 1 and dtype == "float32":
+        per_channel = np.moveaxis(x.array, tensor.quantised_axis, -1).astype(np.float64)
+        real = (per_channel - tensor.zero_points) * tensor.scales
+        return constant(np.moveaxis(real, -1, tensor.quantised_axis), "float32")
+    types = (*ARITHMETIC_TYPES, "uint8")
+    require(dtype in types, f"its output is {dtype}; supported: {', '.join(types)}")
+    x = x if x.is_constant and dtype == "float32" else call.value(0, types)
+    return ops.convert(x, call.quant(0), quant_of(call.result), dtype)
+
+
+@dataclass(frozen=True)
+class Weights:
+    values: Value
+    scales: Array  # a scalar, or one per row; unused in float
+
+    @staticmethod
+    def of(call: Call, index: int, x: Value) -> Weights:
+        """The matrix at an input of the call, checked against the vector that it multiplies."""
+        values, tensor = call.fixed(index, "weights"), call.tensor(index)
+        require(len(values.shape) == 2 and values.size, f"its weights have shape {values.shape}")
+        require(
+            (x.dtype, values.dtype) != ("float32", "int8"),
+            "float input with int8 weights (dynamic-range quantisation) is not supported; "
+            "export the model in float32, or quantise it fully",
+        )
+        require(
+            values.dtype == ("float32" if x.dtype == "float32" else "int8"),
+            f"{values.dtype} weights with {x.dtype} input are not supported",
+        )
+        if x.dtype == "float32":
+            return Weights(values, np.ones(()))
+        scales = tensor.scales
+        require(not tensor.zero_points.any(), "its weights must have the zero point 0")
+        require(
+            len(scales) == 1 or (len(scales) == values.shape[0] and tensor.quantised_axis == 0),
+            "its weights must have one scale, or one per row",
+        )
+        require((np.isfinite(scales) & (scales >= 0)).all(), "a scale of its weights is invalid")
+        return Weights(values, scales if len(scales) > 1 else scales.reshape(()))
+
+
+def bias_of(call: Call, index: int, x: Value, rows: int) -> Value:
+    """The bias at an input of the call, or zeros. Integer biases of one model share one type."""
+    types = {"float32": ["float32"], "int8": ["int32"], "int16": ["int64", "int32"]}[x.dtype]
+    if not call.has(index):
+        return constant(np.zeros(rows, types[0]))
+    bias = call.value(index, types)
+    require(bias.size == rows, f"its bias has {bias.size} elements, not {rows}")
+    data = call.fixed(index, "bias").array.reshape(rows)
+    require(bias.dtype != "int64" or np.abs(data).max() < 2**46, "its bias is out of range")
+    return constant(data, types[0])
+
+
+def _fully_connected(call: Call) -> Value:
+    x = call.value(0, ARITHMETIC_TYPES)
+    require(not call.option("WeightsFormat"), "shuffled weights are not supported")
+    weights = Weights.of(call, 1, x)
+    rows, columns = weights.values.shape
+    if call.option("KeepNumDims"):
+        require(x.shape[-1:] == (columns,), f"its input {x.shape} does not end in {columns}")
+    else:
+        require(x.size % columns == 0, f"its input {x.shape} is not made of rows of {columns}")
+        x = ops.reshape(x, (x.size // columns, columns))
+    bias = bias_of(call, 2, x, rows)
+    require(call.result.dtype == x.dtype, f"it turns {x.dtype} into {call.result.dtype}")
+    if x.dtype == "float32":
+        return _finish(call, ops.dense(x, weights.values, bias))
+    y = ops.integer_dense(
+        x,
+        weights.values,
+        bias,
+        quants=(call.quant(0), quant_of(call.result)),
+        weight_scales=weights.scales,
+        round_once=call.has(2) and call.tensor(2).dtype == "int64",
+        dtype=x.dtype,
+    )
+    return _finish(call, y)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "FULLY_CONNECTED": _fully_connected,
+    "ADD": partial(_binary, "add", ARITHMETIC_TYPES),
+    "SUB": partial(_binary, "subtract", ARITHMETIC_TYPES),
+    "MUL": partial(_binary, "multiply", ARITHMETIC_TYPES),
+    "DIV": partial(_binary, "divide", ("float32",)),
+    "MINIMUM": partial(_binary, "minimum", ARITHMETIC_TYPES),
+    "MAXIMUM": partial(_binary, "maximum", ARITHMETIC_TYPES),
+    "NEG": _negate,
+    "LOGISTIC": partial(_curve, "sigmoid"),
+    "TANH": partial(_curve, "tanh"),
+    "RELU": partial(_relu, (0.0, None)),
+    "RELU6": partial(_relu, (0.0, 6.0)),
+    "RELU_N1_TO_1": partial(_relu, (-1.0, 1.0)),
+    "RELU_0_TO_1": partial(_relu, (0.0, 1.0)),
+    "SOFTMAX": _softmax,
+    "QUANTIZE": _convert,
+    "DEQUANTIZE": _convert,
+}

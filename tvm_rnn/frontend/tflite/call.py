@@ -1,0 +1,103 @@
+"""One operator of the file, as its converter sees it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.reader import Operator, Tensor
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.ops import Quant
+
+ARITHMETIC_TYPES = ("float32", "int8", "int16")
+
+
+def quant_of(tensor: Tensor) -> Quant:
+    if tensor.dtype.startswith("float"):
+        return Quant()
+    name = f"tensor {tensor.name!r}"
+    require(len(tensor.scales), f"{name} is {tensor.dtype} but has no scale")
+    require(len(set(tensor.scales)) == 1, f"{name} has a scale per channel, but is not a weight")
+    scale = float(tensor.scales[0])
+    zero_point = int(tensor.zero_points[0]) if len(tensor.zero_points) else 0
+    usable = math.isfinite(scale) and (scale > 0 or (scale == 0 and tensor.data is not None))
+    require(usable, f"{name} has the scale {scale}")
+    limits = np.iinfo(tensor.dtype)
+    require(limits.min <= zero_point <= limits.max, f"{name} has the zero point {zero_point}")
+    return Quant(scale, zero_point)
+
+
+class Scope:
+    """The current value of each tensor of a subgraph."""
+
+    def __init__(self) -> None:
+        self.values: dict[Tensor, Value] = {}
+        #: The variable tensors that were read, with their values at the start of a run.
+        self.variables: dict[Tensor, Value] = {}
+
+    def read(self, tensor: Tensor) -> Value:
+        if tensor not in self.values:
+            require(not tensor.defect, f"tensor {tensor.name!r} {tensor.defect}")
+            if tensor.is_variable:
+                self.values[tensor] = self.variables[tensor] = Value(tensor.shape, tensor.dtype)
+            elif tensor.data is not None:
+                self.values[tensor] = constant(tensor.data)
+            else:
+                require(0 in tensor.shape, f"tensor {tensor.name!r} is read before it is written")
+                self.values[tensor] = constant(np.zeros(tensor.shape, tensor.dtype))
+        return self.values[tensor]
+
+
+@dataclass(frozen=True)
+class Call:
+    operator: Operator
+    scope: Scope
+
+    def has(self, index: int) -> bool:
+        return index < len(self.operator.inputs) and self.operator.inputs[index] is not None
+
+    def tensor(self, index: int) -> Tensor:
+        require(self.has(index), f"input {index} is missing")
+        tensor = self.operator.inputs[index]
+        assert tensor is not None
+        return tensor
+
+    def value(self, index: int, dtypes: Sequence[str] = ()) -> Value:
+        value = self.scope.read(self.tensor(index))
+        require(
+            not dtypes or value.dtype in dtypes,
+            f"input {index} is {value.dtype}; supported: {', '.join(dtypes)}",
+        )
+        return value
+
+    def fixed(self, index: int, role: str) -> Value:
+        value = self.value(index)
+        require(value.is_constant, f"its {role} must be constant")
+        return value
+
+    def integers(self, index: int, role: str) -> list[int]:
+        return [int(n) for n in self.fixed(index, role).array.reshape(-1)]
+
+    def quant(self, index: int) -> Quant:
+        return quant_of(self.tensor(index))
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return self.operator.options.get(name, default)
+
+    @property
+    def result(self) -> Tensor:
+        return self.operator.outputs[0]
+
+    def quants(self, *indices: int) -> list[Quant]:
+        """Of these inputs and then the result, or nothing for an operator that is not quantised."""
+        if self.result.dtype not in ("int8", "int16"):
+            return []
+        return [*map(self.quant, indices), quant_of(self.result)]
+
+
+Converter = Callable[[Call], Value | list[Value]]

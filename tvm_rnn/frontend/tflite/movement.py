@@ -1,0 +1,150 @@
+"""Converters of the operators that only rearrange data. Most become views, which cost nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Value, constant
+
+
+def _reshape(call: Call) -> Value:
+    if call.has(1) and len(call.value(1).shape) == 1:
+        return shapes.reshape(call.value(0), call.integers(1, "shape"))
+    return shapes.reshape(call.value(0), call.option("NewShape", None) or call.result.shape)
+
+
+def _squeeze(call: Call) -> Value:
+    return shapes.squeeze(call.value(0), call.option("SqueezeDims", []))
+
+
+def _expand_dims(call: Call) -> Value:
+    (axis,) = call.integers(1, "axis")
+    return shapes.stack([call.value(0)], axis)
+
+
+def _transpose(call: Call) -> Value:
+    return shapes.transpose(call.value(0), call.integers(1, "permutation"))
+
+
+def _reverse(call: Call) -> Value:
+    x = call.value(0)
+    for axis in call.integers(1, "axis"):
+        x = ops.slice_axis(x, checked_axis(axis, len(x.shape)), slice(None, None, -1))
+    return x
+
+
+def _slice(call: Call) -> Value:
+    x = call.value(0)
+    bounds = zip(x.shape, call.integers(1, "begin"), call.integers(2, "size"), strict=True)
+    for axis, (length, begin, size) in enumerate(bounds):
+        end = length if size == -1 else begin + size
+        require(0 <= begin <= end <= length, f"{begin}:{end} is outside axis {axis} of {x.shape}")
+        x = ops.slice_axis(x, axis, slice(begin, end))
+    return x
+
+
+def _strided_slice(call: Call) -> Value:
+    x = call.value(0)
+    bounds = [call.integers(i, role) for i, role in enumerate(("begin", "end", "strides"), 1)]
+
+    def flagged(mask: str, position: int) -> bool:
+        return bool(call.option(f"{mask}Mask") >> position & 1)
+
+    axis = 0
+    for position, (begin, end, stride) in enumerate(zip(*bounds, strict=True)):
+        if flagged("Ellipsis", position):
+            later = range(position + 1, len(bounds[0]))
+            axis = len(x.shape) - sum(not flagged("NewAxis", p) for p in later)
+        elif flagged("NewAxis", position):
+            x, axis = shapes.stack([x], axis), axis + 1
+        elif flagged("ShrinkAxis", position):
+            length = x.shape[checked_axis(axis, len(x.shape))]
+            index = 0 if flagged("Begin", position) else begin
+            require(-length <= index < length, f"index {index} is outside axis {axis}")
+            x = ops.take(x, axis, index)
+        else:
+            require(stride, "a stride is zero")
+            if call.option("Offset"):
+                end += begin
+            start = None if flagged("Begin", position) else begin
+            stop = None if flagged("End", position) else end
+            x = ops.slice_axis(x, checked_axis(axis, len(x.shape)), slice(start, stop, stride))
+            axis += 1
+    return x
+
+
+def _split(call: Call) -> list[Value]:
+    x, count = call.value(1), len(call.operator.outputs)
+    axis = checked_axis(call.integers(0, "axis")[0], len(x.shape))
+    require(x.shape[axis] % count == 0, f"{x.shape[axis]} does not divide into {count} parts")
+    return ops.split(x, axis, [x.shape[axis] // count] * count)
+
+
+def _split_v(call: Call) -> list[Value]:
+    x = call.value(0)
+    axis = checked_axis(call.integers(2, "axis")[0], len(x.shape))
+    return ops.split(x, axis, shapes.fill_in(call.integers(1, "sizes"), x.shape[axis], "sum"))
+
+
+def _unpack(call: Call) -> list[Value]:
+    x = call.value(0)
+    axis = checked_axis(call.option("Axis"), len(x.shape))
+    require(x.shape[axis] == len(call.operator.outputs), f"it cannot unpack {x.shape}")
+    return [ops.take(x, axis, index) for index in range(x.shape[axis])]
+
+
+def _parts(call: Call) -> list[Value]:
+    """The inputs of a join, each on the scale of the result."""
+    parts = [call.value(i, [call.result.dtype]) for i in range(len(call.operator.inputs))]
+    if not len(call.result.scales):
+        return parts
+    target = quant_of(call.result)
+    return [ops.convert(x, call.quant(i), target, x.dtype) for i, x in enumerate(parts)]
+
+
+def _pack(call: Call) -> Value:
+    return shapes.stack(_parts(call), call.option("Axis"))
+
+
+def _concatenation(call: Call) -> Value:
+    require(not call.option("FusedActivationFunction"), "a fused activation is not supported")
+    return shapes.concat(_parts(call), call.option("Axis"))
+
+
+def _shape(call: Call) -> Value:
+    return constant(call.value(0).shape, call.result.dtype)
+
+
+def _fill(call: Call) -> Value:
+    shape = tuple(call.integers(0, "shape"))
+    require(min(shape, default=0) >= 0, f"it cannot fill the shape {shape}")
+    return ops.broadcast(shapes.reshape(call.value(1), ()), shape)
+
+
+def _zeros_like(call: Call) -> Value:
+    x = call.value(0)
+    zero = quant_of(call.result).zero_point if len(call.result.scales) else 0
+    return constant(np.full(x.shape, zero, x.dtype))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "RESHAPE": _reshape,
+    "SQUEEZE": _squeeze,
+    "EXPAND_DIMS": _expand_dims,
+    "TRANSPOSE": _transpose,
+    "REVERSE_V2": _reverse,
+    "SLICE": _slice,
+    "STRIDED_SLICE": _strided_slice,
+    "SPLIT": _split,
+    "SPLIT_V": _split_v,
+    "UNPACK": _unpack,
+    "PACK": _pack,
+    "CONCATENATION": _concatenation,
+    "SHAPE": _shape,
+    "FILL": _fill,
+    "ZEROS_LIKE": _zeros_like,
+}

@@ -1,0 +1,169 @@
+"""Read a TensorFlow Lite flatbuffer into plain objects. Nothing else touches the file's bytes."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import struct
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tflite
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Array
+from tvm_rnn.ir.layout import Shape
+
+_NUMPY_TYPES = {
+    *("bool", "float16", "float32", "float64"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    signature: Shape  # like `shape`, with -1 where the exporter left a dimension open
+    dtype: str
+    data: Array | None
+    scales: Array
+    zero_points: Array
+    quantised_axis: int
+    is_variable: bool
+    #: Why the tensor cannot be used, such as "is sparse".
+    defect: str | None
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: list[Tensor | None]
+    outputs: list[Tensor]
+    intermediates: list[Tensor]
+    options: dict[str, Any]  # keyed as in the schema's accessors, such as "KeepNumDims"
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+
+
+def is_tflite(content: bytes) -> bool:
+    return content[4:8] == b"TFL3"
+
+
+def read_subgraphs(content: bytes) -> list[Subgraph]:
+    try:
+        model = tflite.Model.GetRootAs(content)
+        names = [_operator_name(code) for code in _items(model, "OperatorCodes")]
+        buffers = [_buffer(buffer, content) for buffer in _items(model, "Buffers")]
+        subgraphs = [_subgraph(each, names, buffers) for each in _items(model, "Subgraphs")]
+        if not subgraphs:
+            raise ValueError("no subgraph")
+    except (struct.error, ValueError, TypeError, LookupError, OverflowError) as error:
+        raise TvmRnnError(
+            "the TensorFlow Lite file is truncated or damaged. Copy or export it again."
+        ) from error
+    return subgraphs
+
+
+@cache
+def _enum_names(enum: type) -> dict[int, str]:
+    return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
+
+
+def _items(table: Any, field: str) -> list[Any]:
+    return [getattr(table, field)(i) for i in range(getattr(table, f"{field}Length")())]
+
+
+def _vector(table: Any, field: str) -> Array:
+    present = table is not None and getattr(table, f"{field}Length")()
+    return np.array(getattr(table, f"{field}AsNumpy")() if present else [])
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def _operator_name(code: Any) -> str:
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    name = _enum_names(tflite.BuiltinOperator).get(number, f"builtin operator {number}")
+    return f"custom operator {_text(code.CustomCode())!r}" if name == "CUSTOM" else name
+
+
+def _buffer(buffer: Any, content: bytes) -> bytes:
+    if buffer.Offset() > 1:  # large models keep their data behind the flatbuffer
+        return np.frombuffer(content, np.uint8, buffer.Size(), buffer.Offset()).tobytes()
+    return _vector(buffer, "Data").tobytes()
+
+
+def _subgraph(table: Any, names: list[str], buffers: list[bytes]) -> Subgraph:
+    tensors = dict(enumerate(_tensor(each, buffers) for each in _items(table, "Tensors")))
+
+    def pick(owner: Any, field: str) -> list[Tensor]:
+        return [tensors[index] for index in _vector(owner, field).tolist()]
+
+    operators = [
+        Operator(
+            names[op.OpcodeIndex()],
+            [None if i == -1 else tensors[i] for i in _vector(op, "Inputs").tolist()],
+            pick(op, "Outputs"),
+            pick(op, "Intermediates"),
+            _options(op),
+        )
+        for op in _items(table, "Operators")
+    ]
+    return Subgraph(pick(table, "Inputs"), pick(table, "Outputs"), operators)
+
+
+def _tensor(table: Any, buffers: list[bytes]) -> Tensor:
+    shape = tuple(_vector(table, "Shape").tolist())
+    if any(length < 0 for length in shape):
+        raise ValueError("negative dimension")
+    dtype = _enum_names(tflite.TensorType).get(table.Type(), "unknown").lower()
+    defect = None if dtype in _NUMPY_TYPES else f"has the unsupported type {dtype}"
+    if table.Sparsity() is not None:
+        defect = "is sparse"
+    raw = buffers[table.Buffer()] if table.Buffer() else b""
+    data = None
+    if raw and not defect:
+        data = np.frombuffer(raw, dtype, math.prod(shape)).reshape(shape)
+    quantisation = table.Quantization()
+    return Tensor(
+        name=_text(table.Name()),
+        shape=shape,
+        signature=tuple(_vector(table, "ShapeSignature").tolist()) or shape,
+        dtype=dtype,
+        data=data,
+        scales=_vector(quantisation, "Scale"),
+        zero_points=_vector(quantisation, "ZeroPoint"),
+        quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
+        is_variable=bool(table.IsVariable()),
+        defect=defect,
+    )
+
+
+@cache
+def _option_fields(cls: type) -> list[str]:
+    getters = [name for name, item in vars(cls).items() if inspect.isfunction(item)]
+    return [name for name in getters if not name.endswith(("Init", "AsNumpy", "Length", "IsNone"))]
+
+
+def _options(op: Any) -> dict[str, Any]:
+    raw = op.BuiltinOptions()
+    cls = getattr(tflite, _enum_names(tflite.BuiltinOptions).get(op.BuiltinOptionsType(), ""), None)
+    if raw is None or cls is None:
+        return {}
+    table = cls()
+    table.Init(raw.Bytes, raw.Pos)
+    return {
+        field: _vector(table, field).tolist()
+        if hasattr(table, f"{field}AsNumpy")
+        else getattr(table, field)()
+        for field in _option_fields(cls)
+    }

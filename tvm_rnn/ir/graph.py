@@ -1,0 +1,205 @@
+"""A light dataflow graph that mirrors a Relax function of `rnn.*` operators.
+
+Stages hand each other Relax modules. Inside a stage this form is used instead, because it is linear
+to rewrite and does not change with TVM's releases. `relay_patterns.operators` defines the operators.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_rnn.ir.layout import Shape
+
+Array = NDArray[Any]
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor: a graph input, a constant or a node's result. Operators hold its quantisation."""
+
+    shape: Shape
+    dtype: str
+    producer: Node | None = field(default=None, repr=False)
+    data: Array | None = field(default=None, repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def op(self) -> str | None:
+        return self.producer.op if self.producer else None
+
+    @property
+    def node(self) -> Node:
+        assert self.producer is not None
+        return self.producer
+
+    @property
+    def array(self) -> Array:
+        assert self.data is not None
+        return self.data
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def is_stepwise(self) -> bool:
+        """A constant in a loop that differs between trips: `data` has the trip as first axis."""
+        return self.data is not None and self.data.ndim > len(self.shape)
+
+    @property
+    def is_zero(self) -> bool:
+        return self.data is not None and not self.data.any()
+
+    @cached_property
+    def digest(self) -> tuple[Shape, str, bytes]:
+        """Identifies a constant by its content."""
+        return self.array.shape, self.dtype, hashlib.sha256(self.array.tobytes()).digest()
+
+
+@dataclass(eq=False)
+class Layer:
+    """A group of nodes that is reported and profiled as one."""
+
+    kind: str
+    name: str = ""
+    hidden: int = 0  # units of a recurrent cell; zero in any other layer
+    steps: int = 1
+
+
+@dataclass(eq=False)
+class Node:
+    op: str
+    inputs: list[Value]
+    attrs: dict[str, Any]
+    outputs: list[Value] = field(default_factory=list)
+    layer: Layer | None = None
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    def clone(
+        self, inputs: Sequence[Value], shape: Shape | None = None, **attrs: Any
+    ) -> list[Value]:
+        """The results of the same operator on other inputs, with some attributes replaced."""
+        types = [(v.shape if shape is None else shape, v.dtype) for v in self.outputs]
+        return apply(self.op, inputs, types, {**self.attrs, **attrs}, self.layer)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Whatever `outputs` depend on. A node that no output needs is not part of it."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ancestors(self.outputs)
+
+    @cached_property
+    def users(self) -> Mapping[Value, list[Node]]:
+        users: dict[Value, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                users[value].append(node)
+        return users
+
+    def is_private(self, value: Value) -> bool:
+        """Whether exactly one node needs `value`, and nothing outside the graph does."""
+        return len(self.users[value]) == 1 and value not in self.outputs
+
+
+@dataclass(frozen=True)
+class Port:
+    """What the user knows of a model's input or output, beyond its shape and type."""
+
+    name: str
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph with its interface.
+
+    State that lasts between runs follows the ports: as a graph input with its old value, and as a
+    graph output with its new one. `initial_state` holds the power-on values.
+    """
+
+    graph: Graph
+    inputs: list[Port]
+    outputs: list[Port]
+    initial_state: list[Array] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def apply(
+    op: str,
+    inputs: Sequence[Value],
+    types: Iterable[tuple[Shape, str]],
+    attrs: Mapping[str, Any],
+    layer: Layer | None = None,
+) -> list[Value]:
+    node = Node(op, list(inputs), dict(attrs), layer=layer)
+    node.outputs = [Value(tuple(shape), dtype, node) for shape, dtype in types]
+    return node.outputs
+
+
+def constant(data: Any, dtype: str | None = None) -> Value:
+    array = np.asarray(data, dtype)
+    return Value(array.shape, str(array.dtype), data=array)
+
+
+def stepwise_constant(rows: Array) -> Value:
+    """A constant with one row per trip of a loop; an ordinary one if they are all equal."""
+    same = len(rows) == 1 or bool((rows == rows[0]).all())
+    return Value(rows.shape[1:], str(rows.dtype), data=np.asarray(rows[0]) if same else rows)
+
+
+def ancestors(values: Sequence[Value], stop: Container[Node] = ()) -> list[Node]:
+    """The nodes that `values` depend on, each after its inputs, not looking past `stop`."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(value.producer, False) for value in reversed(values)]
+    while pending:
+        node, expanded = pending.pop()
+        if node is None:
+            continue
+        if expanded:
+            order.append(node)
+        elif node not in seen and node not in stop:
+            seen.add(node)
+            pending.append((node, True))
+            pending.extend((value.producer, False) for value in reversed(node.inputs))
+    return order
+
+
+#: Given a node and its rewritten inputs, returns its new results, or None to keep the operator.
+Rule = Callable[[Node, list[Value]], Sequence[Value] | None]
+
+
+def rewrite(graph: Graph, rule: Rule, replaced: Mapping[Value, Value] | None = None) -> Graph:
+    """Rebuild the graph node by node, starting from the substitutions in `replaced`."""
+    new = dict(replaced or {})
+    for node in graph.nodes:
+        inputs = [new.get(value, value) for value in node.inputs]
+        results = rule(node, inputs)
+        if results is None:
+            results = node.outputs if inputs == node.inputs else node.clone(inputs)
+        for old, result in zip(node.outputs, results, strict=True):
+            new.setdefault(old, result)
+    return Graph(graph.inputs, [new.get(value, value) for value in graph.outputs])

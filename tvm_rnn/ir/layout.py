@@ -1,0 +1,126 @@
+"""Strided addressing: the one description of every reshape, slice, transpose and reversal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the elements of a tensor lie in a flat source.
+
+    Element `i` is at `offset + i . strides`. Inside a loop of `steps` trips, trip `t` adds
+    `t * step`. Equal addressing compares equal, because strides that cannot matter are zero.
+    """
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    step: int = 0
+    steps: int = 1
+
+    def __post_init__(self) -> None:
+        strides = tuple(s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
+        object.__setattr__(self, "strides", strides)
+        if self.step == 0 or self.steps == 1:
+            object.__setattr__(self, "step", 0)
+            object.__setattr__(self, "steps", 1)
+
+    @staticmethod
+    def packed(shape: Sequence[int], offset: int = 0) -> Layout:
+        """Row-major, with no gaps."""
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return Layout(tuple(shape), strides, offset)
+
+    @staticmethod
+    def per_step(shape: Shape, steps: int) -> Layout:
+        """Row `t` of a packed tensor of shape `(steps, *shape)`."""
+        return replace(Layout.packed(shape), step=math.prod(shape), steps=steps)
+
+    @staticmethod
+    def fit(indices: Indices) -> Layout | None:
+        """The layout whose `indices()` these are, if there is one."""
+        origin = int(indices.flat[0])
+        strides = [
+            int(indices.flat[math.prod(indices.shape[axis + 1 :])]) - origin if length > 1 else 0
+            for axis, length in enumerate(indices.shape)
+        ]
+        layout = Layout(indices.shape[1:], tuple(strides[1:]), origin, strides[0], len(indices))
+        return layout if (layout.indices() == indices).all() else None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_packed(self) -> bool:
+        return self.strides == Layout.packed(self.shape).strides
+
+    def indices(self) -> Indices:
+        """The flat position of every element, with the loop's trip as an extra first axis."""
+        result = self.offset + self.step * np.arange(self.steps, dtype=np.int64)
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            result = result[..., None] + stride * np.arange(length)
+        return result
+
+    def sliced(self, axis: int, selection: slice) -> Layout:
+        chosen = range(self.shape[axis])[selection]
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + chosen.start * strides[axis] if chosen else self.offset
+        shape[axis], strides[axis] = len(chosen), strides[axis] * chosen.step
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+
+    def transposed(self, order: Sequence[int]) -> Layout:
+        """Reorder the axes. One that `order` leaves out is fixed at its first element."""
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in order),
+            strides=tuple(self.strides[axis] for axis in order),
+        )
+
+    def broadcast(self, shape: Shape) -> Layout:
+        return replace(
+            self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides
+        )
+
+    def then(self, outer: Layout) -> Layout | None:
+        """The layout of the view `outer` of this tensor, if strides can describe it."""
+        if self.is_packed:
+            return replace(
+                outer,
+                offset=self.offset + outer.offset,
+                step=self.step + outer.step,
+                steps=max(self.steps, outer.steps),
+            )
+        coordinates = np.unravel_index(outer.indices(), self.shape)
+        trips = np.arange(self.steps).reshape(-1, *[1] * len(outer.shape))
+        positions = sum(c * s for c, s in zip(coordinates, self.strides, strict=True))
+        return Layout.fit(self.offset + self.step * trips + positions)
+
+
+def merge_axes(layouts: Sequence[Layout]) -> list[Layout]:
+    """Drop and join axes of equally shaped layouts, as far as all of them allow."""
+    shape: list[int] = []
+    strides: list[tuple[int, ...]] = []
+    for axis, length in enumerate(layouts[0].shape):
+        if length == 1:
+            continue
+        current = tuple(layout.strides[axis] for layout in layouts)
+        if shape and strides[-1] == tuple(stride * length for stride in current):
+            shape[-1] *= length
+            strides[-1] = current
+        else:
+            shape.append(length)
+            strides.append(current)
+    return [
+        replace(layout, shape=tuple(shape), strides=tuple(axis[k] for axis in strides))
+        for k, layout in enumerate(layouts)
+    ]

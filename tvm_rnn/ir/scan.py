@@ -1,0 +1,112 @@
+"""The loop operator: every form of recurrent layer becomes one of these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value, apply, rewrite
+from tvm_rnn.ir.layout import Layout
+
+
+@dataclass
+class State:
+    """A value that one trip hands to the next."""
+
+    initial: Value  # outside the loop
+    current: Value  # inside, at the start of a trip
+    update: Value  # inside, at its end
+
+
+@dataclass
+class Scan:
+    """A loop being built or taken apart.
+
+    The step sees whole outer tensors and picks its part with views that move on every trip, so
+    sequences, reversed sequences and invariants need no separate treatment. The results are the
+    final value of each state, then each `emitted` value stacked over the trips.
+    """
+
+    steps: int
+    states: list[State] = field(default_factory=list)
+    captured: dict[Value, Value] = field(default_factory=dict)  # inner parameter: outer tensor
+    emitted: list[Value] = field(default_factory=list)
+
+    @staticmethod
+    def of(node: Node, inputs: Sequence[Value] | None = None) -> Scan:
+        """Take a scan node apart, optionally with other inputs."""
+        step, count = node.attrs["step"], node.attrs["states"]
+        outer = inputs or node.inputs
+        states = zip(outer[:count], step.inputs, step.outputs, strict=False)
+        return Scan(
+            node.attrs["steps"],
+            [State(*state) for state in states],
+            dict(zip(step.inputs[count:], outer[count:], strict=True)),
+            step.outputs[count:],
+        )
+
+    @property
+    def step(self) -> Graph:
+        return Graph(
+            [state.current for state in self.states] + list(self.captured),
+            [state.update for state in self.states] + self.emitted,
+        )
+
+    def set_step_outputs(self, outputs: Sequence[Value]) -> None:
+        for state, update in zip(self.states, outputs, strict=False):
+            state.update = update
+        self.emitted = list(outputs[len(self.states) :])
+
+    def add_state(self, initial: Value) -> State:
+        """Add a state; the caller then sets its `update`."""
+        current = Value(initial.shape, initial.dtype)
+        self.states.append(State(initial, current, current))
+        return self.states[-1]
+
+    def capture(self, outer: Value) -> Value:
+        """The name of an outer tensor inside the step."""
+        if outer.is_constant:
+            return outer
+        if outer.op == "view":
+            layout = outer.node.attrs["layout"]
+            return ops.view(self.capture(outer.node.inputs[0]), layout)
+        for inner, known in self.captured.items():
+            if known is outer:
+                return inner
+        inner = Value(outer.shape, outer.dtype)
+        self.captured[inner] = outer
+        return inner
+
+    def read(self, outer: Value, layout: Layout) -> Value:
+        """A view of an outer tensor, which may move on every trip."""
+        inner = self.capture(outer)
+        if inner.op == "view" and inner.node.attrs["layout"].then(layout) is None:
+            inner = Value(outer.shape, outer.dtype)  # rearrange it once, outside the loop
+            self.captured[inner] = outer
+        return ops.view(inner, layout)
+
+    def row(self, sequence: Value) -> Value:
+        """`sequence[t]` on trip `t`."""
+        return self.read(sequence, Layout.per_step(sequence.shape[1:], self.steps))
+
+    def build(self) -> list[Value]:
+        step = self.step
+        used = [v for v in self.captured if step.users[v] or v in step.outputs]
+        self.captured = {inner: self.captured[inner] for inner in used}
+        types = [(state.current.shape, state.current.dtype) for state in self.states]
+        types += [((self.steps, *value.shape), value.dtype) for value in self.emitted]
+        inputs = [state.initial for state in self.states] + list(self.captured.values())
+        attrs = {"step": self.step, "steps": self.steps, "states": len(self.states)}
+        return apply("scan", inputs, types, attrs)
+
+
+def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
+    """Apply a transformation to the step of every loop, and then to the graph itself."""
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op != "scan":
+            return None
+        return node.clone(inputs, step=everywhere(node.attrs["step"], transform))
+
+    return transform(rewrite(graph, rule))

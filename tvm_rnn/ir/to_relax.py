@@ -1,0 +1,103 @@
+"""Graph to Relax. With `from_relax`, this holds the calls that change between TVM's releases."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+import relay_patterns  # noqa: F401  (registers the rnn.* operators)
+from tvm_rnn.ir.graph import Graph, Model, Node, Value
+from tvm_rnn.ir.layout import Layout
+
+#: Attributes of `main`: the ports and notes as JSON, and the power-on value of each state.
+INTERFACE_ATTR = "rnn_mcu.interface"
+STATE_ATTR = "rnn_mcu.initial_state"
+
+
+def to_relax(model: Model) -> tvm.IRModule:
+    writer = _Writer()
+    names = [port.name for port in model.inputs]
+    interface = {
+        "inputs": [asdict(port) for port in model.inputs],
+        "outputs": [asdict(port) for port in model.outputs],
+        "notes": model.notes,
+    }
+    attrs = {
+        INTERFACE_ATTR: json.dumps(interface),
+        STATE_ATTR: [_tensor(state) for state in model.initial_state],
+    }
+    writer.function("main", model.graph, names, attrs)
+    return writer.builder.get()
+
+
+def _tensor(array: Any) -> Any:
+    return tvm.runtime.tensor(np.array(array, order="C"))
+
+
+def _type(value: Value) -> Any:
+    return relax.TensorType(list(value.shape), value.dtype)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.builder = relax.BlockBuilder()
+        self._steps: dict[Node, Any] = {}
+        self._constants: dict[Value, Any] = {}
+
+    def function(
+        self, name: str, graph: Graph, names: Sequence[str] = (), attrs: Any = None
+    ) -> Any:
+        for node in graph.nodes:
+            if node.op == "scan":
+                self._steps[node] = None  # reserves a number before any nested loop takes it
+                self._steps[node] = self.function(f"step{len(self._steps)}", node.attrs["step"])
+        exprs = {
+            value: relax.Var(names[i] if i < len(names) else f"p{i}", _type(value))
+            for i, value in enumerate(graph.inputs)
+        }
+        builder = self.builder
+        with builder.function(name, list(exprs.values()), attrs, private=name != "main"):
+            with builder.dataflow():
+                for node in graph.nodes:
+                    self._emit(node, exprs)
+                results = relax.Tuple([self._operand(value, exprs) for value in graph.outputs])
+                output = builder.emit_output(results)
+            return builder.emit_func_output(output)
+
+    def _operand(self, value: Value, exprs: dict[Value, Any]) -> Any:
+        if not value.is_constant:
+            return exprs[value]
+        if value not in self._constants:
+            self._constants[value] = relax.const(_tensor(value.array))
+        if value.is_stepwise:
+            return self._call("stepwise", [self._constants[value]], {}, value)
+        return self._constants[value]
+
+    def _call(self, op: str, args: list[Any], attrs: dict[str, Any], result: Value) -> Any:
+        attrs = {**attrs, "shape": list(result.shape), "dtype": result.dtype}
+        return self.builder.emit(relax.Call(f"rnn.{op}", args, attrs, ret_ty=_type(result)), op)
+
+    def _emit(self, node: Node, exprs: dict[Value, Any]) -> None:
+        args = [self._operand(value, exprs) for value in node.inputs]
+        attrs: dict[str, Any] = {}
+        for key, attr in node.attrs.items():
+            if isinstance(attr, Layout):
+                attrs.update(
+                    strides=list(attr.strides), offset=attr.offset, step=attr.step, steps=attr.steps
+                )
+            elif not isinstance(attr, Graph):
+                attrs[key] = _tensor(attr) if isinstance(attr, np.ndarray) else attr
+        if node.op != "scan":
+            exprs[node.output] = self._call(node.op, args, attrs, node.output)
+            return
+        results = self.builder.emit(
+            relax.Call("rnn.scan", [self._steps[node], *args], attrs), "scan"
+        )
+        for i, value in enumerate(node.outputs):
+            exprs[value] = self.builder.emit(relax.TupleGetItem(results, i))

@@ -1,0 +1,1 @@
+"""Package: write and read Model Library Format archives."""

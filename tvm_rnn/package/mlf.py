@@ -1,0 +1,98 @@
+"""Write a Model Library Format archive, version 7."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import struct
+import tarfile
+import time
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+from tvm_rnn.cpus import Cpu
+from tvm_rnn.emit.interface import Interface, TensorInfo
+from tvm_rnn.emit.module import Sources
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.report import CompileReport
+from tvm_rnn.version import __version__
+
+_FORMAT_VERSION = 7
+_CPU_DEVICE = 1
+#: A parameter file with no tensors; the weights are in the C.
+_NO_PARAMETERS = struct.pack("<4Q", 0xF7E58D4F05049CB7, 0, 0, 0)
+
+
+def archive_bytes(
+    report: CompileReport, interface: Interface, sources: Sources, cpu: Cpu, graph_text: str
+) -> bytes:
+    name, moment = interface.module, _export_time()
+    metadata = {
+        "version": _FORMAT_VERSION,
+        "modules": {name: _module_metadata(report, interface, cpu, moment)},
+    }
+    members = {
+        "metadata.json": json.dumps(metadata, indent=2, sort_keys=True).encode(),
+        **{f"codegen/host/include/{n}": text.encode() for n, text in sources.headers.items()},
+        **{f"codegen/host/src/{n}": text.encode() for n, text in sources.sources.items()},
+        f"parameters/{name}.params": _NO_PARAMETERS,
+        f"src/{name}.relay": graph_text.encode(),
+    }
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        for path, data in members.items():
+            member = tarfile.TarInfo(f"./{path}")
+            member.size, member.mtime = len(data), int(moment.timestamp())
+            member.uname = member.gname = "root"
+            tar.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+def _export_time() -> datetime:
+    epoch = os.environ.get("SOURCE_DATE_EPOCH")
+    try:
+        return datetime.fromtimestamp(int(epoch or time.time()), timezone.utc)
+    except (ValueError, OverflowError, OSError):
+        raise TvmRnnError(
+            f"SOURCE_DATE_EPOCH is {epoch!r}. Set it to a number of seconds, or unset it."
+        ) from None
+
+
+def _module_metadata(
+    report: CompileReport, interface: Interface, cpu: Cpu, moment: datetime
+) -> dict[str, Any]:
+    def sizes(tensors: list[TensorInfo], key: str) -> dict[str, Any]:
+        return {getattr(t, key): {"size": t.size, "dtype": t.dtype} for t in tensors}
+
+    main = {
+        "device": _CPU_DEVICE,
+        "workspace_size_bytes": report.workspace_bytes,
+        "constants_size_bytes": report.constant_bytes,
+        "io_size_bytes": report.io_bytes,
+        "inputs": sizes(interface.inputs, "name"),
+        "outputs": sizes(interface.outputs, "c_name"),
+    }
+    return {
+        "model_name": interface.module,
+        "export_datetime": moment.strftime("%Y-%m-%d %H:%M:%SZ"),
+        "target": [f"c -keys=arm_cpu,cpu -mcpu={cpu.name}" if cpu.name else "c -keys=cpu"],
+        "executors": ["aot"],
+        "style": "full-model",
+        "external_dependencies": [],
+        "memory": {"functions": {"main": [main], "operator_functions": []}},
+        # The rest is what this project adds to the format.
+        "generator": f"tvm-rnn {__version__}",
+        "cpu": cpu.name,
+        "isa": cpu.isa,
+        "inputs": [asdict(tensor) for tensor in interface.inputs],
+        "outputs": [asdict(tensor) for tensor in interface.outputs],
+        "state": {"mode": report.state, "size": report.state_bytes},
+        "layers": [asdict(layer) for layer in report.layers],
+        "recurrent_layers": [
+            {"name": layer.name, "cell": layer.kind, "hidden": layer.hidden, "steps": layer.steps}
+            for layer in report.layers
+            if layer.hidden
+        ],
+    }

@@ -1,0 +1,47 @@
+"""Hooks into TVM: the `rnn-mcu` target, the pattern tables and the BYOC code generator.
+
+TVM calls `register` while it is being imported, so this module must not import it at top level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+from tvm_rnn.errors import TvmRnnError
+
+TARGET = "rnn-mcu"
+
+
+def register() -> None:
+    import tvm
+
+    tvm.target.register_tag(TARGET, {"kind": "c", "keys": [TARGET, "cpu"]}, override=True)
+    tvm.register_global_func("relax.ext.rnn_mcu", _generate, override=True)
+    import_module("relay_patterns")
+
+
+def cpu_of_target(target: Any) -> str | None:
+    if TARGET not in list(target.keys):
+        raise TvmRnnError(f"the target {target} is not ours. Use Target({TARGET!r}).")
+    return str(target.attrs["mcpu"]) if "mcpu" in target.attrs else None
+
+
+def _generate(
+    functions: Sequence[Any], options: Mapping[str, Any] | None, _names: Any
+) -> list[Any]:
+    """For `RunCodegen`: each offloaded function becomes a C module with the usual API."""
+    import tvm
+
+    from tvm_rnn.build import build
+    from tvm_rnn.cpus import find_cpu
+
+    cpu = find_cpu(str(options["mcpu"]) if options and "mcpu" in options else None)
+    create = tvm.get_global_func("runtime.CSourceModuleCreate")
+    modules = []
+    for function in functions:
+        symbol = str(function.attrs["global_symbol"])
+        built = build(tvm.IRModule({"main": function}), cpu, symbol)
+        modules.append(create(built.sources.as_one_file(), "c", [symbol], []))
+    return modules

@@ -1,0 +1,42 @@
+"""Group the nodes into the layers that are reported and profiled."""
+
+from __future__ import annotations
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Layer, Node
+
+_KINDS = {"dense": "dense", "softmax": "softmax"}
+
+
+def label_layers(graph: Graph) -> None:
+    """Give a layer to every node that computes. Those of recognised cells already have one."""
+    for node in graph.nodes:
+        if node.op == "scan":
+            _label_loop(node)
+        elif node.layer is None and node.op not in ("view", "concat"):
+            node.layer = _inherited(node) or Layer(_KINDS.get(node.op, "elementwise"))
+
+
+def _inherited(node: Node) -> Layer | None:
+    """An activation or a bias belongs to the layer before it, unless that is a cell."""
+    if node.op == "dense":
+        sources = node.inputs[2:]
+    elif node.op in ops.ELEMENTWISE:
+        sources = node.inputs[::-1]
+    else:
+        return None
+    layers = (x.node.layer for x in sources if x.op in (*ops.ELEMENTWISE, "dense"))
+    return next((layer for layer in layers if layer and not layer.hidden), None)
+
+
+def _label_loop(loop: Node) -> None:
+    step = loop.attrs["step"]
+    if loop.attrs["states"] and not any(node.layer for node in step.nodes):
+        hidden = max(state.shape[-1:] or (1,) for state in step.inputs[: loop.attrs["states"]])[0]
+        cell = Layer("custom", hidden=hidden)
+        for node in step.nodes:
+            node.layer = cell
+    label_layers(step)
+    for node in step.nodes:
+        if node.layer and node.layer.hidden:
+            node.layer.steps = loop.attrs["steps"]

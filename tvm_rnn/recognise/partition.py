@@ -1,0 +1,33 @@
+"""The passes from an imported module to one whose cells are composite functions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import tvm
+from tvm import relax
+
+from relay_patterns import pattern_table
+from tvm_rnn.frontend.relax import read_module
+from tvm_rnn.ir.scan import everywhere
+from tvm_rnn.ir.to_relax import to_relax
+from tvm_rnn.roll import normalise
+from tvm_rnn.roll.rowwise import pull_producers
+from tvm_rnn.roll.unrolled import roll_unrolled
+
+
+def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
+    """Roll unrolled steps into `rnn.scan` loops, and offload every cell that a pattern knows.
+
+    `mod` comes from `import_model`, or is built from Relax's own float32 operators with static
+    shapes and constant weights. In the result each cell is a function whose `Composite` attribute
+    is `rnn_mcu.gru`, `rnn_mcu.lstm` or `rnn_mcu.rnn`, inside one whose `Codegen` is `rnn_mcu`.
+    """
+    model = read_module(mod)
+    graph = normalise.cancel_round_trips(normalise.split_gates(model.graph))
+    graph = pull_producers(roll_unrolled(graph))
+    graph = everywhere(graph, normalise.split_gates)
+    # Chaining moves biases, so it waits until a folded first step has been matched as written.
+    graph = everywhere(graph, normalise.chain_products)
+    fuse = relax.transform.FuseOpsByPattern(pattern_table(), annotate_codegen=True)
+    return fuse(to_relax(replace(model, graph=graph)))

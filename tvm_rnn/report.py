@@ -1,0 +1,52 @@
+"""What the compiler made of a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+StateMode = Literal["none", "carry", "reset"]
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """One layer, in the order in which the layer hooks number them."""
+
+    name: str
+    #: gru, lstm, rnn or custom for a recurrent layer; otherwise dense, softmax or elementwise.
+    kind: str
+    #: Units and time steps of a recurrent layer, and None for any other.
+    hidden: int | None
+    steps: int | None
+    macs: int
+    weight_bytes: int
+    #: The matrix kernel variants that it runs on.
+    kernels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CompileReport:
+    """The result of `compile_model`. Sizes are in bytes."""
+
+    module_name: str
+    cpu: str | None
+    layers: tuple[LayerReport, ...]
+    #: Weights and per-layer tables. Code and the tables that layers share come on top.
+    constant_bytes: int
+    workspace_bytes: int
+    state_bytes: int
+    io_bytes: int
+    #: Whether the model keeps state between runs, has it cleared on each run, or has none.
+    state: StateMode
+    notes: tuple[str, ...]
+
+    @property
+    def macs(self) -> int:
+        return sum(layer.macs for layer in self.layers)
+
+
+STATE_NOTES: dict[StateMode, str] = {
+    "none": "The model keeps no state between runs.",
+    "carry": "State carries from one run to the next, as the model file says, until a reset.",
+    "reset": "State is cleared at the start of every run.",
+}

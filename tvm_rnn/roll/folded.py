@@ -1,0 +1,125 @@
+"""Match a first step that the exporter simplified because the state starts at zero.
+
+The step joins the loop as an ordinary trip, with table entries that make the missing operators
+harmless: an addition that passes one operand through, or a product whose bias is the constant that
+the exporter computed. The result is the same to the bit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_half_away
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Node, Value, constant
+from tvm_rnn.ir.ops import Quant
+from tvm_rnn.roll.match import Instance, Matcher, Step
+
+_KEEPS_ZERO = ("view", "convert", "tanh", "add", "subtract", "concat")
+
+
+def _zeros_like(value: Value) -> Value:
+    return constant(np.zeros(value.shape, value.dtype))
+
+
+class FoldedMatcher(Matcher):
+    """`second` is the step that follows; it lends its parameters wherever any would do."""
+
+    def __init__(self, template: Sequence[Node], states: Sequence[Value], second: Step) -> None:
+        super().__init__(template)
+        self._states = states
+        self._second = second
+        self._zero = set(states)
+        self._biases: set[Value] = set()  # products of a zero vector, of which the bias remains
+        for node in template:
+            zero = [x in self._zero for x in node.inputs]
+            if node.op == "dense" and zero[0] and node.inputs[2].is_constant:
+                (self._zero if node.inputs[2].is_zero else self._biases).add(node.output)
+            elif (node.op == "multiply" and any(zero)) or (node.op in _KEEPS_ZERO and all(zero)):
+                self._zero.add(node.output)
+
+    def match(self, roots: Mapping[Value, Value]) -> Step | None:
+        step = super().match(roots)
+        if step is None:
+            return None
+        for state in self._states:
+            step.values[state] = _zeros_like(state)
+        for node in self.template:
+            if node not in step.instances:
+                step.instances[node] = self._idle(node)
+            for x in node.inputs:
+                if not x.is_constant and x.producer not in self._members:
+                    step.values.setdefault(x, self._second.values[x])
+        return step
+
+    def _idle(self, node: Node) -> Instance:
+        """Parameters for an operator that the exporter removed. Zeros stay stored as 0."""
+        borrowed = self._second.instances[node]
+        if node.output not in self._zero:
+            return borrowed
+        constants, attrs = list(borrowed.constants), dict(borrowed.attrs)
+        if "zero_points" in attrs:
+            attrs["zero_points"] = np.zeros_like(attrs["zero_points"])
+        if node.op == "dense":
+            constants[2] = _zeros_like(node.inputs[2])
+        return Instance(constants, attrs)
+
+    def _match(self, expected: Value, found: Value, step: Step) -> Step | None:
+        if expected in self._zero:
+            return step if found.is_zero else None
+        if expected in self._biases and found.is_constant:
+            if found.shape[-1:] not in ((), (1,), expected.shape[-1:]):
+                return None
+            if found.shape[-1:] in ((), (found.size,)):  # one row serves the whole batch
+                found = constant(np.broadcast_to(found.array.reshape(-1), expected.shape))
+        return super()._match(expected, found, step)
+
+    def _readings(
+        self, node: Node, found: Value
+    ) -> Iterator[tuple[Instance, list[tuple[Value, Value]]]]:
+        if node.output in self._biases:
+            if found.is_constant and (instance := self._bias_giving(node, found)):
+                yield instance, []
+            return
+        yield from super()._readings(node, found)
+        if node.op in ("add", "subtract"):
+            for kept in (0, 1) if node.op == "add" else (0,):
+                yield from self._passed_through(node, kept, found)
+
+    def _passed_through(
+        self, node: Node, kept: int, found: Value
+    ) -> Iterator[tuple[Instance, list[tuple[Value, Value]]]]:
+        """Read a sum as one operand: the other is zero, or went into the bias of a product."""
+        dropped = node.inputs[1 - kept]
+        in_bias = found.op == "dense" and (dropped.is_constant or dropped in self._biases)
+        if node.inputs[kept].is_constant or not (in_bias or dropped in self._zero):
+            return
+        pairs = [(node.inputs[kept], found)]
+        constants = list(self._second.instances[node].constants)
+        if found.dtype != "float32":
+            quants = [Quant(), Quant(), Quant()]
+            quants[1 - kept] = Quant(0)
+            yield Instance(constants, ops.quantisation(*quants)), pairs
+            return
+        if dropped.is_constant:
+            constants[1 - kept] = _zeros_like(dropped)
+        yield Instance(constants, {}), [*pairs, (dropped, _zeros_like(dropped))]
+
+    def _bias_giving(self, node: Node, found: Value) -> Instance | None:
+        """Parameters with which a product of the zero vector gives these stored values."""
+        rows = found.array.reshape(-1, found.shape[-1])
+        if (rows != rows[0]).any():
+            return None
+        wanted, attrs = rows[0], dict(self._second.instances[node].attrs)
+        if found.dtype == "float32":
+            return Instance([None, node.inputs[1], constant(wanted)], attrs)
+        attrs["zero_points"] = np.zeros_like(attrs["zero_points"])
+        factor = dense_multiplier(attrs["scales"], attrs["weight_scales"])
+        bias = round_half_away(np.clip(wanted / np.maximum(factor, 1e-30), -(2**29), 2**29))
+        multiplier = Multiplier.of(factor)
+        rescale = multiplier.apply_once if attrs["round_once"] else multiplier.apply
+        if (rescale(bias) != wanted).any():
+            return None
+        return Instance([None, node.inputs[1], constant(bias, node.inputs[2].dtype)], attrs)

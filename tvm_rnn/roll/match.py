@@ -1,0 +1,119 @@
+"""Find one step of an unrolled chain again, by following data flow backwards from its results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Node, Value, stepwise_constant
+
+
+@dataclass(frozen=True)
+class Instance:
+    """What one step gives an operator of the template."""
+
+    constants: list[Value | None]  # by input; None where the input is not constant
+    attrs: dict[str, Any]
+
+    @staticmethod
+    def of(node: Node) -> Instance:
+        return Instance([x if x.is_constant else None for x in node.inputs], node.attrs)
+
+
+@dataclass
+class Step:
+    """How the template's values and operators appear in one step."""
+
+    values: dict[Value, Value] = field(default_factory=dict)
+    instances: dict[Node, Instance] = field(default_factory=dict)
+
+    def copy(self) -> Step:
+        return Step(dict(self.values), dict(self.instances))
+
+
+def same_value(a: Value, b: Value) -> bool:
+    return a is b or (a.is_constant and b.is_constant and a.digest == b.digest)
+
+
+def same_operator(a: Node, b: Node) -> bool:
+    """Whether two nodes differ at most in their operands and in attributes that a loop can vary."""
+    return (
+        (a.op, len(a.inputs), a.attrs.keys()) == (b.op, len(b.inputs), b.attrs.keys())
+        and (a.op != "dense" or same_value(a.inputs[1], b.inputs[1]))
+        and all(
+            np.array_equal(attr, b.attrs[key])
+            for key, attr in a.attrs.items()
+            if key not in ops.STEPWISE_ATTRS
+        )
+    )
+
+
+def merge_instances(node: Node, inputs: Sequence[Value | None], each: Sequence[Instance]) -> Value:
+    """One operator for all steps, with a table for whatever differs. None marks constant inputs."""
+    operands = []
+    for index, operand in enumerate(inputs):
+        if operand is None:
+            values = [value for step in each if (value := step.constants[index]) is not None]
+            same = all(same_value(values[0], value) for value in values)
+            operand = values[0] if same else stepwise_constant(np.stack([v.array for v in values]))
+        operands.append(operand)
+    attrs = {
+        key: stepwise_constant(np.stack([step.attrs[key] for step in each])).array
+        for key in ops.STEPWISE_ATTRS
+        if key in node.attrs
+    }
+    return node.clone(operands, **attrs)[0]
+
+
+class Matcher:
+    """Matches the nodes of a template. What they read from outside it matches any like tensor."""
+
+    def __init__(self, template: Sequence[Node]) -> None:
+        self.template = template
+        self._members = set(template)
+
+    def match(self, roots: Mapping[Value, Value]) -> Step | None:
+        """The step in which these values of the template are these values of the graph."""
+        step: Step | None = Step()
+        for expected, found in roots.items():
+            step = step and self._match(expected, found, step)
+        return step
+
+    def _match(self, expected: Value, found: Value, step: Step) -> Step | None:
+        if (expected.shape, expected.dtype) != (found.shape, found.dtype):
+            return None
+        if expected.is_constant:
+            return step if found.is_constant else None
+        if expected in step.values:
+            return step if same_value(step.values[expected], found) else None
+        if expected.producer not in self._members:
+            step.values[expected] = found
+            return step
+        for instance, pairs in self._readings(expected.node, found):
+            attempt: Step | None = step.copy()
+            for pair in pairs:
+                attempt = attempt and self._match(*pair, attempt)
+            if attempt:
+                attempt.values[expected] = found
+                attempt.instances[expected.node] = instance
+                return attempt
+        return None
+
+    def _readings(
+        self, node: Node, found: Value
+    ) -> Iterator[tuple[Instance, list[tuple[Value, Value]]]]:
+        """The ways in which `found` can be the result of `node`, with the operands to match."""
+        if found.producer is None or not same_operator(node, found.node):
+            return
+        inputs, plain = found.node.inputs, Instance.of(found.node)
+        yield plain, list(zip(node.inputs, inputs, strict=True))
+        if node.op in ops.COMMUTATIVE:
+            attrs = {key: attr[[1, 0, 2]] for key, attr in plain.attrs.items()}
+            yield (
+                Instance(plain.constants[::-1], attrs),
+                list(zip(node.inputs, inputs[::-1], strict=True)),
+            )

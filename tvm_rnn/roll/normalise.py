@@ -1,0 +1,147 @@
+"""The normal form that rolling and the pattern tables rely on.
+
+    slice(add(dense(x, W), y))    ->  add(dense(x, W[rows]), slice(y))       every gate on its own
+    quantise(dequantise(x))       ->  x                                      when the scales agree
+    add(dense(x, W), dense(h, R)) ->  dense(h, R, dense(x, W))               float only
+    add(dense(x, W, b), c)        ->  dense(x, W, b + c)                     float only
+
+With these, gate order, the kind of split and the place of the bias no longer matter.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite, stepwise_constant
+from tvm_rnn.ir.layout import Layout
+
+Columns = tuple[int, int]  # start and stop on the last axis
+
+
+def split_gates(graph: Graph) -> Graph:
+    """Compute each slice of a dense or element-wise result separately, if only slices are used."""
+    wanted = _wanted_columns(graph)
+    pieces: dict[tuple[Value, Columns], Value] = {}
+
+    def piece(old: Value, new: Value, axis: int, columns: Columns) -> Value:
+        if (old, columns) not in pieces:
+            pieces[old, columns] = ops.slice_axis(new, axis, slice(*columns))
+        return pieces[old, columns]
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op == "view" and node.inputs[0] in wanted:
+            columns = _sliced_columns(node)
+            assert columns is not None
+            return [ops.reshape(pieces[node.inputs[0], columns], node.output.shape)]
+        for columns in wanted.get(node.outputs[0], ()):
+            operands = [
+                new if axis is None else piece(old, new, axis, columns)
+                for old, new, axis in zip(node.inputs, inputs, _column_axes(node), strict=True)
+            ]
+            attrs = dict(node.attrs)
+            if np.ndim(attrs.get("weight_scales")):
+                attrs["weight_scales"] = attrs["weight_scales"][slice(*columns)]
+            shape = (*node.output.shape[:-1], columns[1] - columns[0])
+            (pieces[node.output, columns],) = node.clone(operands, shape, **attrs)
+        return ops.rebuild(node, inputs)
+
+    return rewrite(graph, rule)
+
+
+def _column_axes(node: Node) -> list[int | None]:
+    """For each input, the axis that runs along the result's columns, if any."""
+    if node.op == "dense":
+        return [None, 0, -1]
+    return [-1 if x.shape[-1:] == node.output.shape[-1:] else None for x in node.inputs]
+
+
+def _sliced_columns(view: Node) -> Columns | None:
+    """The columns that a view takes from every row, if that is all it does besides reshaping."""
+    source, layout = view.inputs[0], view.attrs["layout"]
+    width, remainder = divmod(layout.size * source.shape[-1], source.size)
+    start, stop = layout.offset, layout.offset + width
+    if remainder or stop > source.shape[-1]:
+        return None
+    columns = Layout.packed(source.shape).sliced(-1, slice(start, stop))
+    return (start, stop) if columns.then(Layout.packed(layout.shape)) == layout else None
+
+
+def _wanted_columns(graph: Graph) -> dict[Value, list[Columns]]:
+    wanted: dict[Value, list[Columns]] = {}
+
+    def demands(value: Value, user: Node) -> list[Columns] | None:
+        if user.op == "view":
+            columns = _sliced_columns(user)
+            return [columns] if columns else None
+        if user.outputs[0] not in wanted:
+            return None
+        uses = zip(user.inputs, _column_axes(user), strict=True)
+        aligned = all(axis is not None for x, axis in uses if x is value)
+        return wanted[user.output] if aligned else None
+
+    outputs = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        value = node.outputs[0]
+        if (node.op != "dense" and node.op not in ops.ELEMENTWISE) or value in outputs:
+            continue
+        each = [demands(value, user) for user in graph.users[value]] if value.shape else [None]
+        if None in each:
+            continue
+        ranges = sorted({columns for demand in each for columns in demand or ()})
+        disjoint = all(a[1] <= b[0] for a, b in itertools.pairwise(ranges))
+        if disjoint and ranges != [(0, value.shape[-1])]:
+            wanted[value] = ranges
+    return wanted
+
+
+def cancel_round_trips(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op == "convert" and inputs[0].op == "convert" and inputs[0].dtype == "float32":
+            first = inputs[0].node
+            undone = all(
+                np.array_equal(first.attrs[key][..., 0], node.attrs[key][..., 1])
+                for key in ("scales", "zero_points")
+            )
+            if undone and first.inputs[0].dtype == node.output.dtype:
+                return first.inputs
+        return ops.rebuild(node, inputs)
+
+    return rewrite(graph, rule)
+
+
+def chain_products(graph: Graph) -> Graph:
+    """Fold float sums of matrix products and constants into one chain with one bias."""
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op != "add" or node.output.dtype != "float32":
+            return None
+        shape = node.output.shape
+        terms, biases = [], []
+        for old, new in zip(node.inputs, inputs, strict=True):
+            if new.op == "dense" and new.shape == shape and graph.is_private(old):
+                more, bias = ops.dense_terms(new.node)
+                terms += more
+                biases.append(bias)
+            elif new.is_constant and new.shape[-1:] in ((), (new.size,)):
+                biases.append(new)
+            else:
+                return None
+        if not terms:
+            return None
+        total = _sum_of_biases(biases, shape[-1])
+        for x, weights in terms:
+            total = ops.dense(x, weights, total)
+        return [total]
+
+    return rewrite(graph, rule)
+
+
+def _sum_of_biases(biases: list[Value], width: int) -> Value:
+    rows = sum((b.array.reshape(-1, b.size) for b in biases), np.zeros((1, width), np.float32))
+    # An exporter that adds the biases of a folded first step itself may round the last bit its way.
+    if np.allclose(rows, rows[-1], rtol=1e-6, atol=1e-7):
+        return constant(rows[-1])
+    return stepwise_constant(rows)

@@ -1,0 +1,1 @@
+"""Schedule: fuse, choose kernel variants and plan memory."""

@@ -1,0 +1,205 @@
+"""Turn a graph into tasks on buffers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value
+from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.scan import Scan
+from tvm_rnn.schedule.groups import group_nodes
+from tvm_rnn.schedule.placement import can_update_in_place, destinations
+from tvm_rnn.schedule.products import Operand, ProductPlanner
+from tvm_rnn.schedule.program import Copy, Loop, Pass, Ref, Softmax, Task
+
+
+def lower(
+    graph: Graph,
+    planner: ProductPlanner,
+    *,
+    inputs: Mapping[Value, Ref],
+    outputs: Sequence[tuple[Value, Ref]],
+    updates: Sequence[tuple[Value, Value]],
+    starting_at_zero: Collection[Value] = (),
+) -> list[Task]:
+    """The tasks of one run or one trip. `updates` pairs inputs that are state with their successors."""
+    groups = group_nodes(graph)
+    required, deferred = [], []
+    for current, update in updates:
+        if can_update_in_place(graph, groups, current, update):
+            required.append((update, inputs[current]))
+        elif update is not current:
+            spare = Ref.fresh(update.shape, update.dtype, "next_state")
+            required.append((update, spare))
+            deferred.append(Copy(spare, inputs[current]))
+    lowering = _Lowering(
+        graph, planner, destinations(graph, [*required, *outputs]), starting_at_zero
+    )
+    return [*lowering.run(inputs, groups), *deferred]
+
+
+def _has_unit_stride(ref: Ref, allow_broadcast: bool = False) -> bool:
+    """Whether neighbours along the innermost axis that has any are neighbours in memory."""
+    strides = [s for n, s in zip(ref.layout.shape, ref.layout.strides, strict=True) if n > 1]
+    return not strides or strides[-1] == 1 or (allow_broadcast and strides[-1] == 0)
+
+
+def _has_packed_rows(ref: Ref) -> bool:
+    return ref.layout.shape[-1] == 1 or ref.layout.strides[-1] == 1
+
+
+class _Lowering:
+    def __init__(
+        self,
+        graph: Graph,
+        planner: ProductPlanner,
+        wanted: dict[Value, list[Ref]],
+        starting_at_zero: Collection[Value],
+    ) -> None:
+        self._graph = graph
+        self._planner = planner
+        self._wanted = wanted
+        self._starting_at_zero = starting_at_zero
+        self._refs: dict[Value, Ref] = {}
+        self._sums: dict[Node, list[Ref]] = {}
+        self._tasks: list[Task] = []
+
+        products = [node for node in graph.nodes if node.op == "dense"]
+        #: Dense nodes that only start the sum of another; that one computes the whole chain.
+        self._addends = {node.inputs[2].producer for node in products}
+        self._siblings: dict[object, list[Node]] = defaultdict(list)
+        for node in products:
+            if node not in self._addends:
+                self._siblings[_vectors(node), node.layer].append(node)
+
+    def run(self, inputs: Mapping[Value, Ref], groups: Sequence[list[Node]]) -> list[Task]:
+        for value, ref in inputs.items():
+            self._define(value, ref)
+        for value in [value for value in self._wanted if value.is_constant]:
+            self._define(value, self._planner.constants.ref(value))
+        for group in groups:
+            node = group[0]
+            if node.op == "scan":
+                self._scan(node)
+            elif node.op == "softmax":
+                self._softmax(node)
+            elif node.op == "concat":  # its parts are already in place
+                self._define(node.output, self._wanted[node.output][0])
+            else:
+                self._pass([member for member in group if member not in self._addends])
+        return self._tasks
+
+    def _define(self, value: Value, ref: Ref, written: Collection[Ref] = ()) -> None:
+        """Note where a value lies, and copy it to wherever else it is wanted."""
+        self._refs[value] = ref
+        for target in self._wanted[value]:
+            if target != ref and target not in written:
+                self._tasks.append(Copy(ref, target))
+        for view in self._graph.users[value]:
+            if view.op == "view":
+                source, layout = ref, view.attrs["layout"]
+                if source.layout.then(layout) is None:
+                    source = self._packed_copy(ref)
+                placed = source.layout.then(layout)
+                assert placed is not None
+                self._define(view.output, Ref(source.buffer, placed))
+
+    def _ref(self, value: Value) -> Ref:
+        return self._planner.constants.ref(value) if value.is_constant else self._refs[value]
+
+    def _packed_copy(self, ref: Ref) -> Ref:
+        copy = Ref.fresh(ref.layout.shape, ref.buffer.dtype)
+        self._tasks.append(Copy(ref, copy))
+        return copy
+
+    def _rows(self, value: Value) -> Ref:
+        ref = self._ref(value)
+        return ref if _has_packed_rows(ref) else self._packed_copy(ref)
+
+    def _pass(self, nodes: list[Node]) -> None:
+        shape, members = nodes[0].output.shape, set(nodes)
+        reads: dict[Value, Ref] = {}
+        for node in nodes:
+            if node.op == "dense":
+                self._products(node)
+                continue
+            for x in node.inputs:
+                # Scalars and rows of constants go into the tables of the pass.
+                tabled = x.is_constant and x.shape[-1:] in ((), (x.size,))
+                if x.producer not in members and x not in reads and not tabled:
+                    reads[x] = self._broadcast_operand(x, shape)
+        writes: dict[Value, list[Ref]] = {}
+        for value in (node.output for node in nodes):
+            if self._wanted[value] or not members.issuperset(self._graph.users[value]):
+                direct = [ref for ref in self._wanted[value] if _has_unit_stride(ref)]
+                writes[value] = direct or [Ref.fresh(shape, value.dtype)]
+        sums = {node: self._sums[node] for node in nodes if node.op == "dense"}
+        stores = [(value, ref) for value, refs in writes.items() for ref in refs]
+        self._tasks.append(Pass(nodes[0].layer, shape, nodes, reads, sums, stores))
+        for value, refs in writes.items():
+            self._define(value, refs[0], refs)
+
+    def _broadcast_operand(self, x: Value, shape: tuple[int, ...]) -> Ref:
+        ref = self._ref(x)
+        if not _has_unit_stride(Ref(ref.buffer, ref.layout.broadcast(shape)), allow_broadcast=True):
+            ref = self._packed_copy(ref)
+        return Ref(ref.buffer, ref.layout.broadcast(shape))
+
+    def _products(self, node: Node) -> None:
+        if node not in self._sums:
+            vectors = _vectors(node)
+            operands = [Operand(x, self._rows(x), x in self._starting_at_zero) for x in vectors]
+            tasks, sums = self._planner.plan(self._siblings[vectors, node.layer], operands)
+            self._tasks += tasks
+            self._sums.update(sums)
+
+    def _softmax(self, node: Node) -> None:
+        value = node.output
+        fresh = Ref.fresh(value.shape, value.dtype)
+        target = next(filter(_has_packed_rows, self._wanted[value]), fresh)
+        self._tasks.append(Softmax(node.layer, node, self._rows(node.inputs[0]), target))
+        self._define(value, target)
+
+    def _scan(self, node: Node) -> None:
+        scan = Scan.of(node)
+        # Each result is built where it is wanted, so carried state is updated where it lives.
+        homes = [
+            next(iter(self._wanted[value]), None) or Ref.fresh(value.shape, value.dtype, role)
+            for value, role in zip(
+                node.outputs,
+                ["state"] * len(scan.states) + ["sequence"] * len(scan.emitted),
+                strict=True,
+            )
+        ]
+        inputs = {inner: self._ref(outer) for inner, outer in scan.captured.items()}
+        for state, home in zip(scan.states, homes, strict=False):
+            if self._ref(state.initial) != home:
+                self._tasks.append(Copy(self._ref(state.initial), home))
+            inputs[state.current] = home
+        rows = [_row_of(home) for home in homes[len(scan.states) :]]
+        body = lower(
+            scan.step,
+            self._planner,
+            inputs=inputs,
+            outputs=list(zip(scan.emitted, rows, strict=True)),
+            updates=[(state.current, state.update) for state in scan.states],
+            starting_at_zero={state.current for state in scan.states if state.initial.is_zero},
+        )
+        work = [task for task in body if not isinstance(task, Loop)]
+        assert len(work) == len(body), "loops do not nest"
+        self._tasks.append(Loop(scan.steps, work))
+        for value, home in zip(node.outputs, homes, strict=True):
+            self._define(value, home)
+
+
+def _vectors(dense: Node) -> tuple[Value, ...]:
+    return tuple(x for x, _ in ops.dense_terms(dense)[0])
+
+
+def _row_of(sequence: Ref) -> Ref:
+    whole = sequence.layout
+    row = Layout(whole.shape[1:], whole.strides[1:], whole.offset, whole.strides[0], whole.shape[0])
+    return replace(sequence, layout=row)

@@ -1,0 +1,163 @@
+"""A scheduled model: tasks in the order in which they run, and the buffers that they use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from tvm_rnn.cpus import Cpu
+from tvm_rnn.ir.graph import Array, Layer, Node, Value
+from tvm_rnn.ir.layout import Layout, Shape
+from tvm_rnn.schedule.variants import Variant
+
+Region = Literal["input", "output", "state", "workspace", "constant"]
+
+
+@dataclass(eq=False)
+class Buffer:
+    region: Region
+    dtype: str
+    count: int
+    role: str  # a word for its name in C
+    position: int = 0  # the index of a port, or the byte offset in the state or the workspace
+    data: Array | None = None  # of a constant, or a state at power-on
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * np.dtype(self.dtype).itemsize
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether every byte of `data` is zero."""
+        return self.data is not None and not any(self.data.tobytes())
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Where a tensor lies."""
+
+    buffer: Buffer
+    layout: Layout
+
+    @staticmethod
+    def fresh(shape: Shape, dtype: str, role: str = "tensor") -> Ref:
+        layout = Layout.packed(shape)
+        return Ref(Buffer("workspace", dtype, layout.size, role), layout)
+
+    def sliced(self, axis: int, start: int, stop: int) -> Ref:
+        return replace(self, layout=self.layout.sliced(axis, slice(start, stop)))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A variant specialised to a shape: one C function."""
+
+    variant: Variant = field(compare=False)
+    name: str  # of the variant
+    input_type: str
+    columns: int
+    knobs: tuple[tuple[str, int], ...]
+
+    @property
+    def rows(self) -> int:
+        return dict(self.knobs)["rows"]
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    kernel: Kernel
+    passes: int
+    weight_offset: int
+
+
+@dataclass(eq=False)
+class Matvec:
+    """`y = W x`, plus `init` in float, for each row of `x`. The rows of `y` are padded."""
+
+    layer: Layer | None
+    calls: list[KernelCall]  # each continues where the one before it ended
+    weights: Buffer
+    x: Ref
+    y: Ref
+    init: Ref | None
+    staged: Ref | None
+    macs: int
+    #: `x` is a state that starts at zero, so a loop's first trip can skip the product.
+    starts_at_zero: bool
+
+    def refs(self) -> list[Ref]:
+        weights = Ref(self.weights, Layout.packed([self.weights.count]))
+        return [ref for ref in (weights, self.x, self.y, self.init, self.staged) if ref]
+
+
+@dataclass(eq=False)
+class Pass:
+    """Element-wise nodes, computed together. A dense node stands for the work after its sums."""
+
+    layer: Layer | None
+    shape: Shape
+    nodes: list[Node]
+    reads: dict[Value, Ref]
+    sums: dict[Node, list[Ref]]  # several where a long row was cut into chunks
+    writes: list[tuple[Value, Ref]]
+
+    def refs(self) -> list[Ref]:
+        sums = [ref for refs in self.sums.values() for ref in refs]
+        return [*sums, *self.reads.values(), *(ref for _, ref in self.writes)]
+
+
+@dataclass(eq=False)
+class Softmax:
+    layer: Layer | None
+    node: Node
+    source: Ref
+    target: Ref
+
+    def refs(self) -> list[Ref]:
+        return [self.source, self.target]
+
+
+@dataclass(eq=False)
+class Copy:
+    source: Ref
+    target: Ref
+    layer: Layer | None = None
+
+    def refs(self) -> list[Ref]:
+        return [self.source, self.target]
+
+
+Work = Matvec | Pass | Softmax | Copy
+
+
+@dataclass(eq=False)
+class Loop:
+    steps: int
+    body: list[Work]
+
+
+Task = Work | Loop
+
+
+@dataclass(frozen=True)
+class Program:
+    cpu: Cpu
+    tasks: list[Task]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    state: list[Buffer]
+    layers: list[Layer]
+    state_bytes: int
+    workspace_bytes: int
+
+
+def all_work(tasks: Sequence[Task]) -> Iterator[tuple[Work, int]]:
+    """Each piece of work in order, with the number of times that it runs."""
+    for task in tasks:
+        if isinstance(task, Loop):
+            yield from ((work, task.steps) for work in task.body)
+        else:
+            yield task, 1

@@ -1,0 +1,48 @@
+"""From a recognised model to a program."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tvm_rnn.cpus import Cpu
+from tvm_rnn.ir.graph import Layer, Model
+from tvm_rnn.ir.layout import Layout
+from tvm_rnn.schedule import arena
+from tvm_rnn.schedule.loops import optimise_loops
+from tvm_rnn.schedule.lower import lower
+from tvm_rnn.schedule.products import Constants, ProductPlanner
+from tvm_rnn.schedule.program import Buffer, Program, Ref, Task, all_work
+from tvm_rnn.schedule.variants import Chooser, choose_by_heuristic
+
+
+def schedule(model: Model, cpu: Cpu, choose: Chooser = choose_by_heuristic) -> Program:
+    graph = optimise_loops(model.graph)
+    given, results = graph.inputs[: len(model.inputs)], graph.outputs[: len(model.outputs)]
+    inputs = [Buffer("input", x.dtype, x.size, "input", i) for i, x in enumerate(given)]
+    outputs = [Buffer("output", y.dtype, y.size, "output", i) for i, y in enumerate(results)]
+    state = [Buffer("state", str(s.dtype), s.size, "state", data=s) for s in model.initial_state]
+    tasks = lower(
+        graph,
+        ProductPlanner(cpu, choose, Constants()),
+        inputs={
+            x: Ref(buffer, Layout.packed(x.shape))
+            for x, buffer in zip(graph.inputs, inputs + state, strict=True)
+        },
+        outputs=[
+            (y, Ref(buffer, Layout.packed(y.shape)))
+            for y, buffer in zip(results, outputs, strict=True)
+        ],
+        updates=list(zip(graph.inputs[len(inputs) :], graph.outputs[len(outputs) :], strict=True)),
+    )
+    layers = _name_layers(tasks)
+    sizes = arena.plan_state(state), arena.plan_workspace(tasks)
+    return Program(cpu, tasks, inputs, outputs, state, layers, *sizes)
+
+
+def _name_layers(tasks: list[Task]) -> list[Layer]:
+    layers = list(dict.fromkeys(work.layer for work, _ in all_work(tasks) if work.layer))
+    seen: Counter[str] = Counter()
+    for layer in layers:
+        layer.name = f"{layer.kind}{seen[layer.kind]}"
+        seen[layer.kind] += 1
+    return layers
