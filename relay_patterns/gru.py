@@ -14,10 +14,15 @@ from relay_patterns.parts import (
     gate,
     op,
     product,
+    stateless_sum,
 )
 
 
-def pattern() -> CellPattern:
+def patterns() -> list[CellPattern]:
+    return [_recurrent(), _single_step()]
+
+
+def _recurrent() -> CellPattern:
     z, r, h = gate(), gate(), wildcard()
     total = _reset_after(r) | _reset_before(r)
     n = activation(total) | total
@@ -34,6 +39,17 @@ def pattern() -> CellPattern:
     root = blend(z, one_minus_z) | blend(one_minus_z, z) | step_towards(n, h) | step_towards(h, n)
     parts = {"update": z, "reset": r, "state": h, "complement": one_minus_z}
     return CellPattern("gru", root, parts, _objection)
+
+
+def _single_step() -> CellPattern:
+    """With a zero state folded in: h = (1 - z) * act(W x + b + r * c), c being R's bias."""
+    z, r = op("sigmoid", stateless_sum()), op("sigmoid", stateless_sum())
+    n = activation(
+        either_order("add", either_order("multiply", r, constant()), product()) | product()
+    )
+    one_minus_z = op("subtract", constant(), z)
+    root = either_order("multiply", one_minus_z, n)
+    return CellPattern("gru", root, {"complement": one_minus_z}, _objection)
 
 
 def _reset_after(r: Pattern) -> Pattern:
@@ -55,7 +71,7 @@ def _reset_before(r: Pattern) -> Pattern:
 
 def _objection(match: Match) -> str | None:
     for name in ("update", "reset"):
-        if not match.multiplies(match[name], match["state"]):
+        if name in match and not match.multiplies(match[name], match["state"]):
             return f"the {name} gate does not read the state"
     if "complement" in match and not match.is_one_minus(match["complement"]):
         return "the update gate is subtracted from something other than 1"

@@ -12,21 +12,34 @@ from relay_patterns.parts import (
     either_order,
     gate,
     gate_sum,
+    op,
+    stateless_sum,
 )
 
-_GATES = ("input", "forget", "candidate", "output")
+
+def patterns() -> list[CellPattern]:
+    return [_recurrent(), _single_step()]
 
 
-def pattern() -> CellPattern:
+def _recurrent() -> CellPattern:
     i, f, g, o = gate(), gate(), activation(gate_sum()), gate()
     c = either_order("add", either_order("multiply", i, g), either_order("multiply", f, wildcard()))
     h = either_order("multiply", o, activation(clipped(c) | c))
-    return CellPattern("lstm", h, dict(zip(_GATES, (i, f, g, o), strict=True)), _objection)
+    gates = {"input": i, "forget": f, "candidate": g, "output": o}
+    return CellPattern("lstm", h, gates, _objection)
+
+
+def _single_step() -> CellPattern:
+    """With a zero state folded in: h = o * act(i * g)."""
+    i, o = op("sigmoid", stateless_sum()), op("sigmoid", stateless_sum())
+    g = activation(stateless_sum())
+    h = either_order("multiply", o, activation(either_order("multiply", i, g)))
+    return CellPattern("lstm", h, {"input": i, "candidate": g, "output": o}, _objection)
 
 
 def _objection(match: Match) -> str | None:
     vectors = match.vectors(match["output"])
-    for name in _GATES:
-        if not all(match.multiplies(match[name], vector) for vector in vectors):
+    for name in ("input", "forget", "candidate"):
+        if name in match and not all(match.multiplies(match[name], vector) for vector in vectors):
             return f"the {name} gate reads other vectors than the output gate"
     return None

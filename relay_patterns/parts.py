@@ -48,9 +48,19 @@ def clipped(x: Pattern) -> Pattern:
     return op("minimum", op("maximum", x, constant()), constant())
 
 
+def requantised(x: Pattern) -> Pattern:
+    return op("convert", x) | x
+
+
 def activation(x: Pattern) -> Pattern:
     """tanh, a ReLU with or without a ceiling, or sigmoid."""
-    return op("tanh", x) | clipped(x) | op("maximum", x, constant()) | op("sigmoid", x)
+    relu = clipped(requantised(x)) | op("maximum", requantised(x), constant())
+    return op("tanh", x) | relu | op("sigmoid", x)
+
+
+def stateless_sum() -> Pattern:
+    """What an exporter leaves of a gate's sum in a layer of one step, whose state is zero."""
+    return either_order("add", product(), constant()) | product()
 
 
 def gate() -> Pattern:

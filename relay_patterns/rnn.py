@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from relay_patterns.parts import CellPattern, Match, activation, gate_sum
+from relay_patterns.parts import CellPattern, Match, activation, gate_sum, requantised
 
 
-def pattern() -> CellPattern:
-    return CellPattern("rnn", activation(gate_sum()), {}, _objection)
+def patterns() -> list[CellPattern]:
+    return [CellPattern("rnn", requantised(activation(gate_sum())), {}, _objection)]
 
 
 def _objection(match: Match) -> str | None:

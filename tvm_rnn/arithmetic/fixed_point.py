@@ -73,7 +73,5 @@ class Multiplier:
 
 def dense_multiplier(scales: NDArray[Any], weight_scales: NDArray[Any]) -> NDArray[np.float64]:
     """The real factor from a dense layer's sums to its output, with the row as the last axis."""
-    x, y = scales[..., :1], scales[..., 1:]
-    # A single weight scale is multiplied in float32, and per-row scales in float64.
-    precision = np.float64 if weight_scales.ndim else np.float32
-    return np.asarray((x.astype(precision) * weight_scales).astype(np.float64) / y)
+    exact = scales.astype(np.float64)
+    return np.asarray(exact[..., :1] * weight_scales / exact[..., 1:])

@@ -66,6 +66,12 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
     return view(x, Layout.packed(shape))
 
 
+def unreshaped(x: Value) -> Value:
+    """The tensor of which `x` is only a reshape, or `x` itself."""
+    is_packed = x.op == "view" and x.node.attrs["layout"] == Layout.packed(x.shape)
+    return x.node.inputs[0] if is_packed and x.size == x.node.inputs[0].size else x
+
+
 def broadcast(x: Value, shape: Shape) -> Value:
     return view(x, Layout.packed(x.shape).broadcast(shape))
 

@@ -116,10 +116,12 @@ class FoldedMatcher(Matcher):
         if found.dtype == "float32":
             return Instance([None, node.inputs[1], constant(wanted)], attrs)
         attrs["zero_points"] = np.zeros_like(attrs["zero_points"])
-        factor = dense_multiplier(attrs["scales"], attrs["weight_scales"])
-        bias = round_half_away(np.clip(wanted / np.maximum(factor, 1e-30), -(2**29), 2**29))
-        multiplier = Multiplier.of(factor)
-        rescale = multiplier.apply_once if attrs["round_once"] else multiplier.apply
+        multiplier = Multiplier.of(dense_multiplier(attrs["scales"], attrs["weight_scales"]))
+        rescale, mantissa = multiplier.apply, multiplier.mantissa
+        if attrs["round_once"]:
+            rescale, mantissa = multiplier.apply_once, multiplier.short_mantissa << 16
+        factor = np.ldexp(np.maximum(mantissa, 1.0), multiplier.shift - 31)
+        bias = round_half_away(np.clip(wanted / factor, -(2**29), 2**29))
         if (rescale(bias) != wanted).any():
             return None
         return Instance([None, node.inputs[1], constant(bias, node.inputs[2].dtype)], attrs)

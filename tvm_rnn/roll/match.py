@@ -24,6 +24,10 @@ class Instance:
         return Instance([x if x.is_constant else None for x in node.inputs], node.attrs)
 
 
+#: A requantisation that changes nothing.
+UNCHANGED = Instance([None], ops.quantisation(ops.Quant(), ops.Quant()))
+
+
 @dataclass
 class Step:
     """How the template's values and operators appear in one step."""
@@ -107,13 +111,13 @@ class Matcher:
         self, node: Node, found: Value
     ) -> Iterator[tuple[Instance, list[tuple[Value, Value]]]]:
         """The ways in which `found` can be the result of `node`, with the operands to match."""
-        if found.producer is None or not same_operator(node, found.node):
-            return
-        inputs, plain = found.node.inputs, Instance.of(found.node)
-        yield plain, list(zip(node.inputs, inputs, strict=True))
-        if node.op in ops.COMMUTATIVE:
-            attrs = {key: attr[[1, 0, 2]] for key, attr in plain.attrs.items()}
-            yield (
-                Instance(plain.constants[::-1], attrs),
-                list(zip(node.inputs, inputs[::-1], strict=True)),
-            )
+        if found.producer and same_operator(node, found.node):
+            inputs, plain = found.node.inputs, Instance.of(found.node)
+            yield plain, list(zip(node.inputs, inputs, strict=True))
+            if node.op in ops.COMMUTATIVE:
+                attrs = {key: attr[[1, 0, 2]] for key, attr in plain.attrs.items()}
+                swapped = Instance(plain.constants[::-1], attrs)
+                yield swapped, list(zip(node.inputs, inputs[::-1], strict=True))
+        if node.op == "convert" and not node.inputs[0].is_constant:
+            # Exporters leave a requantisation out of the steps that have the right scale already.
+            yield UNCHANGED, [(node.inputs[0], found)]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.schedule.groups import is_pass_node
@@ -48,11 +49,6 @@ def _place_of_source(view: Node, ref: Ref) -> Ref | None:
     return Ref(ref.buffer, placed) if placed else None
 
 
-def _unreshaped(value: Value) -> Value:
-    is_reshape = value.op == "view" and value.node.attrs["layout"] == Layout.packed(value.shape)
-    return value.node.inputs[0] if is_reshape and value.size == value.node.inputs[0].size else value
-
-
 def _readers(graph: Graph, value: Value) -> Iterator[tuple[Node, Value]]:
     """The nodes that read a value's memory, each with the operand through which it does."""
     for user in graph.users[value]:
@@ -66,7 +62,7 @@ def can_update_in_place(
     graph: Graph, groups: Sequence[Sequence[Node]], current: Value, update: Value
 ) -> bool:
     """Whether a state's new value can overwrite the old one as it is computed."""
-    update = _unreshaped(update)
+    update = ops.unreshaped(update)
     writer = update.producer
     if writer is None or not (is_pass_node(writer) or writer.op == "scan"):
         return False
@@ -78,7 +74,7 @@ def can_update_in_place(
             return False
         if reader.op == "dense":
             continue  # its product is finished before the pass starts
-        if _unreshaped(operand) is not current or operand.shape != update.shape:
+        if ops.unreshaped(operand) is not current or operand.shape != update.shape:
             return False
         if reader.op == "scan":
             slots = [i for i, x in enumerate(reader.inputs) if x is operand]

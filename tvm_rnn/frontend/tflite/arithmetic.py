@@ -197,7 +197,7 @@ def _fully_connected(call: Call) -> Value:
         bias,
         quants=(call.quant(0), quant_of(call.result)),
         weight_scales=weights.scales,
-        round_once=call.has(2) and call.tensor(2).dtype == "int64",
+        round_once=x.dtype == "int16" and (not call.has(2) or call.tensor(2).dtype == "int64"),
         dtype=x.dtype,
     )
     return _finish(call, y)
