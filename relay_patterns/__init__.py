@@ -23,6 +23,6 @@ def pattern_table() -> list[Any]:
 
 
 register_operators()
-# A plain RNN looks like one gate of the other cells, so it is tried last. TVM tries later rows first.
+# A plain RNN looks like one gate of the other cells, so it comes last. TVM tries later rows first.
 _ROWS = [*lstm.patterns(), *gru.patterns(), *rnn.patterns()]
 pattern_registry.register_patterns([row.entry() for row in reversed(_ROWS)])

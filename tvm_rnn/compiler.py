@@ -32,8 +32,8 @@ def compile_model(
 ) -> CompileReport:
     """Compile a model file or a Relax module to C, and write it as a Model Library Format archive.
 
-    The core is `cpu`, such as "cortex-m4", or the `mcpu` of an `rnn-mcu` `target`; with neither, the
-    C is portable. `state="reset"` clears on every run the state that the model would carry over.
+    The core is `cpu`, such as "cortex-m4", or the `mcpu` of an `rnn-mcu` `target`; with neither,
+    the C is portable. `state="reset"` clears on every run the state that would carry over.
     On any `TvmRnnError` an existing `output` stays as it was.
     """
     if state not in ("carry", "reset"):

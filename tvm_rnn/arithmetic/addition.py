@@ -1,4 +1,4 @@
-"""Integer addition: the reference's three rescalings, and one multiply-add that can replace them."""
+"""Integer addition: the reference's three rescalings, and one multiply-add to replace them."""
 
 from __future__ import annotations
 

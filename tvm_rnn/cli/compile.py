@@ -90,7 +90,7 @@ def _summary(report: CompileReport, output: str) -> str:
             "",
             f"MACs     {report.macs:,} per run",
             f"Weights  {report.constant_bytes:,} B of flash, with their tables",
-            f"RAM      {ram:,} B ({report.workspace_bytes:,} workspace, {report.state_bytes:,} state)"
+            f"RAM      {ram:,} B, of which {report.state_bytes:,} B is state"
             f", plus {report.io_bytes:,} B of your own for inputs and outputs",
             f"State    {state}",
             *(f"Note     {note}" for note in report.notes),

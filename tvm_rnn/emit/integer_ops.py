@@ -94,9 +94,11 @@ def add(op: IntegerOp, a: Term, b: Term) -> Term:
     if op.node.output.dtype != "int8" or shift < _LEAST_LINEAR_SHIFT:
         return _rescaled_sum(op, a, sign, b)
 
-    operands = [np.arange(int(x.low), int(x.high) + 1) for x in (a, b)]
-    trips = zip(*np.broadcast_arrays(op.scales, op.zero_points), strict=True)
-    forms = [addition.linear_form(*trip, sign, operands[0], operands[1], shift) for trip in trips]
+    a_values, b_values = (np.arange(int(x.low), int(x.high) + 1) for x in (a, b))
+    forms = [
+        addition.linear_form(scales, zero_points, sign, a_values, b_values, shift)
+        for scales, zero_points in zip(*np.broadcast_arrays(op.scales, op.zero_points), strict=True)
+    ]
     if not any(forms):
         return _rescaled_sum(op, a, sign, b)
     slope_a, slope_b, offset = np.array([form or (0, 0, 0) for form in forms]).T

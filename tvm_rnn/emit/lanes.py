@@ -25,7 +25,7 @@ def _narrowed(array: Array) -> Array:
 class Lanes:
     """The pass handles `RNN_LANES` units at a time, from index `i` of `width`.
 
-    A parameter is given as an array of [trip, unit], where either axis may have length 1. It becomes
+    A parameter is an array of [trip, unit], where either axis may have length 1. It becomes
     a literal, or a field of the pass's `fixed` struct, or of the `step` struct of the current trip.
     """
 
@@ -88,14 +88,14 @@ class Lanes:
         if len(distinct) == 1:
             self.fixed[name] = rows[0]
             return f"fixed->{name}"
-        if 2 * len(distinct) > len(rows):
+        if len(distinct) > max(len(rows) // 8, 2) or len(distinct) == len(rows):
             self.stepwise[name] = rows
             return f"step->{name}"
         self.fixed[name] = distinct
         return f"fixed->{name}[{self.parameter(f'{name}_row', chosen.reshape(-1, 1)).code}]"
 
     def choice(self, name: str, first_on: ArrayLike, first: Term, second: Term) -> Term:
-        """`first` on the trips that `first_on` marks and `second` on the others; only one is run."""
+        """`first` on the trips that `first_on` marks, and `second` on the others."""
         flag = self.parameter(name, np.asarray(first_on, np.int8).reshape(-1, 1))
         code = f"{flag.code} ? {self.vector(first)} : {self.vector(second)}"
         low, high = min(first.low, second.low), max(first.high, second.high)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm_rnn.emit import c_text, integer_ops, requantise
 from tvm_rnn.emit.integer_ops import IntegerOp
@@ -52,7 +52,11 @@ class _PassWriter:
         layouts = [ref.layout for ref in refs]
         if self._has_unit_tables():
             layouts.append(Layout.packed(task.shape[-1:]).broadcast(task.shape))
-        self._layouts = dict(zip(refs, merge_axes(layouts), strict=False))
+        layouts = merge_axes(layouts)
+        if any(layout.strides[-1:] not in ((), (0,), (1,)) for layout in layouts):
+            # Lanes need neighbours in memory. Padded rows of one element have none.
+            layouts = [replace(x, shape=(*x.shape, 1), strides=(*x.strides, 0)) for x in layouts]
+        self._layouts = dict(zip(refs, layouts, strict=False))
         *self._outer, width = self._layouts[refs[0]].shape or (1,)
         self._lanes = Lanes(name, width, lane_count)
         self._terms: dict[Value, Term] = {}

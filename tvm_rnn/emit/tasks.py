@@ -126,7 +126,7 @@ class TaskWriter:
                     return [f"memset({to}, 0, {size});"]
                 return [f"memcpy({to}, {origin}, {size});"]
             origin, to = (
-                f"{self.buffers[ref.buffer]}[{self._index(ref, [*row, ('i', *stride)])}]"
+                f"{self.buffers[ref.buffer]}[{self._index(ref, [*row, ('i', stride[0])])}]"
                 for ref, row, stride in zip((source, target), rows, strides, strict=True)
             )
             return c_text.counted_loop("i", count, [f"{to} = {origin};"])

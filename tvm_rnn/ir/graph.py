@@ -1,7 +1,7 @@
 """A light dataflow graph that mirrors a Relax function of `rnn.*` operators.
 
 Stages hand each other Relax modules. Inside a stage this form is used instead, because it is linear
-to rewrite and does not change with TVM's releases. `relay_patterns.operators` defines the operators.
+to rewrite and does not change with TVM's releases. `relay_patterns.operators` lists the operators.
 """
 
 from __future__ import annotations
@@ -170,7 +170,7 @@ def stepwise_constant(rows: Array) -> Value:
     return Value(rows.shape[1:], str(rows.dtype), data=np.asarray(rows[0]) if same else rows)
 
 
-def ancestors(values: Sequence[Value], stop: Container[Node] = ()) -> list[Node]:
+def ancestors(values: Sequence[Value], stop: Container[Node | None] = ()) -> list[Node]:
     """The nodes that `values` depend on, each after its inputs, not looking past `stop`."""
     order: list[Node] = []
     seen: set[Node] = set()

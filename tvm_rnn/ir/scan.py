@@ -46,11 +46,6 @@ class Scan:
             step.outputs[count:],
         )
 
-    @staticmethod
-    def sequences(node: Node) -> list[Value]:
-        """The results of a scan node that stack its emitted values."""
-        return node.outputs[node.attrs["states"] :]
-
     @property
     def step(self) -> Graph:
         return Graph(

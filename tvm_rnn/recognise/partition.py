@@ -12,7 +12,7 @@ from tvm_rnn.frontend.relax import read_module
 from tvm_rnn.ir.scan import everywhere
 from tvm_rnn.ir.to_relax import to_relax
 from tvm_rnn.roll import normalise
-from tvm_rnn.roll.outputs import absorb_requantisations
+from tvm_rnn.roll.mapped import roll_mapped
 from tvm_rnn.roll.rowwise import pull_producers
 from tvm_rnn.roll.unrolled import roll_unrolled
 
@@ -26,7 +26,7 @@ def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
     """
     model = read_module(mod)
     graph = normalise.cancel_round_trips(normalise.split_gates(model.graph))
-    graph = pull_producers(absorb_requantisations(roll_unrolled(graph)))
+    graph = pull_producers(roll_mapped(roll_unrolled(graph)))
     graph = everywhere(graph, normalise.split_gates)
     # Chaining moves biases, so it waits until a folded first step has been matched as written.
     graph = everywhere(graph, normalise.chain_products)

@@ -70,7 +70,7 @@ def merge_instances(node: Node, inputs: Sequence[Value | None], each: Sequence[I
         for key in ops.STEPWISE_ATTRS
         if key in node.attrs
     }
-    return node.clone(operands, **attrs)[0]
+    return node.clone(operands, None, **attrs)[0]
 
 
 class Matcher:

@@ -42,7 +42,7 @@ def split_gates(graph: Graph) -> Graph:
                 for old, new, axis in zip(node.inputs, inputs, _column_axes(node), strict=True)
             ]
             attrs = dict(node.attrs)
-            if np.ndim(attrs.get("weight_scales")):
+            if np.ndim(attrs.get("weight_scales", 0)):
                 attrs["weight_scales"] = attrs["weight_scales"][slice(*columns)]
             shape = (*node.output.shape[:-1], columns[1] - columns[0])
             (pieces[node.output, columns],) = node.clone(operands, shape, **attrs)

@@ -25,7 +25,7 @@ def lower(
     updates: Sequence[tuple[Value, Value]],
     starting_at_zero: Collection[Value] = (),
 ) -> list[Task]:
-    """The tasks of one run or one trip. `updates` pairs inputs that are state with their successors."""
+    """The tasks of one run or one trip. `updates` pairs each state input with its next value."""
     groups = group_nodes(graph)
     required, deferred = [], []
     for current, update in updates:

@@ -100,7 +100,7 @@ def _curve(op: str, call: Call) -> Value:
 def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
     x = call.value(0, ARITHMETIC_TYPES)
     source, target = call.quants(0) or (Quant(), Quant())
-    if x.dtype != "float32":
+    if source != target:
         # The reference divides these two scales in float32.
         ratio = float(np.float32(source.scale) / np.float32(target.scale))
         quants = [Quant(ratio, source.zero_point), Quant(1, target.zero_point)]
