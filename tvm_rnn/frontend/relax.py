@@ -10,9 +10,14 @@ import numpy as np
 import tvm
 
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import ops
+from tvm_rnn.ir import linear, ops, statistics
 from tvm_rnn.ir.from_relax import ForeignCall, from_relax
 from tvm_rnn.ir.graph import Model, Value, constant
+
+_ELEMENTWISE = (
+    *("add", "subtract", "multiply", "divide", "minimum", "maximum"),
+    *("sigmoid", "tanh", "sqrt", "exp", "log", "abs"),
+)
 
 
 def read_module(mod: tvm.IRModule) -> Model:
@@ -40,22 +45,11 @@ def _clip(call: ForeignCall) -> Value:
 
 
 def _matmul(call: ForeignCall) -> Value:
-    a, b = _floats(call)
-    if a.is_constant and len(a.shape) == 2 and len(b.shape) == 1:
-        return ops.dense(b, a)
-    require(
-        b.is_constant and len(b.shape) == 2,
-        "the weights must be a constant matrix; bind them with relax.transform.BindParams",
-    )
-    return ops.dense(a, ops.transpose(b, (1, 0)))
+    return linear.matmul(*_floats(call))
 
 
 def _softmax(call: ForeignCall) -> Value:
-    (x,) = _floats(call)
-    order = list(range(len(x.shape)))
-    axis = int(call.attrs.axis)
-    order[axis], order[-1] = order[-1], order[axis]
-    return ops.transpose(ops.softmax(ops.transpose(x, order), 1.0), order)
+    return statistics.softmax(_floats(call)[0], int(call.attrs.axis))
 
 
 def _reshape(call: ForeignCall) -> Value:
@@ -112,7 +106,7 @@ def _filled(number: float, call: ForeignCall) -> Value:
 
 
 CONVERTERS: dict[str, Callable[[ForeignCall], Any]] = {
-    **{op: partial(_elementwise, op) for op in ops.ELEMENTWISE if op != "convert"},
+    **{op: partial(_elementwise, op) for op in _ELEMENTWISE},
     "negative": partial(_with_scalar, "multiply", -1),
     "nn.relu": partial(_with_scalar, "maximum", 0),
     "clip": _clip,

@@ -9,25 +9,40 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.ir.graph import Array, Graph, Node, Value, apply, constant, rewrite, stepwise_constant
 from tvm_rnn.ir.layout import Layout, Shape
 
-#: The element-wise operators, with their meaning on real numbers.
-ELEMENTWISE: Mapping[str, Callable[..., Any]] = {
+#: The element-wise operators, with their meaning where they are not quantised.
+ELEMENTWISE: Mapping[str, Callable[..., Any] | None] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
-    "divide": np.divide,
+    "divide": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
     "minimum": np.minimum,
     "maximum": np.maximum,
     "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
     "tanh": np.tanh,
-    "convert": np.positive,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "abs": np.abs,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "equal": np.equal,
+    "select": np.where,
+    "cast": np.asarray,
+    # These are never folded.
+    "convert": None,
+    "rescale": None,
+    "lookup": None,
+    "opaque": None,
 }
+COMPARISONS = frozenset({"less", "less_equal", "equal"})
 COMMUTATIVE = frozenset({"add", "multiply", "minimum", "maximum"})
 
 #: Attributes that may differ between the trips of a loop, with the rank of one trip's value.
-STEPWISE_ATTRS = {"scales": 1, "zero_points": 1, "round_once": 0}
+STEPWISE_ATTRS = {"scales": 1, "zero_points": 1, "round_once": 0, "table": 1}
 
 
 @dataclass(frozen=True)
@@ -58,7 +73,36 @@ def view(x: Value, layout: Layout) -> Value:
         return view(x.node.inputs[0], joined)
     if layout == Layout.packed(x.shape):
         return x
+    if x.op == "concat" and layout.size < x.size and (part := _view_of_parts(x.node, layout)):
+        return part
     return apply("view", [x], [(layout.shape, x.dtype)], {"layout": layout})[0]
+
+
+def _view_of_parts(join: Node, layout: Layout) -> Value | None:
+    """Take a range along the joined axis, or something within one part, from the parts directly."""
+    axis, whole = join.attrs["axis"], Layout.packed(join.output.shape)
+    ends = np.cumsum([part.shape[axis] for part in join.inputs])
+    start = layout.offset // whole.strides[axis]
+    stop = start + layout.size * whole.shape[axis] // whole.size
+    span = whole.sliced(axis, slice(start, stop))
+    if span.size == layout.size and span.then(Layout.packed(layout.shape)) == layout:
+        first, last = np.searchsorted(ends, [start, stop - 1], side="right").tolist()
+        parts = join.inputs[first : last + 1]
+        parts[-1] = slice_axis(parts[-1], axis, slice(stop - int(ends[last]) or None))
+        parts[0] = slice_axis(
+            parts[0], axis, slice(start - int(ends[first - 1] if first else 0), None)
+        )
+        return reshape(concat(parts, axis), layout.shape)
+    coordinates = list(np.unravel_index(layout.indices(), whole.shape))
+    (first, last) = np.searchsorted(
+        ends, [coordinates[axis].min(), coordinates[axis].max()], side="right"
+    ).tolist()
+    if first != last:
+        return None
+    part = join.inputs[first]
+    coordinates[axis] = coordinates[axis] - (ends[first] - part.shape[axis])
+    inside = Layout.fit(np.asarray(np.ravel_multi_index(coordinates, part.shape)))
+    return view(part, inside) if inside else None
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
@@ -99,7 +143,10 @@ def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
     axis %= len(parts[0].shape)
-    parts = [part for part in parts if part.size] or parts[:1]
+    nested = (
+        p.node.inputs if p.op == "concat" and p.node.attrs["axis"] == axis else [p] for p in parts
+    )
+    parts = [part for group in nested for part in group if part.size] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     if all(part.is_constant and not part.is_stepwise for part in parts):
@@ -125,13 +172,69 @@ def stack(parts: Sequence[Value], axis: int = 0) -> Value:
 def elementwise(
     op: str, inputs: Sequence[Value], quants: Sequence[Quant] = (), dtype: str | None = None
 ) -> Value:
-    """An element-wise operator that broadcasts as NumPy does. Integer ones take `quants`."""
+    """An element-wise operator that broadcasts as NumPy does.
+
+    Quantised ones take `quants`. Without, integers are plain numbers, and division truncates.
+    """
     shape: Shape = np.broadcast_shapes(*(x.shape for x in inputs))
-    dtype = dtype or inputs[0].dtype
-    if not quants and all(x.is_constant and not x.is_stepwise for x in inputs):
+    dtype = dtype or ("bool" if op in COMPARISONS else inputs[-1 if op == "select" else 0].dtype)
+    meaning = None if quants else ELEMENTWISE[op]
+    if meaning and all(x.is_constant and not x.is_stepwise for x in inputs):
         with np.errstate(all="ignore"):
-            return constant(ELEMENTWISE[op](*(x.array for x in inputs)), dtype)
+            return constant(np.asarray(meaning(*(x.array for x in inputs))).astype(dtype))
     return apply(op, inputs, [(shape, dtype)], quantisation(*quants) if quants else {})[0]
+
+
+def binary(op: str, a: Value, b: Value | float) -> Value:
+    """An element-wise operator that is not quantised, with a tensor or a number."""
+    return elementwise(op, [a, b if isinstance(b, Value) else constant(b, a.dtype)])
+
+
+def cast(x: Value, dtype: str) -> Value:
+    """As in C, except that floats and int64 saturate. Only this and views accept run-time int64."""
+    if x.dtype == dtype:
+        return x
+    if not x.is_constant and {x.dtype, dtype} > {"int64"} and "int32" not in (x.dtype, dtype):
+        x = cast(x, "int32")
+    return elementwise("cast", [x], dtype=dtype)
+
+
+def opaque(x: Value) -> Value:
+    """Hide a constant from folding until loops are rolled, so that a first step stays whole."""
+    return elementwise("opaque", [x]) if x.is_constant else x
+
+
+def rescale(x: Value, factor: Multiplier, round_once: bool = False) -> Value:
+    """An int32 tensor times a factor, or one per column, rounded as TensorFlow Lite Micro does."""
+    parts = [constant(part, "int32") for part in (factor.mantissa, factor.shift)]
+    attrs = {"round_once": np.array(round_once, np.int32)}
+    return apply("rescale", [x, *parts], [(x.shape, "int32")], attrs)[0]
+
+
+def lookup(x: Value, table: Array) -> Value:
+    """Any function of an int8 tensor, from its int8, int16 or int32 results for -128 to 127."""
+    return apply("lookup", [x], [(x.shape, str(table.dtype))], {"table": table})[0]
+
+
+def reduce(
+    kind: str, inputs: Sequence[Value], axes: Sequence[int], zero_points: Sequence[int] = ()
+) -> Value:
+    """The "sum", "max" or "min" over some axes, which are dropped.
+
+    A sum may be of the product of two tensors that broadcast. Integers are summed in int32, less
+    their zero points.
+    """
+    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    reduced = sorted(axis % len(shape) for axis in axes)
+    kept = [axis for axis in range(len(shape)) if axis not in reduced]
+    padded = [reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in inputs]
+    attrs: dict[str, Any] = {"kind": kind, "axes": len(reduced)}
+    dtype = inputs[0].dtype
+    if kind == "sum" and dtype != "float32":
+        attrs["zero_points"] = np.array(zero_points or [0] * len(inputs), np.int32)
+        dtype = "int32"
+    operands = [transpose(x, reduced + kept) for x in padded]  # the node reduces its first axes
+    return apply("reduce", operands, [(tuple(shape[axis] for axis in kept), dtype)], attrs)[0]
 
 
 def clamp(x: Value, low: float | None, high: float | None) -> Value:
@@ -146,38 +249,23 @@ def convert(x: Value, source: Quant, target: Quant, dtype: str) -> Value:
     """Quantise, dequantise or requantise."""
     if x.dtype == dtype and source == target:
         return x
+    if x.op == "convert" and x.dtype == "float32":
+        first = x.node
+        undone = quantisation(target, source)
+        if first.inputs[0].dtype == dtype and all(
+            np.array_equal(first.attrs[k], undone[k]) for k in undone
+        ):
+            return first.inputs[0]
     if x.is_constant and dtype == "float32":
         real = (x.array.astype(np.float64) - source.zero_point) * np.float32(source.scale)
         return Value(x.shape, dtype, data=np.asarray(real, np.float32))
     return elementwise("convert", [x], [source, target], dtype)
 
 
-def dense(x: Value, weights: Value, addend: Value | None = None) -> Value:
-    """`x @ weights.T + addend` in float32."""
-    rows = weights.shape[0]
-    addend = addend or constant(np.zeros(rows, np.float32))
-    return apply("dense", [x, weights, addend], [((*x.shape[:-1], rows), "float32")], {})[0]
-
-
-def integer_dense(
-    x: Value,
-    weights: Value,
-    bias: Value,
-    *,
-    quants: tuple[Quant, Quant],
-    weight_scales: Array,
-    round_once: bool,
-    dtype: str,
-) -> Value:
-    """`x @ weights.T + bias`, requantised. `weight_scales` is a scalar or has one entry per row."""
-    attrs = {
-        **quantisation(*quants),
-        "weight_scales": np.asarray(weight_scales, np.float32),
-        "round_once": np.array(round_once, np.int32),
-    }
-    return apply("dense", [x, weights, bias], [((*x.shape[:-1], weights.shape[0]), dtype)], attrs)[
-        0
-    ]
+def dense(x: Value, weights: Value, addend: Value) -> Value:
+    """`x @ weights.T + addend` in float32. `ir.linear` builds every other kind of dense node."""
+    shape = (*x.shape[:-1], weights.shape[0])
+    return apply("dense", [x, weights, addend], [(shape, "float32")], {})[0]
 
 
 def dense_terms(node: Node) -> tuple[list[tuple[Value, Value]], Value]:

@@ -42,8 +42,9 @@ def split_gates(graph: Graph) -> Graph:
                 for old, new, axis in zip(node.inputs, inputs, _column_axes(node), strict=True)
             ]
             attrs = dict(node.attrs)
-            if np.ndim(attrs.get("weight_scales", 0)):
-                attrs["weight_scales"] = attrs["weight_scales"][slice(*columns)]
+            for key in ("weight_scales", "weight_zero_points"):
+                if np.ndim(attrs.get(key, 0)):
+                    attrs[key] = attrs[key][slice(*columns)]
             shape = (*node.output.shape[:-1], columns[1] - columns[0])
             (pieces[node.output, columns],) = node.clone(operands, shape, **attrs)
         return ops.rebuild(node, inputs)
@@ -121,7 +122,12 @@ def chain_products(graph: Graph) -> Graph:
         shape = node.output.shape
         terms, biases = [], []
         for old, new in zip(node.inputs, inputs, strict=True):
-            if new.op == "dense" and new.shape == shape and graph.is_private(old):
+            if (
+                new.op == "dense"
+                and new.node.inputs[1].dtype == "float32"
+                and new.shape == shape
+                and graph.is_private(old)
+            ):
                 more, bias = ops.dense_terms(new.node)
                 terms += more
                 biases.append(bias)

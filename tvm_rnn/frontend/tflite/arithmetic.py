@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,7 @@ from tvm_rnn.arithmetic.fixed_point import round_half_away
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.ops import Quant
 
 _BOUNDS = {
@@ -53,7 +52,7 @@ def _clamp(x: Value, bounds: tuple[float | None, float | None], quant: Quant) ->
     return ops.clamp(x, stored(bounds[0]), stored(bounds[1]))
 
 
-def _finish(call: Call, x: Value) -> Value:
+def finish(call: Call, x: Value) -> Value:
     quant = quant_of(call.result) if call.quants() else Quant()
     return activate(x, call.option("FusedActivationFunction"), quant)
 
@@ -61,7 +60,7 @@ def _finish(call: Call, x: Value) -> Value:
 def _binary(op: str, dtypes: tuple[str, ...], call: Call) -> Value:
     a, b = call.value(0), call.value(1)
     if a.is_constant and b.is_constant and a.dtype in ("int32", "int64"):
-        return _finish(call, ops.elementwise(op, [a, b]))  # shape arithmetic
+        return finish(call, ops.elementwise(op, [a, b]))  # shape arithmetic
     inputs = [call.value(0, dtypes), call.value(1, [a.dtype])]
     require(call.result.dtype == a.dtype, f"it turns {a.dtype} into {call.result.dtype}")
     quants = call.quants(0, 1)
@@ -73,7 +72,7 @@ def _binary(op: str, dtypes: tuple[str, ...], call: Call) -> Value:
         a.dtype != "int16" or not any(q.zero_point for q in quants),
         "int16 tensors must have the zero point 0",
     )
-    return _finish(call, ops.elementwise(op, inputs, quants))
+    return finish(call, ops.elementwise(op, inputs, quants))
 
 
 def _negate(call: Call) -> Value:
@@ -134,77 +133,7 @@ def _convert(call: Call) -> Value:
     return ops.convert(x, call.quant(0), quant_of(call.result), dtype)
 
 
-@dataclass(frozen=True)
-class Weights:
-    values: Value
-    scales: Array  # a scalar, or one per row; unused in float
-
-    @staticmethod
-    def of(call: Call, index: int, x: Value) -> Weights:
-        """The matrix at an input of the call, checked against the vector that it multiplies."""
-        values, tensor = call.fixed(index, "weights"), call.tensor(index)
-        require(len(values.shape) == 2 and values.size, f"its weights have shape {values.shape}")
-        require(
-            (x.dtype, values.dtype) != ("float32", "int8"),
-            "float input with int8 weights (dynamic-range quantisation) is not supported; "
-            "export the model in float32, or quantise it fully",
-        )
-        require(
-            values.dtype == ("float32" if x.dtype == "float32" else "int8"),
-            f"{values.dtype} weights with {x.dtype} input are not supported",
-        )
-        if x.dtype == "float32":
-            return Weights(values, np.ones(()))
-        scales = tensor.scales
-        require(not tensor.zero_points.any(), "its weights must have the zero point 0")
-        require(
-            len(scales) == 1 or (len(scales) == values.shape[0] and tensor.quantised_axis == 0),
-            "its weights must have one scale, or one per row",
-        )
-        require((np.isfinite(scales) & (scales >= 0)).all(), "a scale of its weights is invalid")
-        return Weights(values, scales if len(scales) > 1 else scales.reshape(()))
-
-
-def bias_of(call: Call, index: int, x: Value, rows: int) -> Value:
-    """The bias at an input of the call, or zeros. Integer biases of one model share one type."""
-    types = {"float32": ["float32"], "int8": ["int32"], "int16": ["int64", "int32"]}[x.dtype]
-    if not call.has(index):
-        return constant(np.zeros(rows, types[0]))
-    bias = call.value(index, types)
-    require(bias.size == rows, f"its bias has {bias.size} elements, not {rows}")
-    data = call.fixed(index, "bias").array.reshape(rows)
-    require(bias.dtype != "int64" or np.abs(data).max() < 2**46, "its bias is out of range")
-    return constant(data, types[0])
-
-
-def _fully_connected(call: Call) -> Value:
-    x = call.value(0, ARITHMETIC_TYPES)
-    require(not call.option("WeightsFormat"), "shuffled weights are not supported")
-    weights = Weights.of(call, 1, x)
-    rows, columns = weights.values.shape
-    if call.option("KeepNumDims"):
-        require(x.shape[-1:] == (columns,), f"its input {x.shape} does not end in {columns}")
-    else:
-        require(x.size % columns == 0, f"its input {x.shape} is not made of rows of {columns}")
-        x = ops.reshape(x, (x.size // columns, columns))
-    bias = bias_of(call, 2, x, rows)
-    require(call.result.dtype == x.dtype, f"it turns {x.dtype} into {call.result.dtype}")
-    if x.dtype == "float32":
-        return _finish(call, ops.dense(x, weights.values, bias))
-    y = ops.integer_dense(
-        x,
-        weights.values,
-        bias,
-        quants=(call.quant(0), quant_of(call.result)),
-        weight_scales=weights.scales,
-        round_once=x.dtype == "int16" and (not call.has(2) or call.tensor(2).dtype == "int64"),
-        dtype=x.dtype,
-    )
-    return _finish(call, y)
-
-
 CONVERTERS: dict[str, Converter] = {
-    "FULLY_CONNECTED": _fully_connected,
     "ADD": partial(_binary, "add", ARITHMETIC_TYPES),
     "SUB": partial(_binary, "subtract", ARITHMETIC_TYPES),
     "MUL": partial(_binary, "multiply", ARITHMETIC_TYPES),

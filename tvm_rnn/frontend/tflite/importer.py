@@ -7,12 +7,12 @@ import numpy as np
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite import arithmetic, lstm, movement
+from tvm_rnn.frontend.tflite import arithmetic, dense, lstm, movement
 from tvm_rnn.frontend.tflite.call import Call, Scope, quant_of
 from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor, read_subgraphs
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
 
-CONVERTERS = {**lstm.CONVERTERS, **arithmetic.CONVERTERS, **movement.CONVERTERS}
+CONVERTERS = {**lstm.CONVERTERS, **dense.CONVERTERS, **arithmetic.CONVERTERS, **movement.CONVERTERS}
 
 
 def import_tflite(content: bytes, options: InputOptions) -> Model:

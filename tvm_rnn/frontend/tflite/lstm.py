@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
 from tflite import ActivationFunctionType as Activation
 
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.arithmetic import Weights, activate, bias_of
+from tvm_rnn.frontend.tflite.arithmetic import activate
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.dense import linear_of
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.graph import Value
+from tvm_rnn.ir.linear import Integer, Linear
 from tvm_rnn.ir.ops import Quant
 from tvm_rnn.ir.scan import Scan
 
@@ -35,7 +37,7 @@ def _sequence_lstm(call: Call) -> Value:
     order = (0, 1, 2) if call.option("TimeMajor") else (1, 0, 2)
     x = ops.transpose(x, order)
     steps, batch, _ = x.shape
-    hidden = Weights.of(call, _INPUT_WEIGHTS, x).values.shape[0]
+    hidden = len(linear_of(call, x, _INPUT_WEIGHTS, None).weights)
 
     scan = Scan(steps)
     cell_type = "float32" if x.dtype == "float32" else "int16"
@@ -55,17 +57,15 @@ def _sequence_lstm(call: Call) -> Value:
     return ops.transpose(sequence, order)
 
 
-def _gate_weights(call: Call, gate: int, x: Value, h: Value) -> tuple[Weights, Weights, Value]:
+def _gate_weights(call: Call, gate: int, x: Value, h: Value) -> tuple[Linear, Linear]:
     hidden = h.shape[-1]
-    w, r = (
-        Weights.of(call, _INPUT_WEIGHTS + gate, x),
-        Weights.of(call, _RECURRENT_WEIGHTS + gate, h),
-    )
+    w = linear_of(call, x, _INPUT_WEIGHTS + gate, _BIASES + gate)
+    r = linear_of(call, h, _RECURRENT_WEIGHTS + gate, None)
     require(
-        (w.values.shape, r.values.shape) == ((hidden, x.shape[-1]), (hidden, hidden)),
-        f"weights of {w.values.shape} and {r.values.shape} do not fit its input and state",
+        (w.weights.shape, r.weights.shape) == ((hidden, x.shape[-1]), (hidden, hidden)),
+        f"weights of {w.weights.shape} and {r.weights.shape} do not fit its input and state",
     )
-    return w, r, bias_of(call, _BIASES + gate, x, hidden)
+    return w, r
 
 
 def _cell_clip(call: Call) -> float:
@@ -76,8 +76,8 @@ def _cell_clip(call: Call) -> float:
 
 def _float_step(call: Call, x: Value, h: Value, c: Value) -> tuple[Value, Value]:
     def gate_sum(gate: int) -> Value:
-        w, r, bias = _gate_weights(call, gate, x, h)
-        return ops.dense(h, r.values, ops.dense(x, w.values, bias))
+        w, r = _gate_weights(call, gate, x, h)
+        return ops.elementwise("add", [w(x), r(h)])
 
     def squash(value: Value) -> Value:
         return activate(value, call.option("FusedActivationFunction"), Quant())
@@ -105,21 +105,12 @@ def _integer_step(call: Call, x: Value, h: Value, c: Value) -> tuple[Value, Valu
         "its cell state must have a power of two as scale, and the zero point 0",
     )
 
-    def product(vector: Value, quant: Quant, weights: Weights, bias: Value) -> Value:
-        return ops.integer_dense(
-            vector,
-            weights.values,
-            bias,
-            quants=(quant, _GATE_SUM),
-            weight_scales=weights.scales,
-            round_once=x.dtype == "int16",
-            dtype="int16",
-        )
+    def product(vector: Value, quant: Quant, layer: Linear) -> Value:
+        return replace(layer, mode=Integer(quant, _GATE_SUM, "int16", x.dtype == "int16"))(vector)
 
     def gate(index: int, curve: str) -> Value:
-        w, r, bias = _gate_weights(call, index, x, h)
-        no_bias = constant(np.zeros_like(bias.array))
-        products = [product(x, call.quant(0), w, bias), product(h, hidden, r, no_bias)]
+        w, r = _gate_weights(call, index, x, h)
+        products = [product(x, call.quant(0), w), product(h, hidden, r)]
         total = ops.elementwise("add", products, [_GATE_SUM] * 3)
         return ops.elementwise(curve, [total], [_GATE_SUM, _GATE])
 

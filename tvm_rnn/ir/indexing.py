@@ -1,0 +1,77 @@
+"""Gather and scatter. With constant indices they become views and joins wherever they can."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Array, Value, apply, constant
+from tvm_rnn.ir.layout import Layout
+
+#: With more runs of neighbouring indices than this, a loop over a table is smaller than the copies.
+_MOST_RUNS = 8
+
+
+def _checked(indices: Array, length: int) -> Array:
+    if indices.size and not -length <= indices.min() <= indices.max() < length:
+        raise TvmRnnError(f"an index is outside an axis of length {length}")
+    return np.asarray(indices.astype(np.int64) % max(length, 1))
+
+
+def _runs(order: Array) -> list[slice]:
+    edges = [0, *(np.flatnonzero(np.diff(order) != 1) + 1).tolist(), len(order)]
+    return [slice(int(order[a]), int(order[b - 1]) + 1) for a, b in itertools.pairwise(edges)]
+
+
+def gather(x: Value, indices: Value, axis: int = 0, from_end: bool = True) -> Value:
+    """NumPy's `take`. With `from_end`, negative indices count from the end of the axis.
+
+    A run of the model fails if an index is out of range.
+    """
+    axis %= len(x.shape)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    shape = (*before, *indices.shape, *after)
+    if indices.is_constant:
+        order = _checked(indices.array, length)
+        if x.is_constant or not order.size:
+            return constant(
+                np.take(x.array, order, axis) if x.is_constant else np.zeros(shape, x.dtype)
+            )
+        if rows := Layout.fit(order[None]):
+            strides = Layout.packed(x.shape).strides
+            moved = (
+                *strides[:axis],
+                *(s * strides[axis] for s in rows.strides),
+                *strides[axis + 1 :],
+            )
+            return ops.view(x, Layout(shape, moved, rows.offset * strides[axis]))
+        if len(runs := _runs(order.reshape(-1))) <= _MOST_RUNS:
+            return ops.reshape(
+                ops.concat([ops.slice_axis(x, axis, run) for run in runs], axis), shape
+            )
+        indices = constant(order)
+    table = ops.transpose(x, [axis, *(a for a in range(len(x.shape)) if a != axis)])
+    result = ((*indices.shape, *before, *after), x.dtype)
+    (y,) = apply("gather", [table, ops.cast(indices, "int32")], [result], {"from_end": from_end})
+    count, axes = len(indices.shape), list(range(len(shape)))
+    return ops.transpose(y, axes[count : count + axis] + axes[:count] + axes[count + axis :])
+
+
+def scatter(x: Value, indices: Value, rows: Value) -> Value:
+    """`x` with `x[indices] = rows`; of equal indices the last wins. Negative ones count from the end."""
+    rows = ops.reshape(rows, (indices.size, *x.shape[1:]))
+    if not indices.size:
+        return x
+    if indices.is_constant:
+        order = np.arange(x.shape[0])
+        order[_checked(indices.array, x.shape[0]).reshape(-1)] = x.shape[0] + np.arange(
+            indices.size
+        )
+        if len(runs := _runs(order)) <= _MOST_RUNS:
+            both = ops.concat([x, rows], 0)
+            return ops.concat([ops.slice_axis(both, 0, run) for run in runs], 0)
+    positions = ops.reshape(ops.cast(indices, "int32"), [indices.size])
+    return apply("scatter", [x, positions, rows], [(x.shape, x.dtype)], {"from_end": True})[0]

@@ -1,0 +1,158 @@
+"""Products with constant weights, in every arithmetic, and with another tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, dense_multiplier
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Array, Value, apply, constant
+from tvm_rnn.ir.ops import Quant
+
+
+@dataclass(frozen=True)
+class Integer:
+    """The input is quantised, and so is the bias, on the scale of the products."""
+
+    source: Quant
+    target: Quant
+    dtype: str  # of the result; float32 gives the real value, and ignores `target`
+    round_once: bool = False
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """Input, bias and result are float. The input is quantised to 8 bits at run time."""
+
+    symmetric: bool
+    #: One scale for each row of the input, as in LiteRT, or for all of it, as in ONNX Runtime.
+    per_row: bool = True
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Constant weights, with the outputs on the first axis. They are int8 unless `mode` is None."""
+
+    weights: Array
+    bias: Array | None = None
+    scales: Array = field(default_factory=lambda: np.ones(()))  # a scalar, or one per output
+    mode: Integer | Dynamic | None = None
+    #: Of the weights, like `scales`. Only `Dynamic` supports any but zero.
+    zero_points: Array = field(default_factory=lambda: np.zeros((), np.int32))
+    role: str = "dense"  # what the report calls it
+
+    def outputs(self, selection: Any) -> Linear:
+        """The part that computes some of the outputs."""
+
+        def part(array: Array) -> Array:
+            return array[selection] if array.ndim else array
+
+        return replace(
+            self,
+            weights=self.weights[selection],
+            bias=self._bias[selection],
+            scales=part(self.scales),
+            zero_points=part(self.zero_points),
+        )
+
+    @property
+    def padding(self) -> int:
+        """The stored value of an input that is zero."""
+        return self.mode.source.zero_point if isinstance(self.mode, Integer) else 0
+
+    @property
+    def _bias(self) -> Array:
+        dtype = "int32" if isinstance(self.mode, Integer) else "float32"
+        return np.zeros(len(self.weights), dtype) if self.bias is None else self.bias
+
+    def __call__(self, x: Value) -> Value:
+        """`x @ weights.T + bias`, with all axes of the weights but the first taken as one."""
+        matrix = self.weights.reshape(len(self.weights), -1)
+        if x.shape[-1:] != matrix.shape[1:]:
+            raise TvmRnnError(f"its input {x.shape} does not fit weights of {self.weights.shape}")
+        attrs: dict[str, Any] = {} if self.role == "dense" else {"role": self.role}
+        dtype = "float32"
+        if self.mode:
+            attrs["weight_scales"] = np.asarray(self.scales, np.float32)
+        if isinstance(self.mode, Integer):
+            assert not self.zero_points.any()
+            attrs.update(ops.quantisation(self.mode.source, self.mode.target))
+            attrs["round_once"] = np.array(self.mode.round_once, np.int32)
+            dtype = self.mode.dtype
+        elif isinstance(self.mode, Dynamic):
+            attrs.update(symmetric=self.mode.symmetric, per_row=self.mode.per_row)
+            attrs["weight_zero_points"] = np.asarray(self.zero_points, np.int32)
+        inputs = [x, constant(matrix), constant(self._bias)]
+        return apply("dense", inputs, [((*x.shape[:-1], len(matrix)), dtype)], attrs)[0]
+
+    def per_channel(self, windows: Value) -> Value:
+        """Each output from its own channel: `windows` is [..., *taps, output], as the weights are.
+
+        The sums are too short for a matrix kernel, so dynamic quantisation would only slow them.
+        """
+        taps = self.weights.reshape(self.weights.shape[:-1])
+        axes = range(-taps.ndim, -1)
+        weights = constant(np.moveaxis(taps, 0, -1))
+        if isinstance(self.mode, Integer):
+            total = ops.reduce("sum", [windows, weights], axes, [self.padding, 0])
+            largest = 128 * (1 << 8 * np.dtype(windows.dtype).itemsize) * taps[0].size
+            if largest + np.abs(self._bias).max() > INT32_MAX:
+                raise TvmRnnError("its sums need more than 32 bits, which is not supported")
+            total = ops.binary("add", total, constant(self._bias, "int32"))
+            scales = ops.quantisation(self.mode.source, self.mode.target)["scales"]
+            factor = dense_multiplier(scales, np.asarray(self.scales, np.float32))
+            if self.mode.dtype == "float32":
+                real = constant(self.mode.source.scale * self.scales, "float32")
+                return ops.binary("multiply", ops.cast(total, "float32"), real)
+            return requantise(
+                total,
+                Multiplier.of(factor),
+                self.mode.target,
+                self.mode.dtype,
+                self.mode.round_once,
+            )
+        if self.mode:
+            weights = constant((weights.array - self.zero_points) * self.scales, "float32")
+        return ops.binary("add", ops.reduce("sum", [windows, weights], axes), constant(self._bias))
+
+
+def requantise(
+    total: Value, factor: Multiplier, target: Quant, dtype: str, round_once: bool = False
+) -> Value:
+    """Scale int32 values, add the zero point and saturate."""
+    scaled = ops.rescale(total, factor, round_once)
+    return ops.elementwise("convert", [scaled], [Quant(), Quant(1, target.zero_point)], dtype)
+
+
+def matmul(a: Value, b: Value, zero_points: Sequence[int] = ()) -> Value:
+    """NumPy's `a @ b`. Integers give int32, less their zero points."""
+    if len(b.shape) == 1:
+        if a.is_constant and len(a.shape) == 2 and a.dtype == "float32":
+            return Linear(a.array)(b)
+        return ops.reduce("sum", [a, b], [-1], zero_points)
+    if a.shape[-1] != b.shape[-2]:
+        raise TvmRnnError(f"it cannot multiply {a.shape} by {b.shape}")
+    if len(a.shape) == 1 and len(b.shape) > 2:
+        return ops.take(matmul(ops.reshape(a, (1, a.size)), b, zero_points), -2, 0)
+
+    def is_weights(x: Value) -> bool:
+        return x.is_constant and x.dtype == "float32" and x.size == np.prod(x.shape[-2:])
+
+    if is_weights(b):
+        y = Linear(b.array.reshape(b.shape[-2:]).T)(a)
+        return ops.reshape(y, (1,) * (len(b.shape) - max(len(y.shape), 2)) + y.shape)
+    if is_weights(a) and len(a.shape) > 1:
+        return swap_last_axes(matmul(swap_last_axes(b), swap_last_axes(a)))
+    if len(a.shape) > 1:
+        b = ops.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    return ops.reduce("sum", [ops.reshape(a, (*a.shape, 1)), b], [-2], zero_points)
+
+
+def swap_last_axes(x: Value) -> Value:
+    *others, rows, columns = range(len(x.shape))
+    return ops.transpose(x, [*others, columns, rows])
