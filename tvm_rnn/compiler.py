@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 import tvm
+from numpy.typing import ArrayLike
 
 from tvm_rnn.build import build
 from tvm_rnn.cpus import find_cpu
@@ -28,12 +29,14 @@ def compile_model(
     target: tvm.target.Target | None = None,
     module_name: str = "default",
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    constant_inputs: Mapping[str, ArrayLike] | None = None,
     state: Literal["carry", "reset"] = "carry",
 ) -> CompileReport:
     """Compile a model file or a Relax module to C, and write it as a Model Library Format archive.
 
     The core is `cpu`, such as "cortex-m4", or the `mcpu` of an `rnn-mcu` `target`; with neither,
     the C is portable. `state="reset"` clears on every run the state that would carry over.
+    `input_shapes` and `constant_inputs` are as for `import_model`.
     On any `TvmRnnError` an existing `output` stays as it was.
     """
     if state not in ("carry", "reset"):
@@ -42,11 +45,14 @@ def compile_model(
         raise TvmRnnError("both cpu and target are given. Pass one of them.")
     core = find_cpu(cpu if target is None else cpu_of_target(target))
     if isinstance(model, tvm.IRModule):
-        if input_shapes:
-            raise TvmRnnError("input_shapes applies to model files. Bind the module's own shapes.")
+        if input_shapes or constant_inputs:
+            raise TvmRnnError(
+                "input_shapes and constant_inputs apply to files. Bind the module's own."
+            )
         mod, origin = model, ""
     else:
-        mod, origin = import_model(model, input_shapes=input_shapes), f"{model}: "
+        mod = import_model(model, input_shapes=input_shapes, constant_inputs=constant_inputs)
+        origin = f"{model}: "
         if Path(output).exists() and Path(output).samefile(model):
             raise TvmRnnError(f"{output} is the model itself. Choose another output path.")
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import re
 from typing import Any
 
@@ -18,12 +19,19 @@ def add_parser(commands: Any) -> None:
         epilog="microTVM's bare-metal flags, such as -f mlf and --executor=aot, are accepted too.",
         allow_abbrev=False,
     )
-    parser.add_argument("model", metavar="MODEL", help="a .tflite file")
+    parser.add_argument("model", metavar="MODEL", help="a .tflite, .onnx or .circle file")
     parser.add_argument("-o", "--output", default="module.tar", help="default: %(default)s")
     targets.add_arguments(parser)
     parser.add_argument("--module-name", default="default", help="the <name> in tvmgen_<name>_run")
     parser.add_argument(
         "--input-shapes", help='for open dimensions, such as "x:[1,49,10] h:[1,64]"'
+    )
+    parser.add_argument(
+        "--constant-input",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="fix an input to a number or a list, such as sr=16000; may be repeated",
     )
     parser.add_argument(
         "--state",
@@ -37,6 +45,7 @@ def add_parser(commands: Any) -> None:
 def _execute(args: argparse.Namespace) -> None:
     targets.check_flags(args)
     cpu, input_shapes = targets.chosen_cpu(args), _parse_shapes(args.input_shapes or "")
+    constant_inputs = dict(map(_parse_constant, args.constant_input))
 
     from tvm_rnn.compiler import compile_model
 
@@ -46,6 +55,7 @@ def _execute(args: argparse.Namespace) -> None:
         cpu=cpu,
         module_name=args.module_name,
         input_shapes=input_shapes,
+        constant_inputs=constant_inputs,
         state=args.state,
     )
     print(_summary(report, args.output))
@@ -62,6 +72,16 @@ def _parse_shapes(text: str) -> dict[str, list[int]]:
         shapes[match[1]] = [int(n) for n in re.findall(r"\d+", match[2] or "")]
         position = match.end()
     return shapes
+
+
+def _parse_constant(text: str) -> tuple[str, Any]:
+    name, _, value = text.rpartition("=")
+    try:
+        return name, json.loads(value.lower())
+    except ValueError:
+        raise TvmRnnError(
+            f"cannot read --constant-input {text!r}. Write it as sr=16000 or lengths=[3,5]."
+        ) from None
 
 
 def _summary(report: CompileReport, output: str) -> str:

@@ -28,7 +28,7 @@ _CONSTRAINED = {
     "--executor-aot-constant-byte-alignment": (_ALIGNMENTS, "weights are aligned to 8 bytes"),
     "--target-c-workspace-byte-alignment": (_ALIGNMENTS, "buffers are aligned to 8 bytes"),
     "--target-c-constants-byte-alignment": (_ALIGNMENTS, "weights are aligned to 8 bytes"),
-    "--model-format": (("tflite",), "only TensorFlow Lite models are supported"),
+    "--model-format": (("circle", "onnx", "tflite"), "no other format is supported"),
     "--opt-level": (("3",), "the code is always fully optimised"),
 }
 _SHORT = {"--output-format": ["-f"], "--opt-level": ["-O"]}

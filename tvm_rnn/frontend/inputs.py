@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Value
+from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
 
 
@@ -14,7 +17,13 @@ from tvm_rnn.ir.layout import Shape
 class DeclaredInput:
     name: str
     dtype: str
-    shape: Shape  # -1 where a dimension is open
+    shape: Shape | None  # -1 where a dimension is open; None if even the rank is
+    batch_axis: int | None = 0
+
+    @property
+    def pattern(self) -> str:
+        lengths = ["N" if n < 0 else str(n) for n in self.shape or ()]
+        return "[N,...]" if self.shape is None else f"[{','.join(lengths)}]"
 
 
 @dataclass(frozen=True)
@@ -22,38 +31,74 @@ class InputOptions:
     """What the user said about the inputs."""
 
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    constants: Mapping[str, ArrayLike] = field(default_factory=dict)
 
     def bind(self, declared: Sequence[DeclaredInput]) -> tuple[list[Value], list[str]]:
-        """A value for each input, and notes on what was assumed."""
+        """A value for each input, and notes on what was assumed. A constant one is no port."""
         names = [each.name for each in declared]
-        for name in self.shapes:
-            if name not in names:
-                raise TvmRnnError(
-                    f"--input-shapes names {name!r}, but the inputs are "
-                    f"{', '.join(map(repr, names))}."
-                )
+        for flag, given in (("--input-shapes", self.shapes), ("--constant-input", self.constants)):
+            for name in given:
+                if name not in names:
+                    raise TvmRnnError(
+                        f"{flag} names {name!r}, but the inputs are {', '.join(map(repr, names))}."
+                    )
+        variable = [each for each in declared if each.name not in self.constants]
+        if unknown := [each for each in variable if self._needs_shape(each)]:
+            raise TvmRnnError(
+                f"the shape of {', '.join(repr(each.name) for each in unknown)} is open. Pass "
+                f'--input-shapes "{" ".join(f"{each.name}:{each.pattern}" for each in unknown)}" '
+                "with a number for each N."
+            )
         notes: list[str] = []
-        return [Value(self._shape(each, notes), each.dtype) for each in declared], notes
+        values = [
+            Value(self._shape(each, notes), each.dtype)
+            if each in variable
+            else self._constant(each)
+            for each in declared
+        ]
+        return values, notes
+
+    def _needs_shape(self, declared: DeclaredInput) -> bool:
+        if declared.name in self.shapes:
+            return False
+        if declared.shape is None:
+            return True
+        return any(n < 0 and axis != declared.batch_axis for axis, n in enumerate(declared.shape))
+
+    def _constant(self, declared: DeclaredInput) -> Value:
+        name = declared.name
+        try:
+            given = np.asarray(self.constants[name])
+            with np.errstate(invalid="ignore"):
+                data = given.astype(declared.dtype)
+            if data.dtype.kind != "f" and (data != given).any():
+                raise ValueError(f"it is not exact in {declared.dtype}")
+            shape = self.shapes.get(name, data.shape if declared.shape is None else declared.shape)
+            padded = (1,) * (len(shape) - data.ndim) + data.shape
+            shape = [padded[axis] if n < 0 else n for axis, n in enumerate(shape)]
+            return constant(np.broadcast_to(data, shape).copy())
+        except (ValueError, TypeError, OverflowError) as error:
+            raise TvmRnnError(
+                f"the constant for {name!r} does not fit ({error}). "
+                f"Give {declared.dtype} values for the shape {declared.pattern}."
+            ) from error
 
     def _shape(self, declared: DeclaredInput, notes: list[str]) -> Shape:
         name, shape = declared.name, declared.shape
-        pattern = "[" + ",".join("N" if n < 0 else str(n) for n in shape) + "]"
-        if name in self.shapes:
-            given = tuple(self.shapes[name])
-            if len(given) != len(shape) or any(
-                n < 1 or fixed not in (n, -1) for n, fixed in zip(given, shape, strict=True)
-            ):
-                raise TvmRnnError(
-                    f"input {name!r} has the shape {pattern}, which {list(given)} does not fit. "
-                    "--input-shapes can only set the open dimensions (N)."
+        if name not in self.shapes:
+            assert shape is not None
+            if -1 in shape:
+                notes.append(
+                    f"input {name!r} has an open batch size; 1 is used (see --input-shapes)"
                 )
-            return given
-        if any(n < 0 for n in shape[1:]):
+            return tuple(1 if n < 0 else n for n in shape)
+        given = tuple(self.shapes[name])
+        shape = (-1,) * len(given) if shape is None else shape
+        if len(given) != len(shape) or any(
+            n < 1 or fixed not in (n, -1) for n, fixed in zip(given, shape, strict=True)
+        ):
             raise TvmRnnError(
-                f"input {name!r} has an open dimension. "
-                f'Pass --input-shapes "{name}:{pattern}" with a number for each N.'
+                f"input {name!r} has the shape {declared.pattern}, which {list(given)} does not "
+                "fit. --input-shapes can only set the open dimensions (N)."
             )
-        if shape and shape[0] < 0:
-            notes.append(f"input {name!r} has an open batch size; 1 is used (see --input-shapes)")
-            return (1, *shape[1:])
-        return shape
+        return given

@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import tvm
 from tvm import relax
 
 from tvm_rnn.ir.graph import Value, apply
+
+
+@dataclass(frozen=True)
+class CFunction:
+    """C for a `foreign` node, in its attribute `function`.
+
+    `define(name)` gives a static function of that name. It takes a pointer to each input, each
+    result and each scratch buffer, in that order; all are packed.
+    """
+
+    define: Callable[[str], str]
+    scratch: tuple[tuple[str, int], ...] = ()  # type and number of elements
 
 
 def foreign(
