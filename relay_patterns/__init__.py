@@ -2,7 +2,8 @@
 
 The name is historical: TVM has dropped Relay, and Relax is its successor. The tables describe cells
 in normal form, where each gate has its own `rnn.dense`; `tvm_rnn.partition_for_rnn_mcu` brings a
-module into that form and applies them.
+module into that form and applies them. The pattern builders exported here are for packages that add
+a cell of their own; every submodule is private.
 """
 
 from __future__ import annotations
@@ -13,8 +14,9 @@ from tvm.relax.backend import pattern_registry
 
 from relay_patterns import gru, lstm, rnn
 from relay_patterns.operators import register_operators
+from relay_patterns.parts import constant, either_order, gate_sum, op, product
 
-__all__ = ["pattern_table"]
+__all__ = ["constant", "either_order", "gate_sum", "op", "pattern_table", "product"]
 
 
 def pattern_table() -> list[Any]:

@@ -15,11 +15,15 @@ if TYPE_CHECKING:
     from tvm_rnn.compiler import compile_model
     from tvm_rnn.deploy.run import RunResult, run_archive
     from tvm_rnn.frontend.load import import_model
+    from tvm_rnn.recognise.extensions import CellStep, CellTensor, CustomCell
     from tvm_rnn.recognise.partition import partition_for_rnn_mcu
     from tvm_rnn.report import CompileReport
 
 __all__ = [
+    "CellStep",
+    "CellTensor",
     "CompileReport",
+    "CustomCell",
     "RunResult",
     "TvmRnnError",
     "__version__",
@@ -31,7 +35,10 @@ __all__ = [
 
 # Importing TVM takes seconds, which `tvmc --help` and `tvmc run` should not pay.
 _HOMES = {
+    "CellStep": "recognise.extensions",
+    "CellTensor": "recognise.extensions",
     "CompileReport": "report",
+    "CustomCell": "recognise.extensions",
     "RunResult": "deploy.run",
     "compile_model": "compiler",
     "import_model": "frontend.load",

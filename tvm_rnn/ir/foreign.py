@@ -2,14 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import tvm
-from tvm import relax
+from tvm import relax, topi
 
-from tvm_rnn.ir.graph import Value, apply
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Value, apply, constant
+from tvm_rnn.ir.layout import Shape
+
+Body = Callable[[Any, list[Any]], Any]
+#: Pointer parameters: the type of the elements, by name.
+Pointers = Mapping[str, str]
+
+_C_TYPES = {
+    "float32": "float",
+    "bool": "uint8_t",
+    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
 
 
 @dataclass(frozen=True)
@@ -24,22 +40,116 @@ class CFunction:
     scratch: tuple[tuple[str, int], ...] = ()  # type and number of elements
 
 
-def foreign(
-    name: str, inputs: Sequence[Value], body: Callable[[Any, list[Any]], Any]
-) -> list[Value]:
-    """`body(block_builder, operands)` returns a Relax tensor or tuple. Constants reach it as such."""
-    variable = [x for x in inputs if not x.is_constant]
+def c_type(dtype: str) -> str:
+    if dtype not in _C_TYPES:
+        raise TvmRnnError(f"it computes in {dtype}, which is not supported")
+    return _C_TYPES[dtype]
+
+
+def c_definition(name: str, read: Pointers, written: Pointers, body: str) -> str:
+    """A function in the form that `CFunction.define` gives."""
+    params = [f"const {c_type(dtype)} *{p}" for p, dtype in read.items()]
+    params += [f"{c_type(dtype)} *{p}" for p, dtype in written.items()]
+    used = set(re.findall(r"\w+", re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", body)))
+    unused = "".join(f"    (void){p};\n" for p in (*read, *written) if p not in used)
+    return f"RNN_KERNEL void {name}({', '.join(params)})\n{{\n{unused}{body}\n}}\n"
+
+
+def foreign(name: str, inputs: Sequence[Value], body: Body) -> list[Value]:
+    """`body(block_builder, operands)` returns a Relax tensor or tuple. Constants reach it as such.
+
+    Each result has a node of its own, or is a constant if every input is.
+    """
+    with tvm_failures():
+        whole = _module(inputs, body)
+        ty = whole["main"].ret_ty
+        if not isinstance(ty, tvm.ir.TupleType):
+            return [_result(name, inputs, whole)]
+
+        def field(index: int) -> Body:
+            return lambda builder, operands: builder.emit(body(builder, operands))[index]
+
+        return [_result(name, inputs, _module(inputs, field(i))) for i in range(len(ty.fields))]
+
+
+@lru_cache(maxsize=256)
+def legalise(module_json: str) -> tvm.IRModule:
+    """The module of a `foreign` node, with nothing but calls to TIR functions left in `main`."""
+    passes = relax.transform
+    scans = {"relax.cumsum": _scan(topi.cumsum), "relax.cumprod": _scan(topi.cumprod)}
+    pipeline = [
+        passes.DecomposeOpsForInference(),
+        passes.LegalizeOps(scans),
+        passes.CanonicalizeBindings(),
+        passes.DeadCodeElimination(),
+    ]
+    mod = tvm.transform.Sequential(pipeline)(tvm.ir.load_json(module_json))
+    for block in mod["main"].body.blocks:
+        for call in (b.value for b in block.bindings if isinstance(b.value, tvm.ir.Call)):
+            if call.op.name != "relax.call_tir":
+                raise TvmRnnError("TVM cannot turn it into loops of a fixed size")
+    return mod
+
+
+def tensor_type(ty: Any) -> tuple[Shape, str]:
+    try:
+        return tuple(int(n.value) for n in ty.shape.values), str(ty.dtype)
+    except AttributeError:
+        raise TvmRnnError("its result has no fixed shape") from None
+
+
+@contextmanager
+def tvm_failures() -> Iterator[None]:
+    """TVM reports what it cannot do with all kinds of exception, and with a trace in the text."""
+    try:
+        yield
+    except TvmRnnError:
+        raise
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        raise TvmRnnError(f"TVM cannot compile it: {lines[0].strip()}") from error
+
+
+def _variables(inputs: Sequence[Value]) -> list[Value]:
+    return [x for x in dict.fromkeys(inputs) if not x.is_constant]
+
+
+def _module(inputs: Sequence[Value], body: Body) -> tvm.IRModule:
     params = {
         x: relax.Var(f"x{i}", relax.TensorType(list(x.shape), x.dtype))
-        for i, x in enumerate(variable)
+        for i, x in enumerate(_variables(inputs))
     }
+    operands = [
+        relax.const(tvm.runtime.tensor(np.array(x.array, order="C")))
+        if x.is_constant
+        else params[x]
+        for x in inputs
+    ]
     builder = relax.BlockBuilder()
     with builder.function("main", list(params.values())):
         with builder.dataflow():
-            operands = [relax.const(x.array) if x.is_constant else params[x] for x in inputs]
             result = builder.emit_output(body(builder, operands))
         builder.emit_func_output(result)
-    fields = result.ty.fields if isinstance(result.ty, tvm.ir.TupleType) else [result.ty]
-    types = [(tuple(int(n) for n in field.shape.values), str(field.dtype)) for field in fields]
-    attrs = {"role": name, "module": tvm.ir.save_json(builder.get())}
-    return apply("foreign", list(params), types, attrs)
+    return builder.get()
+
+
+def _result(name: str, inputs: Sequence[Value], mod: tvm.IRModule) -> Value:
+    shape, dtype = tensor_type(mod["main"].ret_ty)
+    if 0 in shape:
+        return constant(np.zeros(shape, dtype))
+    text = tvm.ir.save_json(mod)
+    loops = legalise(text)  # fails now, while the importer can still name the operator
+    if variables := _variables(inputs):
+        return apply("foreign", variables, [(shape, dtype)], {"role": name, "module": text})[0]
+    machine = relax.VirtualMachine(tvm.compile(loops, "llvm"), tvm.cpu())
+    return constant(machine["main"]().numpy())
+
+
+def _scan(compute: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """TVM leaves running sums and products to its backends."""
+
+    def rule(builder: Any, call: Any) -> Any:
+        (x,), attrs = call.args, call.attrs
+        return builder.call_te(compute, x, attrs.axis, str(call.ty.dtype), attrs.exclusive)
+
+    return rule

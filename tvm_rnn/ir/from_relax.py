@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tvm
@@ -26,18 +27,36 @@ class ForeignCall:
     args: list[Operand]
     attrs: Any
     results: list[Value]  # placeholders that give the shapes and types
+    expr: Any  # the call itself
+
+    @property
+    def name(self) -> str:
+        return str(self.expr.op.name).removeprefix("relax.")
 
 
-Converters = Mapping[str, Callable[[ForeignCall], Operand]]
+@dataclass(frozen=True)
+class Composite:
+    """One use of an `rnn_mcu.*` composite function."""
+
+    name: str
+    graph: Graph  # its inputs are the arguments, which have producers of their own
+    #: Matches a pattern against the function again, and gives the value of each part that matched.
+    match: Callable[[Any, Mapping[str, Any]], dict[str, Value]]
 
 
-def from_relax(mod: tvm.IRModule, converters: Converters | None = None) -> Model:
+#: Raises TvmRnnError if it cannot convert the call.
+Converter = Callable[[ForeignCall], Operand]
+#: Returns other values for the outputs of the composite, or None to keep them.
+CompositeRule = Callable[[Composite], Sequence[Value] | None]
+
+
+def from_relax(mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None = None) -> Model:
     """Read `main`, inlining calls. The nodes of an `rnn_mcu.*` composite share one `Layer`."""
     names = [var.name_hint for var in mod.get_global_vars()]
     if "main" not in names and len(names) != 1:
         raise TvmRnnError("the IRModule has no function called main. Rename its entry function.")
     main = mod["main" if "main" in names else names[0]]
-    reader = _Reader(mod, converters or {})
+    reader = _Reader(mod, convert, rule)
     graph = reader.graph(main)
     if reader.unsupported:
         raise TvmRnnError(
@@ -86,9 +105,10 @@ def _flatten(operand: Operand) -> Iterator[Value]:
 
 
 class _Reader:
-    def __init__(self, mod: tvm.IRModule, converters: Converters) -> None:
+    def __init__(self, mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None) -> None:
         self._mod = mod
-        self._converters = converters
+        self._convert = convert
+        self._rule = rule
         self._known: dict[Any, Operand] = {}
         self.unsupported: set[str] = set()
 
@@ -104,13 +124,25 @@ class _Reader:
         self._known.update(zip(function.params, args, strict=True))
         result = self._read(function.body)
         composite = str(function.attrs["Composite"]) if "Composite" in function.attrs else ""
-        if composite.startswith("rnn_mcu."):
-            outside = {value.producer for value in _flatten(args)}
-            nodes = ancestors(list(_flatten(result)), stop=outside)
-            layer = Layer(composite.removeprefix("rnn_mcu."), hidden=nodes[-1].output.shape[-1])
-            for node in nodes:
-                node.layer = layer
-        return result
+        if not composite.startswith("rnn_mcu."):
+            return result
+        name = composite.removeprefix("rnn_mcu.")
+        graph = Graph(list(_flatten(args)), list(_flatten(result)))
+        outside = {value.producer for value in graph.inputs}
+        layer = Layer(name, hidden=ancestors(graph.outputs, stop=outside)[-1].output.shape[-1])
+        replaced = self._rule and self._rule(Composite(name, graph, partial(self._match, function)))
+        outputs = list(replaced or graph.outputs)
+        for node in ancestors(outputs, stop=outside):
+            node.layer = layer
+        return outputs[0] if isinstance(result, Value) else outputs
+
+    def _match(self, function: Any, pattern: Any, parts: Mapping[str, Any]) -> dict[str, Value]:
+        bound = {b.var: b.value for block in function.body.blocks for b in block.bindings}
+        variables = {expr: var for var, expr in bound.items()}
+        root = next(expr for expr in reversed(bound.values()) if isinstance(expr, ir.Call))
+        matched = pattern.extract_matched_expr(root, bound) or {}
+        found = {name: matched[part] for name, part in parts.items() if part in matched}
+        return {name: self._read(variables.get(expr, expr)) for name, expr in found.items()}
 
     def _read(self, expr: Any) -> Operand:
         if isinstance(expr, ir.Var):
@@ -148,9 +180,9 @@ class _Reader:
         results = _placeholders(call.ty, f"the result of {name}")
         if name.startswith("rnn."):
             return self._own_operator(name.removeprefix("rnn."), args, call.attrs, results)
-        if name in self._converters:
+        if isinstance(call.op, ir.Op):
             try:
-                return self._converters[name](ForeignCall(args, call.attrs, results))
+                return self._convert(ForeignCall(args, call.attrs, results, call))
             except TvmRnnError as error:
                 name = f"{name} ({error})"
         self.unsupported.add(name)
