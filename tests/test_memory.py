@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from tests.support.builder import Graph, Tensor
+from tests.support.cells import random_bias, random_matrix
 from tests.support.harness import check, compile_to
 from tests.support.models import recurrent_model
+from tests.support.tracer import Tracer
 from tvm_rnn.schedule import arena
 from tvm_rnn.schedule.program import Copy, Loop, Ref
 
@@ -82,3 +84,50 @@ def test_buffers_that_live_together_do_not_overlap(seed):
         if min(moments[a]) <= max(moments[b]) and min(moments[b]) <= max(moments[a]):
             assert a.position + a.nbytes <= b.position or b.position + b.nbytes <= a.position
     assert all(b.position % arena.ALIGNMENT == 0 and b.position + b.nbytes <= size for b in moments)
+
+
+def around_lstms(body, steps):
+    graph, rng, size = Tracer(), np.random.default_rng(0), 6
+
+    def lstm(x):
+        kernel, recurrent = (random_matrix(rng, 4 * size, size) for _ in range(2))
+        return graph.fused_lstm(x, kernel, recurrent, random_bias(rng, 4 * size), False, 10.0)
+
+    def dense(x):
+        return graph.dense(x, graph.constant(random_matrix(rng, size, size)))
+
+    x = graph.input("x", rng.uniform(-1, 1, (4, 1, steps, size)))
+    return graph.serialise(body(graph, lstm, dense, x), graph.inputs)
+
+
+def projected_skip(graph, lstm, dense, x):
+    return graph.binary("ADD", dense(lstm(x)), dense(x))
+
+
+def two_branches(graph, lstm, dense, x):
+    return graph.binary("ADD", dense(lstm(x)), dense(lstm(x)))
+
+
+def residual_last_step(graph, lstm, dense, x):
+    return graph.last_step(graph.binary("ADD", lstm(x), x), 1)
+
+
+def residual_stack_last_step(graph, lstm, dense, x):
+    first = lstm(x)
+    return graph.last_step(graph.binary("ADD", lstm(first), first), 1)
+
+
+def mask(graph, lstm, dense, x):
+    return graph.binary("MUL", graph.unary("LOGISTIC", dense(lstm(x))), x)
+
+
+@pytest.mark.parametrize(
+    "body", [projected_skip, residual_last_step, residual_stack_last_step, mask]
+)
+def test_scratch_does_not_grow_with_a_skip_connection(tmp_path, body):
+    short, long = (check(tmp_path, around_lstms(body, steps)).report for steps in (6, 17))
+    assert long.workspace_bytes == short.workspace_bytes
+
+
+def test_a_sum_of_dense_layers_on_two_loops(tmp_path):
+    assert check(tmp_path, around_lstms(two_branches, 6)).cells == [("lstm", 6, 6)] * 2

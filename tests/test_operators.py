@@ -218,3 +218,49 @@ def test_inputs_and_constants_can_be_outputs(tmp_path):
     given = np.arange(6, dtype="float32").reshape(1, 2, 3)
     both = np.concatenate([given, row.data[None]], 1)
     assert_same(compiled.run([given]), [given, both, row.data[None], both], tolerance=0)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_huge_bias_in_one_row_leaves_the_other_rows_exact(tmp_path, cpu):
+    """A nearly dead unit has a tiny scale, and so a bias at the end of int32's range."""
+    rng = np.random.default_rng(0)
+    x, y = Tensor([200, 16], "int8", 0.02, -128), Tensor([200, 8], "int8", 0.03, 3)
+    matrix, bias = rng.integers(-127, 128, (8, 16)), rng.integers(-999, 999, 8)
+    scales = np.array([1e-8, *rng.uniform(0.002, 0.004, 7)])
+    matrix[0], bias[0] = 127, 2**31 - 500_000  # these inputs do not overflow it, but others could
+    operands = [x, constant(matrix, "int8", scales), constant(bias, "int32", 0.02 * scales)]
+    check(tmp_path, single_operator("FULLY_CONNECTED", operands, y), cpu)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_a_wide_int16_layer_with_an_int32_bias_rounds_twice(tmp_path, cpu):
+    rng = np.random.default_rng(0)
+    x, y = Tensor([4, 1200], "int16", 0.001), Tensor([4, 16], "int16", 0.0731)
+    matrix = constant(rng.integers(-127, 128, (16, 1200)), "int8", 0.0093)
+    bias = constant(rng.integers(-999, 999, 16), "int32", 0.001 * 0.0093)
+    check(tmp_path, single_operator("FULLY_CONNECTED", [x, matrix, bias], y), cpu)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero_point", "scales"),
+    [("int8", -128, (0.014758978, 0.012025834)), ("int16", 0, (0.0013991670, 0.0016056709))],
+)
+def test_relu_divides_its_scales_in_double(tmp_path, dtype, zero_point, scales):
+    limits = np.iinfo(dtype)
+    every = np.arange(limits.min, limits.max + 1).astype(dtype)
+    x, y = (Tensor([every.size], dtype, scale, zero_point) for scale in scales)
+    check(tmp_path, single_operator("RELU", [x], y), inputs=[every[None]])
+
+
+def test_a_bound_that_never_applies_leaves_no_unused_table(tmp_path):
+    graph, (x, positive, y) = Graph(), (Tensor([1, 3], "int8", 0.1) for _ in range(3))
+    graph.add("RELU", [x], positive)
+    graph.add("MAXIMUM", [positive, constant([-1, -2, -3], "int8", 0.1)], y)
+    check(tmp_path, graph.serialise(y))
+
+
+def test_an_operand_that_is_always_the_same_leaves_no_unused_variable(tmp_path):
+    graph, x = Graph(), Tensor([1, 3], "int8", 0.1)
+    operands = [x, constant(np.zeros((3, 3)), "int8", 0.01), constant([0] * 3, "int32", 0.001)]
+    dead = graph.add("FULLY_CONNECTED", operands, Tensor([1, 3], "int8", 0.05, 5))
+    check(tmp_path, graph.serialise(graph.add("ADD", [dead, x], Tensor([1, 3], "int8", 0.13))))

@@ -109,3 +109,9 @@ def test_arm_archives_also_run_on_the_host(tmp_path, dtype, cpu):
     inputs = oracles.random_inputs(model)
     compiled = compile_to(tmp_path, model, cpu=cpu)
     assert_same(compiled.run_sanitised(inputs), oracles.tflm(model, inputs))
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_two_int8_steps_of_one_unit_are_rolled(tmp_path, cell):
+    model = recurrent_model(cell, dtype="int8", hidden=1, steps=2, keras=3)
+    assert compile_to(tmp_path, model).cells == [(cell, 1, 2)]

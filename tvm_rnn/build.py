@@ -12,6 +12,7 @@ from tvm_rnn.emit.module import Sources, emit_module
 from tvm_rnn.frontend.relax import read_module
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, constant
+from tvm_rnn.recognise.extensions import custom_kernels
 from tvm_rnn.recognise.layers import label_layers
 from tvm_rnn.report import STATE_NOTES, CompileReport, LayerReport, StateMode
 from tvm_rnn.schedule.program import Matvec, Program, all_work
@@ -34,7 +35,7 @@ def build(
     reset_state: bool = False,
     choose: Chooser = choose_by_heuristic,
 ) -> Build:
-    model = read_module(partitioned)
+    model = read_module(partitioned, custom_kernels(cpu))
     state: StateMode = "none" if not model.initial_state else "reset" if reset_state else "carry"
     if state == "reset":
         model = _without_state(model)

@@ -19,16 +19,24 @@ from tvm_rnn.arithmetic.fixed_point import (
 )
 
 
-def int8_activation(op: str, scale: NDArray[Any], zero_point: NDArray[Any]) -> NDArray[np.int8]:
-    """sigmoid or tanh of the inputs -128 to 127, along a new last axis."""
-    x = np.arange(-128, 128) - zero_point[..., None].astype(np.int64)
-    to_q4 = Multiplier.of(scale[..., None].astype(np.float64) * 2**27)
+def int8_activation(op: str, scales: NDArray[Any], zero_points: NDArray[Any]) -> NDArray[np.int8]:
+    """sigmoid or tanh of the inputs -128 to 127, for each row of input and output parameters."""
+    x = np.arange(-128, 128) - zero_points[:, :1].astype(np.int64)
+    source, target = scales[:, :1].astype(np.float64), scales[:, 1:].astype(np.float64)
+    to_q4 = Multiplier.of(source * 2**27)
     radius = np.floor(15 * 2.0 ** (27 - to_q4.shift))
     if op == "sigmoid":
         y = shift_right(transcendental.sigmoid(to_q4.apply(x)), 23) - 128
+        real, built_in = (1 + np.tanh(x * source / 2)) / 2, (2**-8, -128)
     else:
         y = shift_right(transcendental.tanh(to_q4.apply(x)), 24)
+        real, built_in = np.tanh(x * source), (2**-7, 0)
     y = np.where(x <= -radius, -128, np.where(x >= radius, 127, y))
+    # The reference has one output scale. ONNX allows any, and rounds the real value to it.
+    is_built_in = np.isclose(target, built_in[0], rtol=2e-3, atol=0) & (
+        zero_points[:, 1:] == built_in[1]
+    )
+    y = np.where(is_built_in, y, np.rint(real / target) + zero_points[:, 1:])
     return np.clip(y, -128, 127).astype(np.int8)
 
 

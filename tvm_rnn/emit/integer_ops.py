@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_rnn.arithmetic import addition, tables
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN, Ints, Multiplier, dense_multiplier
-from tvm_rnn.emit import requantise
+from tvm_rnn.emit import plain_ops, requantise
 from tvm_rnn.emit.lanes import Lanes
 from tvm_rnn.emit.terms import Term
 from tvm_rnn.ir.graph import Array, Node
@@ -64,11 +64,11 @@ def dense(op: IntegerOp, sums: Sequence[Term]) -> Term:
     products = np.stack([matrix * limits.min, matrix * limits.max])
     lowest, highest = products.min(0).sum(1), products.max(0).sum(1)
     low, high = min(int((lowest + offset).min()), 0), max(int((highest + offset).max()), 0)
+    real = op.scale(0) * op.node.attrs["weight_scales"]
     factor = Multiplier.of(dense_multiplier(op.scales, op.node.attrs["weight_scales"]))
 
     if min(low, lowest.min()) < INT32_MIN or max(high, highest.max()) > INT32_MAX:
-        # The reference's own 32-bit sum could overflow here, unless it rounds once.
-        return op.finish(requantise.rescale_wide(op.lanes, op.name, sums, offset, factor))
+        return _long_dense(op, sums, offset, real, factor)
     total = sum(sums[1:], sums[0])
     if len(np.unique(zero_point)) > 1 and 2 * len(np.unique(biases, axis=0)) <= len(zero_point):
         # Folding each trip's zero point into the bias would need a row of biases for every trip.
@@ -77,13 +77,30 @@ def dense(op: IntegerOp, sums: Sequence[Term]) -> Term:
         offset = biases
     total = (total + op.lanes.parameter(f"{op.name}_bias", offset)).within(low, high)
 
+    if op.node.output.dtype == "float32":
+        return op.lanes.call("to_float", total) * op.lanes.parameter(f"{op.name}_scale", real)
     once = op.node.attrs["round_once"]
-    if not once.any():
-        return op.finish(op.rescale(total, factor))
-    y = requantise.rescale_once(op.lanes, op.name, total, factor)
-    if not once.all():
-        y = op.lanes.choice(f"{op.name}_rounds_once", once, y, op.rescale(total, factor))
-    return op.finish(y)
+    return op.finish(requantise.rescale_either_way(op.lanes, op.name, total, factor, once))
+
+
+def _long_dense(
+    op: IntegerOp, sums: Sequence[Term], offset: Ints, real: Array, factor: Multiplier
+) -> Term:
+    """A dense layer whose sums could leave 32 bits."""
+    lanes, once = op.lanes, op.node.attrs["round_once"]
+    if op.node.output.dtype == "float32":
+        parts = [lanes.call("to_float", part) for part in sums]
+        total = sum(parts, lanes.parameter(f"{op.name}_bias", offset.astype(np.float32)))
+        return total * lanes.parameter(f"{op.name}_scale", real)
+    wide = requantise.rescale_wide(lanes, op.name, sums, offset, factor)
+    # Where it rounds twice, the reference has only 32 bits, and wraps.
+    total = lanes.parameter(f"{op.name}_bias", offset.astype(np.int32))
+    for part in sums:
+        total = plain_ops.integer(lanes, "add", [part, total])
+    narrow = op.rescale(total, factor)
+    if once.any() and not once.all():
+        return op.finish(lanes.choice(f"{op.name}_rounds_once", once, wide, narrow))
+    return op.finish(wide if once.all() else narrow)
 
 
 def add(op: IntegerOp, a: Term, b: Term) -> Term:
@@ -145,11 +162,8 @@ def multiply(op: IntegerOp, a: Term, b: Term) -> Term:
 def activation(op: IntegerOp, x: Term) -> Term:
     curve, lanes = op.node.op, op.lanes
     if op.node.output.dtype == "int8":
-        rows = tables.int8_activation(
-            curve, *np.broadcast_arrays(op.scales[:, 0], op.zero_points[:, 0])
-        )
-        found = lanes.call("lookup_i8", f"&{lanes.table(f'{op.name}_table', rows)}[128]", x)
-        return found.within(int(rows.min()), int(rows.max()))
+        rows = tables.int8_activation(curve, *np.broadcast_arrays(op.scales, op.zero_points))
+        return lanes.lookup(f"{op.name}_table", rows, x)
 
     factors, shifts = zip(
         *(tables.int16_activation_scaling(curve, scale) for scale in op.scales[:, 0].tolist()),
@@ -176,6 +190,8 @@ def convert(op: IntegerOp, x: Term) -> Term:
     if op.node.inputs[0].dtype == "float32":
         steps = x / lanes.parameter(f"{op.name}_scale", op.scale(1))
         return op.finish(lanes.call("round", steps, kind="f32").within(-(2**17), 2**17))
+    if op.node.inputs[0].dtype == "int32" and op.zero_points[:, 0].any():
+        x = requantise.clamp(lanes, x, -(2**30), 2**30 - 1)
     centred = op.centred(x, 0)
     if op.node.output.dtype == "float32":
         return lanes.call("to_float", centred) * lanes.parameter(f"{op.name}_scale", op.scale(0))

@@ -7,11 +7,24 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_rnn.emit.c_text import INDENT, c_type, initialiser
+from tvm_rnn.emit.c_text import INDENT, c_type, initialiser, pointer
 from tvm_rnn.emit.terms import Binding, Term
+from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array
 
-SUFFIXES = {"int8": "i8", "uint8": "u8", "int16": "i16", "int32": "i32", "float32": "f32"}
+_SUFFIXES = {
+    "bool": "u8",
+    "int8": "i8",
+    "uint8": "u8",
+    "int16": "i16",
+    "int32": "i32",
+    "float32": "f32",
+}
+
+
+def kind_of(dtype: str) -> str:
+    """The lane type that holds values of this type."""
+    return "f32" if dtype == "float32" else "i32"
 
 
 def _narrowed(array: Array) -> Array:
@@ -51,20 +64,38 @@ class Lanes:
         self.helpers.add(library)
         return self.call(function, *arguments, kind=kind)
 
-    def load(self, dtype: str, address: str) -> Term:
-        term = Term(self._access("load", dtype, address))
-        if dtype == "float32":
-            return term
+    def load(self, dtype: str, base: str, index: str, stride: int = 1) -> Term:
+        """The elements from `base[index]` on, or with a stride of 0 that one in every lane."""
+        if stride:
+            term = Term(self._access("load", dtype, pointer(base, index), stride))
+        else:
+            term = Term(f"{base}[{index}]", uniform=True)
+        if dtype in ("float32", "bool"):
+            return term if dtype == "float32" else term.within(0, 255)
         return term.within(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
-    def store(self, dtype: str, address: str, term: Term) -> str:
-        value = self.vector(term, "f32" if dtype == "float32" else "i32")
-        return self._access("store", dtype, f"{address}, {value}") + ";"
+    def store(self, dtype: str, base: str, index: str, stride: int, term: Term) -> str:
+        arguments = f"{pointer(base, index)}, {self.vector(term, kind_of(dtype))}"
+        return self._access("store", dtype, arguments, stride or 1) + ";"
 
-    def _access(self, verb: str, dtype: str, arguments: str) -> str:
+    def _access(self, verb: str, dtype: str, arguments: str, stride: int) -> str:
+        if dtype not in _SUFFIXES:
+            raise TvmRnnError(
+                f"computing in {dtype} is not supported. Export the model in float32."
+            )
+        suffix, count = _SUFFIXES[dtype], f"{self.width} - i"
+        if stride != 1 and self.count > 1:
+            return f"rnn_{verb}_spaced_{suffix}({arguments}, {stride}, {count})"
         if self.width % self.count:
-            return f"rnn_{verb}_some_{SUFFIXES[dtype]}({arguments}, {self.width} - i)"
-        return f"rnn_{verb}_{SUFFIXES[dtype]}({arguments})"
+            return f"rnn_{verb}_some_{suffix}({arguments}, {count})"
+        return f"rnn_{verb}_{suffix}({arguments})"
+
+    def lookup(self, name: str, rows: Array, x: Term) -> Term:
+        """A function of an int8 value, from an array of [trip, value + 128]."""
+        found = self.call(
+            f"lookup_{_SUFFIXES[str(rows.dtype)]}", f"&{self.table(name, rows)}[128]", x
+        )
+        return found.within(int(rows.min()), int(rows.max()))
 
     def parameter(self, name: str, values: ArrayLike) -> Term:
         array = np.atleast_2d(np.asarray(values))
@@ -77,7 +108,7 @@ class Lanes:
         if array.shape[1] == 1:
             self.stepwise[name] = array[:, 0]
             return Term(f"step->{name}", low, high, uniform=True)
-        term = self.load(str(array.dtype), f"&{self.table(name, array)}[i]")
+        term = self.load(str(array.dtype), self.table(name, array), "i")
         if self.width % self.count:  # lanes beyond the end read as zero
             low, high = min(low, 0), max(high, 0)
         return term.within(low, high)
@@ -100,6 +131,10 @@ class Lanes:
         code = f"{flag.code} ? {self.vector(first)} : {self.vector(second)}"
         low, high = min(first.low, second.low), max(first.high, second.high)
         return Term(code, low, high, binding=Binding.LOOSE)
+
+    def keep_only(self, names: set[str]) -> None:
+        self.fixed = {name: array for name, array in self.fixed.items() if name in names}
+        self.stepwise = {name: array for name, array in self.stepwise.items() if name in names}
 
     def definitions(self) -> str:
         """The structs that hold the parameters."""

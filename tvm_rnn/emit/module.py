@@ -44,7 +44,8 @@ def emit_module(program: Program, interface: Interface, state_note: str) -> Sour
         "cpu": program.cpu,
         "alignment": ALIGNMENT,
         "state_note": state_note,
-        "uses_float": any(buffer.dtype == "float32" for buffer in writer.buffers),
+        "uses_float": any(b.dtype == "float32" for b in writer.buffers)
+        or "rnn_f32" in "".join(writer.functions),
         "helpers": writer.helpers,
         "tables": tables,
         "kernels": [_kernel_source(kernel, name) for kernel, name in writer.kernels.items()],

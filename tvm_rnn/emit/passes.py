@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tvm_rnn.emit import c_text, integer_ops, requantise
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
+from tvm_rnn.emit import c_text, integer_ops, plain_ops
 from tvm_rnn.emit.integer_ops import IntegerOp
-from tvm_rnn.emit.lanes import Lanes
+from tvm_rnn.emit.lanes import Lanes, kind_of
 from tvm_rnn.emit.terms import Term
 from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.schedule.program import Buffer, Pass, Ref
 
-_INFIX: dict[str, Callable[..., Term]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-}
-
-_INTEGER: dict[str, Callable[..., Term]] = {
+_QUANTISED: dict[str, Callable[..., Term]] = {
     "add": integer_ops.add,
     "subtract": integer_ops.add,
     "multiply": integer_ops.multiply,
@@ -29,6 +23,11 @@ _INTEGER: dict[str, Callable[..., Term]] = {
     "tanh": integer_ops.activation,
     "convert": integer_ops.convert,
 }
+
+#: A reduction with no more terms than this is written out, in place of a loop.
+_MOST_UNROLLED_TERMS = 10
+
+Position = Sequence[tuple[str, int]]  # loop variables with their strides
 
 
 @dataclass(frozen=True)
@@ -45,22 +44,23 @@ def emit_pass(name: str, task: Pass, lane_count: int, names: dict[Buffer, str]) 
     return _PassWriter(name, task, lane_count, names).function()
 
 
+def _words(lines: Sequence[str]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(lines)))
+
+
 class _PassWriter:
     def __init__(self, name: str, task: Pass, lane_count: int, names: dict[Buffer, str]) -> None:
         self._task = task
-        refs = task.refs()
-        layouts = [ref.layout for ref in refs]
+        refs, rank = task.refs(), len(task.shape)
+        # The operands of a reduction have its axes in front of those of the pass.
+        layouts = [r.layout.transposed(range(len(r.layout.shape))[-rank:][:rank]) for r in refs]
         if self._has_unit_tables():
             layouts.append(Layout.packed(task.shape[-1:]).broadcast(task.shape))
-        layouts = merge_axes(layouts)
-        if any(layout.strides[-1:] not in ((), (0,), (1,)) for layout in layouts):
-            # Lanes need neighbours in memory. Padded rows of one element have none.
-            layouts = [replace(x, shape=(*x.shape, 1), strides=(*x.strides, 0)) for x in layouts]
-        self._layouts = dict(zip(refs, layouts, strict=False))
+        self._layouts = dict(zip(refs, merge_axes(layouts), strict=False))
         *self._outer, width = self._layouts[refs[0]].shape or (1,)
         self._lanes = Lanes(name, width, lane_count)
         self._terms: dict[Value, Term] = {}
-        self._lines: list[str] = []
+        self._definitions: dict[str, list[str]] = {}  # the statements behind each variable
 
         # Tensors that lie in one buffer and move together share a pointer.
         self._bases: dict[tuple[Buffer, int], tuple[str, Ref]] = {}
@@ -72,8 +72,9 @@ class _PassWriter:
     def _has_unit_tables(self) -> bool:
         nodes, reads = self._task.nodes, self._task.reads
         return any(
-            (node.op == "dense" and node.output.dtype != "float32")
-            or any(x.is_constant and x.size > 1 and x not in reads for x in node.inputs)
+            "weight_scales" in node.attrs
+            if node.op in ("dense", "reduce")
+            else any(x.is_constant and x.size > 1 and x not in reads for x in node.inputs)
             for node in nodes
         )
 
@@ -83,49 +84,56 @@ class _PassWriter:
             name = f"{node.op}{index}"
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
         # Stores come last, because a state may be read and written in the same pass.
-        self._lines += [
-            lanes.store(v.dtype, self._address(r), self._terms[v]) for v, r in task.writes
+        lines = [
+            lanes.store(value.dtype, *self._address(ref), self._terms[value])
+            for value, ref in task.writes
         ]
+        # Where a range made an operand needless, nothing may remain of it for a warning to find.
+        needed = _words(lines)
+        for name, statements in reversed(self._definitions.items()):
+            if name in needed:
+                lines[:0] = statements
+                needed |= _words(statements)
+        lanes.keep_only(needed)
+        pointers = [(name, ref) for name, ref in self._bases.values() if name in needed]
 
-        body = c_text.block(f"for (int32_t i = 0; i < {lanes.width}; i += RNN_LANES)", self._lines)
+        body = c_text.block(f"for (int32_t i = 0; i < {lanes.width}; i += RNN_LANES)", lines)
         for axis, count in reversed(list(enumerate(self._outer))):
             body = c_text.counted_loop(f"row{axis}", count, body)
         written = {ref.buffer for _, ref in task.writes}
         parameters = [
             f"{'' if ref.buffer in written else 'const '}{c_text.c_type(ref.buffer.dtype)} *{name}"
-            for name, ref in self._bases.values()
+            for name, ref in pointers
         ]
         if lanes.stepwise:
             parameters.append(f"const struct {lanes.name}_step *step")
         if lanes.fixed:
             body.insert(0, f"const struct {lanes.name}_fixed *fixed = &{lanes.name}_fixed;")
         head = f"RNN_KERNEL void {lanes.name}({', '.join(parameters)})"
-        definition = lanes.definitions() + c_text.wrapped(c_text.block(head, body)) + "\n"
-        arguments = [ref for _, ref in self._bases.values()]
-        size = sum(table.nbytes for table in (*lanes.fixed.values(), *lanes.stepwise.values()))
-        return PassFunction(definition, arguments, bool(lanes.stepwise), lanes.helpers, size)
+        return PassFunction(
+            definition=lanes.definitions() + c_text.wrapped(c_text.block(head, body)) + "\n",
+            arguments=[ref for _, ref in pointers],
+            needs_trip=bool(lanes.stepwise),
+            helpers=lanes.helpers,
+            table_bytes=sum(t.nbytes for t in (*lanes.fixed.values(), *lanes.stepwise.values())),
+        )
 
-    def _address(self, ref: Ref) -> str:
+    def _address(self, ref: Ref, taps: Position = (), extra: int = 0) -> tuple[str, str, int]:
+        """The pointer, the index of the first lane's element, and the stride between lanes."""
         name, base = self._bases[ref.buffer, ref.layout.step]
         *outer, inner = self._layouts[ref].strides or (0,)
         rows = ((f"row{axis}", stride) for axis, stride in enumerate(outer))
-        return c_text.pointer(
-            name, c_text.linear(ref.layout.offset - base.layout.offset, *rows, ("i", inner))
-        )
+        offset = ref.layout.offset - base.layout.offset + extra
+        return name, c_text.linear(offset, *rows, *taps, ("i", inner)), inner
 
-    def _load(self, ref: Ref) -> Term:
-        term = self._lanes.load(ref.buffer.dtype, self._address(ref))
-        if self._layouts[ref].strides[-1:] == (0,):
-            address = self._address(ref)
-            element = address[1:] if address.startswith("&") else f"{address}[0]"
-            return Term(element, term.low, term.high, uniform=True)
-        return term
+    def _load(self, ref: Ref, taps: Position = (), extra: int = 0) -> Term:
+        return self._lanes.load(ref.buffer.dtype, *self._address(ref, taps, extra))
 
     def _bind(self, name: str, term: Term, value: Value) -> Term:
-        if term.code.isidentifier():
+        if term.code.isidentifier() and not term.uniform:
             return term
-        kind = "f32" if value.dtype == "float32" else "i32"
-        self._lines.append(f"const rnn_{kind} {name} = {self._lanes.vector(term, kind)};")
+        kind = kind_of(value.dtype)
+        self._definitions[name] = [f"const rnn_{kind} {name} = {self._lanes.vector(term, kind)};"]
         return Term(name, term.low, term.high)
 
     def _operand(self, name: str, value: Value) -> Term:
@@ -139,17 +147,52 @@ class _PassWriter:
         lanes = self._lanes
         if node.op == "dense":
             sums = [self._load(ref) for ref in self._task.sums[node]]
-            is_float = node.output.dtype == "float32"
-            return sums[0] if is_float else integer_ops.dense(IntegerOp(lanes, name, node), sums)
-        operands = [self._operand(f"{name}_{'ab'[k]}", x) for k, x in enumerate(node.inputs)]
+            quantised = "scales" in node.attrs
+            return integer_ops.dense(IntegerOp(lanes, name, node), sums) if quantised else sums[0]
+        if node.op == "reduce":
+            return self._reduce(name, node)
+        if node.op == "rescale":
+            return plain_ops.rescale(lanes, name, node, self._operand(name, node.inputs[0]))
+        operands = [self._operand(f"{name}_{'abc'[k]}", x) for k, x in enumerate(node.inputs)]
         if "scales" in node.attrs:
-            return _INTEGER[node.op](IntegerOp(lanes, name, node), *operands)
-        if node.output.dtype != "float32":
-            return requantise.bound(lanes, node.op, *operands)
-        # Float ranges are not tracked: they would be wrong for NaN, and nothing needs them.
-        operands = [Term(x.code, uniform=x.uniform) for x in operands]
-        if node.op in _INFIX:
-            return _INFIX[node.op](*operands)
-        if node.op in ("sigmoid", "tanh"):
-            return lanes.helper("float_curves", node.op, *operands, kind="f32")
-        return lanes.call(f"{node.op[:3]}_f32", *operands, kind="f32")
+            return _QUANTISED[node.op](IntegerOp(lanes, name, node), *operands)
+        return plain_ops.compute(lanes, name, node, operands)
+
+    def _reduce(self, name: str, node: Node) -> Term:
+        lanes, refs, how = self._lanes, self._task.sums[node], node.attrs["kind"]
+        kind = kind_of(node.output.dtype)
+        taps = merge_axes([ref.layout.transposed(range(node.attrs["axes"])) for ref in refs])
+        count = taps[0].size
+
+        def term(loads: list[Term]) -> Term:
+            if "zero_points" in node.attrs:
+                loads = [IntegerOp(lanes, name, node).centred(x, k) for k, x in enumerate(loads)]
+            return loads[0] * loads[1] if len(loads) > 1 else loads[0]
+
+        def joined(total: Term, more: Term) -> Term:
+            if how != "sum":
+                return lanes.call(f"{how}_{kind}", total, more, kind=kind)
+            return total + more if kind == "f32" else plain_ops.integer(lanes, "add", [total, more])
+
+        offsets = [replace(layout, offset=0, step=0).indices().reshape(-1) for layout in taps]
+        written_out = count if count <= _MOST_UNROLLED_TERMS else 1
+        total, *others = (
+            term([self._load(ref, extra=int(at[k])) for ref, at in zip(refs, offsets, strict=True)])
+            for k in range(written_out)
+        )
+        low, high = (end * (count if how == "sum" else 1) for end in (total.low, total.high))
+        if kind == "i32" and not INT32_MIN <= low <= high <= INT32_MAX:
+            low, high = INT32_MIN, INT32_MAX  # it may wrap
+        for more in others:
+            total = joined(total, more)
+        if written_out == count:
+            return total.within(low, high)
+
+        positions = [[(f"k{a}", stride) for a, stride in enumerate(x.strides)] for x in taps]
+        more = term([self._load(ref, at) for ref, at in zip(refs, positions, strict=True)])
+        start = Term.number(0.0 if kind == "f32" else 0) if how == "sum" else total
+        loop = [f"{name} = {joined(Term(name, low, high), more).code};"]
+        for axis, length in reversed(list(enumerate(taps[0].shape))):
+            loop = c_text.counted_loop(f"k{axis}", length, loop)
+        self._definitions[name] = [f"rnn_{kind} {name} = {lanes.vector(start, kind)};", *loop]
+        return Term(name, low, high)

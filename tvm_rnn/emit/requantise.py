@@ -65,6 +65,18 @@ def rescale_once(lanes: Lanes, name: str, x: Term, factor: Multiplier) -> Term:
     return y.within(min(int(low), 0), max(int(high), 0))
 
 
+def rescale_either_way(lanes: Lanes, name: str, x: Term, factor: Multiplier, once: Ints) -> Term:
+    """`once` marks the trips that round once, or is one value for all."""
+    if not once.any():
+        return rescale(lanes, name, x, factor)
+    y = rescale_once(lanes, name, x, factor)
+    return (
+        y
+        if once.all()
+        else lanes.choice(f"{name}_rounds_once", once, y, rescale(lanes, name, x, factor))
+    )
+
+
 def rescale_wide(
     lanes: Lanes, name: str, parts: Sequence[Term], offset: Ints, factor: Multiplier
 ) -> Term:

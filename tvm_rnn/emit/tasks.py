@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -11,10 +12,13 @@ import numpy as np
 from tvm_rnn.emit import c_text
 from tvm_rnn.emit.passes import emit_pass
 from tvm_rnn.emit.softmax import emit_softmax
+from tvm_rnn.ir.foreign import CFunction
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.schedule.program import (
     Buffer,
     Copy,
+    Extern,
+    Indexed,
     Kernel,
     Loop,
     Matvec,
@@ -35,6 +39,7 @@ class TaskWriter:
         self._numbers: Counter[str] = Counter()
         self._layer_numbers = {layer: number for number, layer in enumerate(program.layers)}
         self._trip = "0"
+        self._externs: dict[CFunction, str] = {}
 
         self.buffers: dict[Buffer, str] = {}
         for work, _ in all_work(program.tasks):
@@ -93,6 +98,10 @@ class TaskWriter:
             return self._pass(work)
         if isinstance(work, Softmax):
             return self._softmax(work)
+        if isinstance(work, Indexed):
+            return self._indexed(work)
+        if isinstance(work, Extern):
+            return self._extern(work)
         return self._copy(work)
 
     def _index(self, ref: Ref, rows: Sequence[tuple[str, int]] = (), extra: int = 0) -> str:
@@ -120,15 +129,18 @@ class TaskWriter:
         size = f"{count} * sizeof({c_text.c_type(source.buffer.dtype)})"
 
         def body(rows: list[list[tuple[str, int]]]) -> list[str]:
-            if all(stride in ((), (1,)) for stride in strides):
+            narrows = (source.buffer.dtype, target.buffer.dtype) == ("int64", "int32")
+            if source.buffer.dtype == target.buffer.dtype and set(strides) <= {(), (1,)}:
                 to, origin = self._pointer(target, rows[1]), self._pointer(source, rows[0])
-                if source.buffer.region == "constant" and source.buffer.is_zero:
-                    return [f"memset({to}, 0, {size});"]
+                if (byte := source.buffer.repeated_byte) is not None:
+                    return [f"memset({to}, {byte}, {size});"]
                 return [f"memcpy({to}, {origin}, {size});"]
             origin, to = (
-                f"{self.buffers[ref.buffer]}[{self._index(ref, [*row, ('i', stride[0])])}]"
+                f"{self.buffers[ref.buffer]}[{self._index(ref, [*row, ('i', sum(stride))])}]"
                 for ref, row, stride in zip((source, target), rows, strides, strict=True)
             )
+            if narrows:
+                origin = f"{origin} > INT32_MAX ? INT32_MAX : {origin} < INT32_MIN ? INT32_MIN : (int32_t){origin}"
             return c_text.counted_loop("i", count, [f"{to} = {origin};"])
 
         return self._each_row([source, target], body)
@@ -186,6 +198,32 @@ class TaskWriter:
         if function.needs_trip:
             arguments.append(f"&{name}_steps[t]")
         return [f"{name}({', '.join(arguments)});"]
+
+    def _indexed(self, task: Indexed) -> list[str]:
+        length, *row_shape = task.node.inputs[0].shape
+        row = math.prod(row_shape)
+        rows = ["index", "i"] if task.node.op == "gather" else ["i", "index"]
+        source, target = (
+            self._pointer(ref, [(variable, row)])
+            for ref, variable in zip((task.source, task.target), rows, strict=True)
+        )
+        position = self._index(task.indices, [("i", 1)])
+        body = [f"int32_t index = {self.buffers[task.indices.buffer]}[{position}];"]
+        if task.node.attrs["from_end"]:
+            body.append(f"if (index < 0) index += {length};")
+        body.append(f"if (index < 0 || index >= {length}) return 1;")
+        body.append(
+            f"memcpy({target}, {source}, {row} * sizeof({c_text.c_type(task.target.buffer.dtype)}));"
+        )
+        return c_text.counted_loop("i", task.indices.layout.size, body)
+
+    def _extern(self, task: Extern) -> list[str]:
+        if task.function not in self._externs:
+            name = self._fresh(f"{task.layer.name if task.layer else 'model'}_kernel")
+            self._externs[task.function] = name
+            self.functions.append(task.function.define(name))
+        arguments = map(self._pointer, (*task.inputs, *task.results, *task.scratch))
+        return [f"{self._externs[task.function]}({', '.join(arguments)});"]
 
     def _softmax(self, task: Softmax) -> list[str]:
         name = self._fresh("softmax_row")

@@ -59,6 +59,11 @@ class Value:
         return self.data is not None and self.data.ndim > len(self.shape)
 
     @property
+    def is_row(self) -> bool:
+        """A constant that varies along its last axis at most."""
+        return self.data is not None and self.shape[-1:] in ((), (self.size,))
+
+    @property
     def is_zero(self) -> bool:
         return self.data is not None and not self.data.any()
 

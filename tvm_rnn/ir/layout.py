@@ -91,6 +91,13 @@ class Layout:
             self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides
         )
 
+    def within(self, size: int, block: int) -> Layout | None:
+        """The first trip's addressing within one block of the source, if it stays inside that."""
+        local = Layout(self.shape, self.strides, self.offset - block * size)
+        reach = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        lowest, highest = (local.offset + sum(end(r, 0) for r in reach) for end in (min, max))
+        return local if lowest >= 0 and highest < size else None
+
     def then(self, outer: Layout) -> Layout | None:
         """The layout of the view `outer` of this tensor, if strides can describe it."""
         if self.is_packed:

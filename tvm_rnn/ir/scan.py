@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tvm_rnn.ir import ops
@@ -89,6 +89,25 @@ class Scan:
     def row(self, sequence: Value) -> Value:
         """`sequence[t]` on trip `t`."""
         return self.read(sequence, Layout.per_step(sequence.shape[1:], self.steps))
+
+    def read_directly(self, rows: Mapping[Value, Value]) -> bool:
+        """Read the given inner rows in place of these outer sequences, if each trip needs its own only."""
+        step, direct = self.step, {}
+        inners = [inner for inner, outer in self.captured.items() if outer in rows]
+        for inner in inners:
+            row = rows[self.captured[inner]]
+            if inner in step.outputs or any(user.op != "view" for user in step.users[inner]):
+                return False
+            for view in step.users[inner]:
+                layout = view.attrs["layout"]
+                local = layout.within(row.size, 0)
+                if local is None or (self.steps > 1 and layout.step != row.size):
+                    return False
+                direct[view.output] = ops.view(row, local)
+        self.set_step_outputs(ops.substitute(step, direct).outputs)
+        for inner in inners:
+            del self.captured[inner]
+        return True
 
     def build(self) -> list[Value]:
         step = self.step

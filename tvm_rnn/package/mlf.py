@@ -21,6 +21,7 @@ from tvm_rnn.version import __version__
 
 _FORMAT_VERSION = 7
 _CPU_DEVICE = 1
+_CELLS = ("gru", "lstm", "rnn")
 #: A parameter file with no tensors; the weights are in the C.
 _NO_PARAMETERS = struct.pack("<4Q", 0xF7E58D4F05049CB7, 0, 0, 0)
 
@@ -91,7 +92,12 @@ def _module_metadata(
         "state": {"mode": report.state, "size": report.state_bytes},
         "layers": [asdict(layer) for layer in report.layers],
         "recurrent_layers": [
-            {"name": layer.name, "cell": layer.kind, "hidden": layer.hidden, "steps": layer.steps}
+            {
+                "name": layer.name,
+                "cell": layer.kind if layer.kind in _CELLS else "custom",
+                "hidden": layer.hidden,
+                "steps": layer.steps,
+            }
             for layer in report.layers
             if layer.hidden
         ],

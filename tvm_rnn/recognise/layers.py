@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node
-
-_KINDS = {"dense": "dense", "softmax": "softmax"}
 
 
 def label_layers(graph: Graph) -> None:
@@ -14,7 +14,8 @@ def label_layers(graph: Graph) -> None:
         if node.op == "scan":
             _label_loop(node)
         elif node.layer is None and node.op not in ("view", "concat"):
-            node.layer = _inherited(node) or Layer(_KINDS.get(node.op, "elementwise"))
+            kind = "elementwise" if node.op in ops.ELEMENTWISE else node.attrs.get("role", node.op)
+            node.layer = _inherited(node) or Layer(re.sub(r"[^a-z0-9]+", "_", kind.lower()))
 
 
 def _inherited(node: Node) -> Layer | None:
@@ -25,7 +26,8 @@ def _inherited(node: Node) -> Layer | None:
         sources = node.inputs[::-1]
     else:
         return None
-    layers = (x.node.layer for x in sources if x.op in (*ops.ELEMENTWISE, "dense"))
+    producers = (x.node.inputs[0].producer if x.op == "view" else x.producer for x in sources)
+    layers = (p.layer for p in producers if p and p.op in (*ops.ELEMENTWISE, "dense", "reduce"))
     return next((layer for layer in layers if layer and not layer.hidden), None)
 
 

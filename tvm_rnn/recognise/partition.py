@@ -11,7 +11,8 @@ from relay_patterns import pattern_table
 from tvm_rnn.frontend.relax import read_module
 from tvm_rnn.ir.scan import everywhere
 from tvm_rnn.ir.to_relax import to_relax
-from tvm_rnn.roll import normalise
+from tvm_rnn.recognise.extensions import register_custom_cells
+from tvm_rnn.roll import normalise, quantised
 from tvm_rnn.roll.mapped import roll_mapped
 from tvm_rnn.roll.rowwise import pull_producers
 from tvm_rnn.roll.unrolled import roll_unrolled
@@ -25,10 +26,13 @@ def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
     is `rnn_mcu.gru`, `rnn_mcu.lstm` or `rnn_mcu.rnn`, inside one whose `Codegen` is `rnn_mcu`.
     """
     model = read_module(mod)
-    graph = normalise.cancel_round_trips(normalise.split_gates(model.graph))
-    graph = pull_producers(roll_mapped(roll_unrolled(graph)))
+    graph = normalise.split_gates(normalise.merge_duplicates(model.graph))
+    graph = quantised.fuse_conversions(quantised.cancel_round_trips(graph))
+    graph = roll_mapped(roll_unrolled(normalise.merge_duplicates(graph)))
+    graph = pull_producers(everywhere(graph, normalise.reveal_constants))
     graph = everywhere(graph, normalise.split_gates)
     # Chaining moves biases, so it waits until a folded first step has been matched as written.
     graph = everywhere(graph, normalise.chain_products)
+    register_custom_cells()
     fuse = relax.transform.FuseOpsByPattern(pattern_table(), annotate_codegen=True)
     return fuse(to_relax(replace(model, graph=graph)))

@@ -1,7 +1,7 @@
 """The normal form that rolling and the pattern tables rely on.
 
     slice(add(dense(x, W), y))    ->  add(dense(x, W[rows]), slice(y))       every gate on its own
-    quantise(dequantise(x))       ->  x                                      when the scales agree
+    f(x), f(x)                    ->  one f(x)
     add(dense(x, W), dense(h, R)) ->  dense(h, R, dense(x, W))               float only
     add(dense(x, W, b), c)        ->  dense(x, W, b + c)                     float only
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite, stepwise_constant
-from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.layout import Layout, Shape
 
 Columns = tuple[int, int]  # start and stop on the last axis
 
@@ -98,19 +98,29 @@ def _wanted_columns(graph: Graph) -> dict[Value, list[Columns]]:
     return wanted
 
 
-def cancel_round_trips(graph: Graph) -> Graph:
+def merge_duplicates(graph: Graph) -> Graph:
+    """Compute once what is computed alike several times, as by a loop body on every trip."""
+    known: dict[object, list[Value]] = {}
+
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op == "convert" and inputs[0].op == "convert" and inputs[0].dtype == "float32":
-            first = inputs[0].node
-            undone = all(
-                np.array_equal(first.attrs[key][..., 0], node.attrs[key][..., 1])
-                for key in ("scales", "zero_points")
-            )
-            if undone and first.inputs[0].dtype == node.output.dtype:
-                return first.inputs
-        return ops.rebuild(node, inputs)
+        attrs = (
+            (key, attr.tobytes() if isinstance(attr, np.ndarray) else attr)
+            for key, attr in node.attrs.items()
+        )
+        operands = (x.digest if x.is_constant else x for x in inputs)
+        key = (node.op, node.outputs[0].dtype, *operands, *attrs)
+        if key not in known:
+            kept = node.outputs if inputs == node.inputs else None
+            known[key] = kept or ops.rebuild(node, inputs) or node.clone(inputs)
+        return known[key]
 
     return rewrite(graph, rule)
+
+
+def reveal_constants(graph: Graph) -> Graph:
+    return rewrite(
+        graph, lambda node, inputs: inputs if node.op == "opaque" else ops.rebuild(node, inputs)
+    )
 
 
 def chain_products(graph: Graph) -> Graph:
@@ -119,30 +129,47 @@ def chain_products(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
         if node.op != "add" or node.output.dtype != "float32":
             return None
+        if moved := _bias_moved_inwards(graph, node, inputs):
+            return [moved]
         shape = node.output.shape
         terms, biases = [], []
         for old, new in zip(node.inputs, inputs, strict=True):
-            if (
-                new.op == "dense"
-                and new.node.inputs[1].dtype == "float32"
-                and new.shape == shape
-                and graph.is_private(old)
-            ):
+            if _is_float_product(new, shape) and graph.is_private(old):
                 more, bias = ops.dense_terms(new.node)
                 terms += more
                 biases.append(bias)
-            elif new.is_constant and new.shape[-1:] in ((), (new.size,)):
+            elif new.is_row:
                 biases.append(new)
             else:
                 return None
-        if not terms:
-            return None
-        total = _sum_of_biases(biases, shape[-1])
-        for x, weights in terms:
-            total = ops.dense(x, weights, total)
-        return [total]
+        return [_chain(terms, biases)] if terms else None
 
     return rewrite(graph, rule)
+
+
+def _bias_moved_inwards(graph: Graph, node: Node, inputs: list[Value]) -> Value | None:
+    """`(dense + y) + c` as `dense' + y`."""
+    for old, total, bias in zip(node.inputs, inputs, inputs[::-1], strict=True):
+        if not (bias.is_row and total.op == old.op == "add" and graph.is_private(old)):
+            continue
+        for old_part, part, rest in zip(
+            old.node.inputs, total.node.inputs, total.node.inputs[::-1], strict=True
+        ):
+            if _is_float_product(part, node.output.shape) and graph.is_private(old_part):
+                terms, own = ops.dense_terms(part.node)
+                return ops.elementwise("add", [_chain(terms, [own, bias]), rest])
+    return None
+
+
+def _is_float_product(x: Value, shape: Shape) -> bool:
+    return x.op == "dense" and x.node.inputs[1].dtype == "float32" and x.shape == shape
+
+
+def _chain(terms: list[tuple[Value, Value]], biases: list[Value]) -> Value:
+    total = _sum_of_biases(biases, terms[0][1].shape[0])
+    for x, weights in terms:
+        total = ops.dense(x, weights, total)
+    return total
 
 
 def _sum_of_biases(biases: list[Value], width: int) -> Value:

@@ -6,6 +6,10 @@ whole sequence between the operator and the loop.
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
 from tvm_rnn.ir.layout import Layout
@@ -18,7 +22,7 @@ _MOST_ROWS_AT_ONCE = 4
 def _is_rowwise(node: Node) -> bool:
     """Whether the node maps each row of its first input to a row of its result."""
     if node.op in ("dense", "softmax"):
-        return all(x.is_constant for x in node.inputs[1:])
+        return all(x.is_constant for x in node.inputs[1:]) and node.attrs.get("per_row", True)
     return False
 
 
@@ -82,7 +86,7 @@ def _part_inside(
     scan: Scan, node: Node, layout: Layout, computed: dict[Layout, Value]
 ) -> Value | None:
     """Compute inside the loop what `layout` takes from the node's result."""
-    if node.op in ops.ELEMENTWISE:
+    if node.op in ops.ELEMENTWISE and node.op != "rescale":
         if layout not in computed:
             operands = [
                 ops.reshape(x, ())
@@ -92,9 +96,12 @@ def _part_inside(
             ]
             (computed[layout],) = node.clone(operands, layout.shape)
         return computed[layout]
-    if not _is_rowwise(node) or not layout.shape:
+    is_embedding = (
+        node.op == "gather" and node.inputs[0].is_constant and len(node.inputs[0].shape) == 2
+    )
+    if not (is_embedding or _is_rowwise(node)) or not layout.shape:
         return None
-    x, width = node.inputs[0], node.output.shape[-1]
+    x, width = node.inputs[is_embedding], node.output.shape[-1]
     start = layout.offset % width
     stop = start + layout.shape[-1]
     if stop > width or (stop - start > 1 and layout.strides[-1] != 1):
@@ -106,56 +113,19 @@ def _part_inside(
         layout.step,
         layout.steps,
     )
-    if (source := _with_width(rows, width, x.shape[-1])) is None:
+    if (source := _with_width(rows, width, 1 if is_embedding else x.shape[-1])) is None:
         return None
     if rows not in computed:
-        (computed[rows],) = node.clone([scan.read(x, source), *node.inputs[1:]], rows.shape)
+        operands = [scan.read(x, source), *node.inputs[1:]]
+        if is_embedding:
+            operands = [node.inputs[0], ops.reshape(operands[0], rows.shape[:-1])]
+        (computed[rows],) = node.clone(operands, rows.shape)
     return ops.slice_axis(computed[rows], -1, slice(start, stop))
 
 
-def push_consumers(graph: Graph) -> Graph:
-    """Apply an operator on a loop's output sequence to each step, inside the loop."""
-    while moved := next(filter(None, (_push(graph, node) for node in graph.nodes)), None):
-        graph = moved
-    return graph
-
-
-def _push(graph: Graph, node: Node) -> Graph | None:
-    variable = [x for x in node.inputs if not x.is_constant]
-    if node.op in ops.ELEMENTWISE:
-        alike = all(x.shape[-1:] in ((), (x.size,)) for x in node.inputs if x.is_constant)
-        if not alike or len(set(variable)) != 1 or variable[0].shape != node.output.shape:
-            return None
-    elif not _is_rowwise(node) or not variable:
-        return None
-    if not node.output.shape:
-        return None
-
-    # Views that only reorder whole rows can follow the operator instead of preceding it.
-    source, layouts = variable[0], []
-    old, new = source.shape[-1], node.output.shape[-1]
-    while source.op == "view" and source.node.inputs[0].size == source.size:
-        layouts.append(_with_width(source.node.attrs["layout"], old, new))
-        source = source.node.inputs[0]
-    if source.op != "scan" or None in layouts or source.shape[1:][-1:] != (old,):
-        return None
-    scan = Scan.of(source.node)
-    position = source.node.outputs.index(source) - len(scan.states)
-    if position < 0:
-        return None
-
-    row = scan.emitted[position]
-    operands = [
-        row if not x.is_constant else x if node.op == "dense" else ops.reshape(x, x.shape[-1:])
-        for x in node.inputs
-    ]
-    scan.emitted += node.clone(operands, (*row.shape[:-1], new))
-    *results, result = scan.build()
-    for layout in reversed(layouts):
-        assert layout is not None
-        result = ops.view(result, layout)
-    replaced = dict(zip(source.node.outputs, results, strict=True))
-    return ops.substitute(graph, {**replaced, node.output: result})
+def is_addend(graph: Graph, dense: Node) -> bool:
+    """Whether a dense node only starts the sum of another."""
+    return any(u.op == "dense" and u.inputs[2] is dense.output for u in graph.users[dense.output])
 
 
 def loop_over_rows(graph: Graph) -> Graph:
@@ -164,17 +134,31 @@ def loop_over_rows(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
         if node.op != "dense" or not _is_rowwise(node) or (node.layer and node.layer.hidden):
             return None
-        if any(
-            user.op == "dense" and user.inputs[2] is node.output
-            for user in graph.users[node.output]
-        ):
+        if is_addend(graph, node):
             return None
-        x, width = inputs[0], node.output.shape[-1]
-        scan = Scan(node.output.size // width)
-        if scan.steps <= _MOST_ROWS_AT_ONCE:
+        *positions, width = node.output.shape
+        if math.prod(positions) <= _MOST_ROWS_AT_ONCE:
             return None
-        row = scan.read(x, Layout.per_step(x.shape[-1:], scan.steps))
-        scan.emitted = node.clone([row, *inputs[1:]], (width,))
-        return [ops.reshape(scan.build()[0], node.output.shape)]
+        x, scan, order = _rows_of(inputs[0])
+        scan.emitted = node.clone([x, *inputs[1:]], (*x.shape[:-1], width))
+        y = ops.reshape(scan.build()[0], [node.output.shape[axis] for axis in order])
+        return [ops.transpose(y, np.argsort(order).tolist())]
 
     return rewrite(graph, rule)
+
+
+def _rows_of(x: Value) -> tuple[Value, Scan, list[int]]:
+    """One trip's rows of `x` in a new loop, and the order in which the loop visits the axes."""
+    *positions, width = x.shape
+    order = list(range(len(x.shape)))
+    # The windows of a convolution are rows only after a copy. That is made in the loop, by the line.
+    source = ops.unreshaped(x) if ops.unreshaped(x).shape[: len(positions)] == x.shape[:-1] else x
+    count = math.prod(positions)
+    every_row = Layout.per_step(source.shape[len(positions) :], count)
+    if source.op != "view" or source.node.attrs["layout"].then(every_row):
+        scan = Scan(count)
+        return ops.reshape(scan.read(source, every_row), [width]), scan, order
+    order.insert(0, order.pop(int(np.argmax(positions))))
+    lines = ops.transpose(source, [*order[:-1], *range(len(positions), len(source.shape))])
+    scan = Scan(lines.shape[0])
+    return ops.reshape(scan.row(lines), (count // scan.steps, width)), scan, order

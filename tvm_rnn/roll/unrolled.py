@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
 from tvm_rnn.roll.chain import LARGEST_STEP, Chain, cut_template, leaves, replace_with_loop
@@ -43,7 +45,9 @@ def _last_products(graph: Graph) -> list[tuple[Node, bool]]:
     for node in graph.nodes:
         depth[node] = 1 + max(depth[x.producer] for x in node.inputs) if node.inputs else 1
         if node.op == "dense":
-            uses[node.inputs[1].digest].append(node)
+            uses[
+                node.inputs[1].digest, np.asarray(node.attrs.get("weight_scales", 1)).tobytes()
+            ].append(node)
     if all(len(nodes) == 1 for nodes in uses.values()):
         return []
     last = [(max(nodes, key=depth.__getitem__), len(nodes) == 1) for nodes in uses.values()]

@@ -7,7 +7,9 @@ from tvm_rnn.ir.graph import Graph, Node
 
 
 def is_pass_node(node: Node) -> bool:
-    return node.op == "dense" or node.op in ops.ELEMENTWISE
+    if node.op == "cast":
+        return "int64" not in (node.inputs[0].dtype, node.output.dtype)
+    return node.op in ("dense", "reduce") or node.op in ops.ELEMENTWISE
 
 
 def _fuses(node: Node, user: Node) -> bool:
@@ -15,6 +17,7 @@ def _fuses(node: Node, user: Node) -> bool:
     return (
         is_pass_node(node)
         and is_pass_node(user)
+        and user.op != "reduce"
         and (user.op != "dense" or user.inputs[0] is not node.output)
         and (node.output.shape, node.layer) == (user.output.shape, user.layer)
     )

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, constant
-from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.graph import Graph, Node, ancestors, constant
 from tvm_rnn.ir.scan import Scan
-from tvm_rnn.roll.rowwise import loop_over_rows, push_consumers
+from tvm_rnn.roll.rowwise import loop_over_rows, pull_producers
+from tvm_rnn.schedule.consumers import push_consumers
 
 
 def optimise_loops(graph: Graph) -> Graph:
-    graph = push_consumers(loop_over_rows(push_consumers(graph)))
-    for transform in (_fuse, _trim):
-        while changed := next(
-            filter(None, (transform(graph, node) for node in graph.nodes if node.op == "scan")),
-            None,
-        ):
-            graph = changed
+    graph = push_consumers(loop_over_rows(pull_producers(push_consumers(graph))))
+    while fused := _first_change(graph, _fuse):
+        graph = push_consumers(fused)  # an operator on both loops' results can now move too
+    while trimmed := _first_change(graph, _trim):
+        graph = trimmed
     return graph
 
 
-def _within_trip(layout: Layout, row: Value, trip: int) -> Layout | None:
-    """A view of a sequence as a view of one row, if it reads that row only."""
-    local = Layout(layout.shape, layout.strides, layout.offset - trip * row.size)
-    indices = local.indices()
-    return local if indices.min() >= 0 and indices.max() < row.size else None
+def _first_change(graph: Graph, transform: Callable[[Graph, Node], Graph | None]) -> Graph | None:
+    return next(filter(None, (transform(graph, n) for n in graph.nodes if n.op == "scan")), None)
 
 
 def _fuse(graph: Graph, second: Node) -> Graph | None:
@@ -38,9 +35,8 @@ def _fuse(graph: Graph, second: Node) -> Graph | None:
         others += [outer for outer in b.captured.values() if outer not in rows]
         if a.steps != b.steps or first in ancestors(others):
             continue
-        if (direct := _direct_reads(b, rows)) is None:
+        if not b.read_directly(rows):
             continue
-        b.set_step_outputs(ops.substitute(b.step, direct).outputs)
         joined = Scan(a.steps, a.states + b.states, a.captured | b.captured, a.emitted + b.emitted)
         old = [
             *first.outputs[: len(a.states)],
@@ -52,24 +48,6 @@ def _fuse(graph: Graph, second: Node) -> Graph | None:
     return None
 
 
-def _direct_reads(reader: Scan, rows: dict[Value, Value]) -> dict[Value, Value] | None:
-    """For each of the loop's views of these sequences, the same view of the current row."""
-    step, direct = reader.step, {}
-    for inner, outer in reader.captured.items():
-        if outer not in rows:
-            continue
-        row = rows[outer]
-        if inner in step.outputs or any(user.op != "view" for user in step.users[inner]):
-            return None
-        for view in step.users[inner]:
-            layout = view.attrs["layout"]
-            local = _within_trip(layout, row, 0)
-            if local is None or (reader.steps > 1 and layout.step != row.size):
-                return None
-            direct[view.output] = ops.view(row, local)
-    return direct
-
-
 def _trim(graph: Graph, node: Node) -> Graph | None:
     """Drop one sequence that is unused, or of which only the last row is used."""
     scan = Scan.of(node)
@@ -78,7 +56,7 @@ def _trim(graph: Graph, node: Node) -> Graph | None:
         views = graph.users[sequence]
         if sequence in graph.outputs or any(view.op != "view" for view in views):
             continue
-        layouts = [_within_trip(view.attrs["layout"], row, scan.steps - 1) for view in views]
+        layouts = [view.attrs["layout"].within(row.size, scan.steps - 1) for view in views]
         if None in layouts:
             continue
         del scan.emitted[position], sequences[position]

@@ -6,14 +6,17 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value
-from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.ir.scan import Scan
-from tvm_rnn.schedule.groups import group_nodes
+from tvm_rnn.schedule.groups import group_nodes, is_pass_node
 from tvm_rnn.schedule.placement import can_update_in_place, destinations
 from tvm_rnn.schedule.products import Operand, ProductPlanner
-from tvm_rnn.schedule.program import Copy, Loop, Pass, Ref, Softmax, Task
+from tvm_rnn.schedule.program import Copy, Extern, Indexed, Loop, Pass, Ref, Softmax, Task
+from tvm_rnn.schedule.tir import compile_foreign
 
 
 def lower(
@@ -41,12 +44,6 @@ def lower(
     return [*lowering.run(inputs, groups), *deferred]
 
 
-def _has_unit_stride(ref: Ref, allow_broadcast: bool = False) -> bool:
-    """Whether neighbours along the innermost axis that has any are neighbours in memory."""
-    strides = [s for n, s in zip(ref.layout.shape, ref.layout.strides, strict=True) if n > 1]
-    return not strides or strides[-1] == 1 or (allow_broadcast and strides[-1] == 0)
-
-
 def _has_packed_rows(ref: Ref) -> bool:
     return ref.layout.shape[-1] == 1 or ref.layout.strides[-1] == 1
 
@@ -67,6 +64,16 @@ class _Lowering:
         self._sums: dict[Node, list[Ref]] = {}
         self._tasks: list[Task] = []
 
+        self._single = {
+            "scan": self._scan,
+            "softmax": self._softmax,
+            "concat": self._concat,
+            "cast": self._wide_cast,
+            "gather": self._gather,
+            "scatter": self._scatter,
+            "foreign": self._foreign,
+        }
+
         products = [node for node in graph.nodes if node.op == "dense"]
         #: Dense nodes that only start the sum of another; that one computes the whole chain.
         self._addends = {node.inputs[2].producer for node in products}
@@ -82,14 +89,10 @@ class _Lowering:
             self._define(value, self._planner.constants.ref(value))
         for group in groups:
             node = group[0]
-            if node.op == "scan":
-                self._scan(node)
-            elif node.op == "softmax":
-                self._softmax(node)
-            elif node.op == "concat":  # its parts are already in place
-                self._define(node.output, self._wanted[node.output][0])
-            else:
+            if is_pass_node(node):
                 self._pass([member for member in group if member not in self._addends])
+            else:
+                self._single[node.op](node)
         return self._tasks
 
     def _define(self, value: Value, ref: Ref, written: Collection[Ref] = ()) -> None:
@@ -119,34 +122,41 @@ class _Lowering:
         ref = self._ref(value)
         return ref if _has_packed_rows(ref) else self._packed_copy(ref)
 
+    def _packed(self, value: Value) -> Ref:
+        ref = self._ref(value)
+        return ref if ref.layout.is_packed else self._packed_copy(ref)
+
+    def _packed_home(self, value: Value) -> Ref:
+        packed = (ref for ref in self._wanted[value] if ref.layout.is_packed)
+        return next(packed, None) or Ref.fresh(value.shape, value.dtype)
+
+    def _spread(self, value: Value, shape: Shape) -> Ref:
+        ref = self._ref(value)
+        return Ref(ref.buffer, ref.layout.broadcast(shape))
+
     def _pass(self, nodes: list[Node]) -> None:
         shape, members = nodes[0].output.shape, set(nodes)
         reads: dict[Value, Ref] = {}
         for node in nodes:
             if node.op == "dense":
                 self._products(node)
-                continue
-            for x in node.inputs:
+            elif node.op == "reduce":
+                whole = np.broadcast_shapes(*(x.shape for x in node.inputs))
+                self._sums[node] = [self._spread(x, whole) for x in node.inputs]
+            else:
                 # Scalars and rows of constants go into the tables of the pass.
-                tabled = x.is_constant and x.shape[-1:] in ((), (x.size,))
-                if x.producer not in members and x not in reads and not tabled:
-                    reads[x] = self._broadcast_operand(x, shape)
-        writes: dict[Value, list[Ref]] = {}
-        for value in (node.output for node in nodes):
-            if self._wanted[value] or not members.issuperset(self._graph.users[value]):
-                direct = [ref for ref in self._wanted[value] if _has_unit_stride(ref)]
-                writes[value] = direct or [Ref.fresh(shape, value.dtype)]
-        sums = {node: self._sums[node] for node in nodes if node.op == "dense"}
+                outside = (x for x in node.inputs if x.producer not in members and not x.is_row)
+                reads.update({x: self._spread(x, shape) for x in outside})
+        writes = {
+            value: self._wanted[value] or [Ref.fresh(shape, value.dtype)]
+            for value in (node.output for node in nodes)
+            if self._wanted[value] or not members.issuperset(self._graph.users[value])
+        }
+        sums = {node: self._sums[node] for node in nodes if node in self._sums}
         stores = [(value, ref) for value, refs in writes.items() for ref in refs]
         self._tasks.append(Pass(nodes[0].layer, shape, nodes, reads, sums, stores))
         for value, refs in writes.items():
             self._define(value, refs[0], refs)
-
-    def _broadcast_operand(self, x: Value, shape: tuple[int, ...]) -> Ref:
-        ref = self._ref(x)
-        if not _has_unit_stride(Ref(ref.buffer, ref.layout.broadcast(shape)), allow_broadcast=True):
-            ref = self._packed_copy(ref)
-        return Ref(ref.buffer, ref.layout.broadcast(shape))
 
     def _products(self, node: Node) -> None:
         if node not in self._sums:
@@ -162,6 +172,35 @@ class _Lowering:
         target = next(filter(_has_packed_rows, self._wanted[value]), fresh)
         self._tasks.append(Softmax(node.layer, node, self._rows(node.inputs[0]), target))
         self._define(value, target)
+
+    def _concat(self, node: Node) -> None:
+        self._define(node.output, self._wanted[node.output][0])  # its parts are already there
+
+    def _wide_cast(self, node: Node) -> None:
+        target = self._packed_home(node.output)
+        self._tasks.append(Copy(self._ref(node.inputs[0]), target))
+        self._define(node.output, target)
+
+    def _gather(self, node: Node) -> None:
+        table, indices = map(self._packed, node.inputs)
+        target = self._packed_home(node.output)
+        self._tasks.append(Indexed(node.layer, node, table, indices, target))
+        self._define(node.output, target)
+
+    def _scatter(self, node: Node) -> None:
+        indices, rows = map(self._packed, node.inputs[1:])
+        target = self._packed_home(node.output)
+        self._tasks.append(Copy(self._ref(node.inputs[0]), target, node.layer))
+        self._tasks.append(Indexed(node.layer, node, rows, indices, target))
+        self._define(node.output, target)
+
+    def _foreign(self, node: Node) -> None:
+        function = node.attrs.get("function") or compile_foreign(node.attrs["module"])
+        inputs, results = [*map(self._packed, node.inputs)], [*map(self._packed_home, node.outputs)]
+        scratch = [Ref.fresh((count,), dtype, "scratch") for dtype, count in function.scratch]
+        self._tasks.append(Extern(node.layer, function, inputs, results, scratch))
+        for value, ref in zip(node.outputs, results, strict=True):
+            self._define(value, ref)
 
     def _scan(self, node: Node) -> None:
         scan = Scan.of(node)

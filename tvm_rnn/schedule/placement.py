@@ -74,7 +74,11 @@ def can_update_in_place(
             return False
         if reader.op == "dense":
             continue  # its product is finished before the pass starts
-        if ops.unreshaped(operand) is not current or operand.shape != update.shape:
+        if (
+            reader.op == "reduce"
+            or ops.unreshaped(operand) is not current
+            or operand.shape != update.shape
+        ):
             return False
         if reader.op == "scan":
             slots = [i for i, x in enumerate(reader.inputs) if x is operand]

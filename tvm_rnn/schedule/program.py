@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from tvm_rnn.cpus import Cpu
+from tvm_rnn.ir.foreign import CFunction
 from tvm_rnn.ir.graph import Array, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.schedule.variants import Variant
@@ -28,6 +29,14 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.count * np.dtype(self.dtype).itemsize
+
+    @property
+    def repeated_byte(self) -> int | None:
+        """Of a constant that `memset` can stand for."""
+        found = (
+            set(self.data.tobytes()) if self.region == "constant" and self.data is not None else ()
+        )
+        return next(iter(found)) if len(found) == 1 else None
 
     @property
     def is_zero(self) -> bool:
@@ -101,7 +110,8 @@ class Pass:
     shape: Shape
     nodes: list[Node]
     reads: dict[Value, Ref]
-    sums: dict[Node, list[Ref]]  # several where a long row was cut into chunks
+    #: The sums of each dense node, in chunks if its rows are long, and the operands of each reduce.
+    sums: dict[Node, list[Ref]]
     writes: list[tuple[Value, Ref]]
 
     def refs(self) -> list[Ref]:
@@ -122,6 +132,8 @@ class Softmax:
 
 @dataclass(eq=False)
 class Copy:
+    """It also converts between int64 and int32, which passes cannot."""
+
     source: Ref
     target: Ref
     layer: Layer | None = None
@@ -130,7 +142,35 @@ class Copy:
         return [self.source, self.target]
 
 
-Work = Matvec | Pass | Softmax | Copy
+@dataclass(eq=False)
+class Indexed:
+    """Copy rows, with run-time indices into the source (a gather) or the target (a scatter)."""
+
+    layer: Layer | None
+    node: Node
+    source: Ref
+    indices: Ref
+    target: Ref
+
+    def refs(self) -> list[Ref]:
+        return [self.source, self.indices, self.target]
+
+
+@dataclass(eq=False)
+class Extern:
+    """A function from TVM's C generator, or from a user's kernel."""
+
+    layer: Layer | None
+    function: CFunction
+    inputs: list[Ref]
+    results: list[Ref]
+    scratch: list[Ref]
+
+    def refs(self) -> list[Ref]:
+        return [*self.inputs, *self.scratch, *self.results]
+
+
+Work = Matvec | Pass | Softmax | Copy | Indexed | Extern
 
 
 @dataclass(eq=False)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 
 from tvm_rnn.cpus import Cpu
 from tvm_rnn.ir.graph import Layer, Model
 from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.scan import everywhere
 from tvm_rnn.schedule import arena
+from tvm_rnn.schedule.axis_order import sink_transposes
+from tvm_rnn.schedule.dynamic import expand_dynamic
 from tvm_rnn.schedule.loops import optimise_loops
 from tvm_rnn.schedule.lower import lower
 from tvm_rnn.schedule.products import Constants, ProductPlanner
@@ -16,7 +20,10 @@ from tvm_rnn.schedule.variants import Chooser, choose_by_heuristic
 
 
 def schedule(model: Model, cpu: Cpu, choose: Chooser = choose_by_heuristic) -> Program:
-    graph = optimise_loops(model.graph)
+    # One scale for a whole tensor must be found before its rows go their own ways through a loop.
+    graph = everywhere(model.graph, partial(expand_dynamic, per_row=False))
+    graph = optimise_loops(sink_transposes(graph))
+    graph = everywhere(graph, partial(expand_dynamic, per_row=True))
     given, results = graph.inputs[: len(model.inputs)], graph.outputs[: len(model.outputs)]
     inputs = [Buffer("input", x.dtype, x.size, "input", i) for i, x in enumerate(given)]
     outputs = [Buffer("output", y.dtype, y.size, "output", i) for i, y in enumerate(results)]
@@ -43,6 +50,6 @@ def _name_layers(tasks: list[Task]) -> list[Layer]:
     layers = list(dict.fromkeys(work.layer for work, _ in all_work(tasks) if work.layer))
     seen: Counter[str] = Counter()
     for layer in layers:
-        layer.name = f"{layer.kind}{seen[layer.kind]}"
+        layer.name = f"{layer.kind}{'_' * layer.kind[-1].isdigit()}{seen[layer.kind]}"
         seen[layer.kind] += 1
     return layers

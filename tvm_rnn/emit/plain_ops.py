@@ -1,0 +1,105 @@
+"""The operators that are not quantised, as expressions: floats, plain integers and truth values."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN, Multiplier
+from tvm_rnn.emit import requantise
+from tvm_rnn.emit.lanes import Lanes, kind_of
+from tvm_rnn.emit.terms import Term
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Node
+
+_INFIX: dict[str, Callable[..., Term]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+}
+
+
+def compute(lanes: Lanes, name: str, node: Node, operands: Sequence[Term]) -> Term:
+    source, target = node.inputs[-1].dtype, node.output.dtype
+    kind = kind_of(source)
+    if source == "float32":
+        # Float ranges are not tracked: they would be wrong for NaN, and nothing needs them.
+        operands = [Term(x.code, uniform=x.uniform, binding=x.binding) for x in operands]
+    if node.op in ops.COMPARISONS:
+        return lanes.call(f"{node.op}_{kind}", *operands, kind=kind).within(0, 1)
+    if node.op == "select":
+        condition, a, b = operands
+        chosen = lanes.call(f"select_{kind}", lanes.vector(condition), a, b, kind=kind)
+        return chosen.within(min(a.low, b.low), max(a.high, b.high))
+    if node.op == "cast":
+        return _cast(lanes, operands[0], source, target)
+    if node.op == "lookup":
+        rows = np.atleast_2d(node.attrs["table"])
+        return lanes.lookup(f"{name}_table", rows, operands[0])
+    if source == "float32":
+        return _float(lanes, node.op, operands)
+    return _wrapped(lanes, integer(lanes, node.op, operands), target)
+
+
+def rescale(lanes: Lanes, name: str, node: Node, x: Term) -> Term:
+    parts = (c.array.reshape(-1, c.size).astype(np.int64) for c in node.inputs[1:])
+    factor = Multiplier(*np.broadcast_arrays(*parts))
+    return requantise.rescale_either_way(lanes, name, x, factor, node.attrs["round_once"])
+
+
+def _float(lanes: Lanes, op: str, operands: Sequence[Term]) -> Term:
+    if op in _INFIX:
+        return _INFIX[op](*operands)
+    if op in ("minimum", "maximum"):
+        return lanes.call(f"{op[:3]}_f32", *operands, kind="f32")
+    library = "float_curves" if op in ("sigmoid", "tanh") else "float_functions"
+    return lanes.helper(library, op, *operands, kind="f32")
+
+
+def integer(lanes: Lanes, op: str, operands: Sequence[Term]) -> Term:
+    if op in ("minimum", "maximum"):
+        return requantise.bound(lanes, op, *operands)
+    if op == "abs":
+        (x,) = operands
+        negated = integer(lanes, "subtract", [Term.number(0), x])
+        return requantise.bound(lanes, "maximum", x, negated)
+    if op == "divide":
+        a, b = operands
+        peak = min(max(-a.low, a.high), INT32_MAX)
+        quotient = a / b if b.uniform and b.low > 0 else lanes.helper("wide", "divide", a, b)
+        return quotient.within(-peak - (a.low == INT32_MIN), peak)
+    if op not in _INFIX:
+        raise TvmRnnError(f"{op} of plain integers is not supported. Cast them to float32.")
+    exact = _INFIX[op](*operands)
+    if exact.fits(INT32_MIN, INT32_MAX):
+        return exact
+    # Signed overflow is undefined in C, so what may overflow is done without a sign.
+    unsigned = (Term(f"(rnn_u32)({lanes.vector(x)})") for x in operands)
+    return Term(f"(rnn_i32)({_INFIX[op](*unsigned).code})", INT32_MIN, INT32_MAX)
+
+
+def _wrapped(lanes: Lanes, x: Term, dtype: str) -> Term:
+    """The low bits that a narrower integer type keeps."""
+    limits = np.iinfo("uint8" if dtype == "bool" else dtype)
+    if x.fits(limits.min, limits.max):
+        return x
+    if not limits.min:
+        return x.low_bits(limits.bits)
+    raised = lanes.call("shift_wrap", x, 32 - limits.bits).within(INT32_MIN, INT32_MAX)
+    return raised >> 32 - limits.bits
+
+
+def _cast(lanes: Lanes, x: Term, source: str, target: str) -> Term:
+    if target == "bool":
+        kind, zero = kind_of(source), Term.number(0.0 if source == "float32" else 0)
+        return Term.number(1) - lanes.call(f"equal_{kind}", x, zero, kind=kind).within(0, 1)
+    if target == "float32":
+        return lanes.call("to_float", x)
+    if source == "float32":
+        whole = lanes.call("truncate", x, kind="f32").within(INT32_MIN, INT32_MAX)
+        return requantise.saturate(lanes, whole, target)
+    return _wrapped(lanes, x, target)

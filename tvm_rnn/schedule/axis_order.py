@@ -1,0 +1,45 @@
+"""Compute in the order in which the data lie, and move transposes behind the computation.
+
+A channels-first model then stays channels-last between its convolutions, and its activations can
+join their passes.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
+
+
+def sink_transposes(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        movable = node.op == "concat" or (node.op in ops.ELEMENTWISE and node.op != "rescale")
+        variable = [x for x in inputs if not x.is_constant]
+        if not movable or not variable or (node.layer and node.layer.hidden):
+            return ops.rebuild(node, inputs)
+        rank = len(node.output.shape)
+        padded = [ops.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in inputs]
+        order = _stored_order(padded[inputs.index(max(variable, key=lambda x: x.size))])
+        if order is None:
+            return ops.rebuild(node, inputs)
+        operands = [ops.transpose(x, order) for x in padded]
+        if node.op == "concat":
+            result = ops.concat(operands, order.index(node.attrs["axis"]))
+        else:
+            (result,) = node.clone(operands, tuple(node.output.shape[axis] for axis in order))
+        return [ops.transpose(result, np.argsort(order).tolist())]
+
+    return rewrite(graph, rule)
+
+
+def _stored_order(x: Value) -> list[int] | None:
+    """The axes from the outermost in memory to the innermost, if that is not their own order."""
+    if x.op != "view":
+        return None
+    strides = x.node.attrs["layout"].strides
+    real = [axis for axis, length in enumerate(x.shape) if length > 1]
+    stored = sorted(real, key=lambda axis: -abs(strides[axis]))
+    if stored == real or not all(strides[axis] for axis in real):
+        return None
+    return [axis for axis in range(len(x.shape)) if axis not in real] + stored

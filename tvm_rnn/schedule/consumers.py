@@ -1,0 +1,107 @@
+"""Apply an operator on a loop's output sequence to each step, inside the loop."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
+from tvm_rnn.ir.layout import Indices, Layout
+from tvm_rnn.ir.scan import Scan
+from tvm_rnn.roll.rowwise import is_addend
+
+
+def push_consumers(graph: Graph) -> Graph:
+    while moved := next(filter(None, (_push(graph, node) for node in graph.nodes)), None):
+        graph = moved
+    return graph
+
+
+def _row_operands(graph: Graph, node: Node) -> list[Value]:
+    """The tensors of which the node needs one row for each row of its result, if it is such a node."""
+    if not node.outputs[0].shape:
+        return []
+    if node.op == "dense":
+        whole = is_addend(graph, node) or not node.attrs.get("per_row", True)
+        return [] if whole else [x for x, _ in ops.dense_terms(node)[0]]
+    if node.op == "concat":
+        return node.inputs if node.attrs["axis"] == len(node.output.shape) - 1 else []
+    if node.op == "softmax" or node.op in ops.ELEMENTWISE:
+        return [x for x in node.inputs if not x.is_row]
+    return []
+
+
+def _push(graph: Graph, node: Node) -> Graph | None:
+    operands = _row_operands(graph, node)
+    for operand in operands:
+        source = operand
+        while source.op == "view" and source.node.inputs[0].size == source.size:
+            source = source.node.inputs[0]
+        is_sequence = (
+            source.op == "scan" and source in source.node.outputs[source.node.attrs["states"] :]
+        )
+        if not is_sequence or operand.shape[:-1] != node.output.shape[:-1]:
+            continue
+        rows = _rows_by_trip(operand, source)
+        if rows is not None and (moved := _move(graph, node, operands, source.node, rows)):
+            return moved
+    return None
+
+
+def _rows_by_trip(view: Value, sequence: Value) -> Indices | None:
+    """For each row that the loop makes, its number in `view`, if that only reorders whole rows."""
+    width = view.shape[-1]
+    if sequence.shape[1:][-1:] != (width,):
+        return None
+    positions = np.arange(view.size)
+    while view is not sequence:
+        positions = view.node.attrs["layout"].indices().reshape(-1)[positions]
+        view = view.node.inputs[0]
+    rows = positions.reshape(-1, width)
+    order = np.argsort(rows[:, 0])
+    if (rows[order].reshape(-1) != np.arange(view.size)).any():
+        return None
+    return order.reshape(sequence.shape[:-1])
+
+
+def _elements(rows: Indices, width: int) -> Layout | None:
+    return Layout.fit(rows[..., None] * width + np.arange(width))
+
+
+def _move(
+    graph: Graph, node: Node, operands: list[Value], loop: Node, rows: Indices
+) -> Graph | None:
+    scan, positions, width = Scan.of(loop), node.output.shape[:-1], node.output.shape[-1]
+    sequences = dict(zip(loop.outputs[len(scan.states) :], scan.emitted, strict=True))
+    inner = {}
+    for x in operands:
+        (length,) = x.shape[-1:] or (1,)
+        if (layout := _elements(rows, length)) is None:
+            return None
+        inner[x] = scan.read(ops.broadcast(x, (*positions, length)), layout)
+    scan.emitted.append(_rebuilt(node, inner, (*rows.shape[1:], width)))
+    if not scan.read_directly(sequences) or loop in ancestors(list(scan.captured.values())):
+        return None
+
+    *results, result = scan.build()
+    made_at = np.argsort(rows, axis=None)
+    for shape in (
+        positions,
+        rows.shape[1:] + rows.shape[:1],
+    ):  # the second undoes a batch-major reshape
+        if layout := _elements(made_at.reshape(1, *shape), width):
+            moved = ops.reshape(ops.view(result, layout), node.output.shape)
+            replaced = dict(zip(loop.outputs, results, strict=True))
+            return ops.substitute(graph, {**replaced, node.output: moved})
+    return None
+
+
+def _rebuilt(node: Node, inner: dict[Value, Value], shape: tuple[int, ...]) -> Value:
+    if node.op == "concat":
+        return ops.concat([inner[x] for x in node.inputs], -1)
+    if node.op == "dense":
+        x, weights, addend = node.inputs
+        addend = addend if addend.is_constant else _rebuilt(addend.node, inner, shape)
+        return node.clone([inner[x], weights, addend], shape)[0]
+    operands = [inner.get(x) or ops.reshape(x, x.shape[-1:]) for x in node.inputs]
+    return node.clone(operands, shape)[0]
