@@ -1,0 +1,117 @@
+"""emx-onnx-cgen's C for a model, wrapped so that `run_archive` measures it as it does ours."""
+
+from __future__ import annotations
+
+import io
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from string import Template
+
+from benchmarks.cases import Case
+from benchmarks.errors import BenchmarkError
+from benchmarks.onnx_twin import Twin, build_twin
+from tvm_rnn.package.archive import TensorInfo
+
+# A threshold of 0 means no heap, and no weights in a file.
+_OPTIONS = [
+    "--large-temp-threshold=0",
+    "--large-weight-threshold=0",
+    "--fp32-accumulation-strategy=simple",
+    "--restrict-arrays",
+]
+
+# Its loops are plain C, which leaves unrolling and vectorising to the compiler. The boards'
+# flags are fixed, so pragmas ask for more; neither build is the faster one everywhere.
+_PRELUDES = {
+    "strict": "",
+    "relaxed": """\
+#ifdef __clang__
+#pragma clang fp reassociate(on) contract(fast)
+#else
+#pragma GCC optimize("O3", "unroll-loops", "fast-math")
+#endif
+""",
+}
+
+_HEADER = Template("""\
+#include <stdint.h>
+struct tvmgen_emx_inputs { void *tensor[$inputs]; };
+struct tvmgen_emx_outputs { void *tensor[$outputs]; };
+int32_t tvmgen_emx_run(struct tvmgen_emx_inputs *inputs, struct tvmgen_emx_outputs *outputs);
+void tvmgen_emx_reset(void);
+""")
+
+_WRAPPER = Template("""
+#include <string.h>
+#include "tvmgen_emx.h"
+$declare
+void tvmgen_emx_reset(void) { $reset }
+
+int32_t tvmgen_emx_run(struct tvmgen_emx_inputs *inputs, struct tvmgen_emx_outputs *outputs) {
+    network($arguments);
+    $carry
+    return 0;
+}
+""")
+
+
+def build_archives(case: Case) -> list[Path]:
+    """One archive for each way of compiling the C. They suit every core, so are made once."""
+    paths = {case.directory / f"emx-{name}.tar": text for name, text in _PRELUDES.items()}
+    if not all(path.exists() for path in paths):
+        twin = build_twin(case.model)
+        source = _generate(twin, case.directory) + _wrapper(case, twin)
+        for path, prelude in paths.items():
+            _write_archive(path, case, prelude + source)
+    return list(paths)
+
+
+def _generate(twin: Twin, directory: Path) -> str:
+    model, source = directory / "twin.onnx", directory / "twin.c"
+    model.write_bytes(twin.model.SerializeToString())
+    command = [sys.executable, "-m", "emx_onnx_cgen", "compile", "--model-name=network", *_OPTIONS]
+    result = subprocess.run([*command, model, source], capture_output=True, text=True)
+    if result.returncode:
+        raise BenchmarkError(f"emx-onnx-cgen failed:\n{result.stdout}{result.stderr}")
+    return source.read_text(encoding="utf-8")
+
+
+def _wrapper(case: Case, twin: Twin) -> str:
+    arguments = [f"inputs->tensor[{i}]" for i in range(len(case.portable.inputs))]
+    arguments += [f"(void *)state[{i}]" for i in range(twin.carried)]
+    arguments += [f"outputs->tensor[{i}]" for i in range(len(case.portable.outputs))]
+    arguments += [f"(void *)next[{i}]" for i in range(twin.carried)]
+    declare = reset = carry = ""
+    if twin.carried:
+        # The parameters are `restrict`, so the state cannot be updated in place.
+        shape = f"[{twin.carried}][{twin.hidden}]"
+        declare = f"static float state{shape}, next{shape};"
+        reset = "memset(state, 0, sizeof state);"
+        carry = "memcpy(state, next, sizeof state);"
+    return _WRAPPER.substitute(
+        arguments=", ".join(arguments), declare=declare, reset=reset, carry=carry
+    )
+
+
+def _write_archive(path: Path, case: Case, source: str) -> None:
+    inputs, outputs = case.portable.inputs, case.portable.outputs
+    module = {"inputs": list(map(_describe, inputs)), "outputs": list(map(_describe, outputs))}
+    header = _HEADER.substitute(inputs=len(inputs), outputs=len(outputs))
+    files = {
+        "metadata.json": json.dumps({"version": 7, "modules": {"emx": module}}),
+        "codegen/host/include/tvmgen_emx.h": header,
+        "codegen/host/src/emx.c": source,
+    }
+    with tarfile.open(path, "w") as tar:
+        for name, text in files.items():
+            member, content = tarfile.TarInfo(name), text.encode()
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+
+def _describe(tensor: TensorInfo) -> dict[str, object]:
+    dtype = str(tensor.dtype)
+    return {"name": tensor.name, "shape": tensor.shape, "dtype": dtype, "size": tensor.size}

@@ -1,0 +1,69 @@
+"""Measuring archives on the emulated boards, in the same way whoever wrote their C."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.cases import Case
+from benchmarks.errors import BenchmarkError
+from tvm_rnn import run_archive
+
+
+@dataclass(frozen=True)
+class Core:
+    title: str
+    board: str
+    unit: str
+
+
+CORES = {
+    "cortex-m4": Core("Cortex-M4", "mps2-an386", "estimated cycles"),
+    "cortex-m55": Core("Cortex-M55", "mps3-an547", "instructions"),
+}
+
+
+@dataclass(frozen=True)
+class Figures:
+    #: Of one invocation, in the core's unit.
+    cost: float
+    #: In bytes. RAM is static data, input and output buffers, and peak stack.
+    flash: int | None = None
+    ram: int | None = None
+    #: None for a stated figure.
+    compiler: str | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One model on one core."""
+
+    model: str
+    core: str
+    macs: int
+    #: By contender, measured or stated.
+    figures: dict[str, Figures]
+
+
+def fastest(case: Case, archives: Sequence[Path], core: str, compilers: Sequence[str]) -> Figures:
+    """The figures of the fastest build. Every build must be right, not only that one."""
+    builds = [_measure(case, path, core, compiler) for path in archives for compiler in compilers]
+    return min(builds, key=lambda figures: figures.cost)
+
+
+def _measure(case: Case, archive: Path, core: str, compiler: str) -> Figures:
+    result = run_archive(
+        archive,
+        case.inputs,
+        board=CORES[core].board,
+        time=True,
+        project_options={"compiler": compiler},
+    )
+    if not case.accepts(list(result.outputs.values())):
+        raise BenchmarkError(
+            f"{case.name}: {archive.name} gives wrong outputs on the {core} with {compiler}."
+        )
+    assert result.cost is not None and result.memory is not None
+    ram = result.memory.ram + case.buffer_bytes + result.memory.stack
+    return Figures(result.cost, result.memory.flash, ram, compiler)

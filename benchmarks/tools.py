@@ -1,0 +1,37 @@
+"""The programs that the figures depend on."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from importlib.metadata import version
+
+COMPILERS = ("gcc", "clang")
+# In the order in which the boards' server looks for them.
+_PROGRAMS = {
+    "gcc": ("GCC", ["arm-none-eabi-gcc"]),
+    "clang": ("Clang", ["clang-19", "clang"]),
+    "qemu": ("QEMU", ["qemu-system-arm"]),
+}
+
+
+def default_compilers() -> list[str]:
+    """GCC links every image, so it is never left out: if it is missing, the build says so."""
+    return list(COMPILERS) if _find("clang") else ["gcc"]
+
+
+def describe(compilers: Sequence[str]) -> str:
+    programs = [f"{_PROGRAMS[tool][0]} {_version(tool)}" for tool in (*compilers, "qemu")]
+    return f"Measured with {', '.join(programs)} and emx-onnx-cgen {version('emx-onnx-cgen')}."
+
+
+def _find(tool: str) -> str | None:
+    return next(filter(None, map(shutil.which, _PROGRAMS[tool][1])), None)
+
+
+def _version(tool: str) -> str:
+    banner = subprocess.check_output([_find(tool) or tool, "--version"], text=True)
+    number = re.search(r"(?<= )\d+\.\d+\.\d+", banner)
+    return number[0] if number else "of unknown version"
