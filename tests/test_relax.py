@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import tvm
+from numpy.lib.stride_tricks import sliding_window_view
 from tvm import relax
 from tvm.relax import op
 
@@ -168,9 +169,101 @@ def test_run_codegen_gives_c_for_a_composite(tmp_path):
     call(["cc", *STRICT, "-c", tmp_path / "cell.c", "-o", tmp_path / "cell.o"])
 
 
+def convolved(x, w, stride=1, pads=(0, 0), dilation=1, groups=1):
+    """Along the last axis of [batch, channel, time]."""
+    x = np.pad(x, [(0, 0), (0, 0), pads])
+    taps = sliding_window_view(x, (w.shape[-1] - 1) * dilation + 1, -1)[:, :, ::stride, ::dilation]
+    pairs = zip(np.split(taps, groups, 1), np.split(w, groups), strict=True)
+    return np.concatenate([np.einsum("nctk,ock->not", a, b) for a, b in pairs], 1)
+
+
+def standardised(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+def native_cases(x, n):
+    """Pairs of a Relax expression of `x`, and its value when `x` is `n`, of shape [2, 4, 7]."""
+    nn, c = op.nn, Relax.const
+    w, gain, bias = weights(Numpy, (6, 2, 3), 4, 4)
+    column, spread = (slice(None), None), np.abs(bias)
+    spaced = np.zeros((2, 4, 13), "float32")
+    spaced[..., ::2] = n
+    # The weights of the transposed convolution that equals one with `w` on the spaced input.
+    turned = np.concatenate(np.split(w[..., ::-1], 2), 1).swapaxes(0, 1)
+    image, last = op.expand_dims(x, 1), op.permute_dims(x, [0, 2, 1])
+    padded = np.pad(n, [(0, 0), (0, 0), (1, 2)], constant_values=np.nan)
+    triples = sliding_window_view(padded, 3, -1)[:, :, ::2]
+    squares = sliding_window_view(n[:, None], (2, 3), (2, 3))
+    indices = op.astype(op.reshape(x, [56]) * c(5), "int32")
+    chosen = (n.ravel() * 5).astype("int32")
+    return [
+        (nn.conv1d(x, c(w), 2, (1, 2), 2, 2), convolved(n, w, 2, (1, 2), 2, 2)),
+        (
+            nn.conv1d(last, c(w.T), groups=2, data_layout="NWC", kernel_layout="WIO"),
+            convolved(n, w, groups=2).swapaxes(1, 2),
+        ),
+        (nn.conv1d(x, x), convolved(n, n)),
+        (nn.conv2d(image, c(w[:, None])), np.einsum("nchwij,oij->nohw", squares, w)),
+        (
+            nn.conv1d_transpose(x, c(turned), 2, (1, 0), 1, groups=2),
+            convolved(spaced, w, pads=(1, 3), groups=2),
+        ),
+        (nn.max_pool1d(x, 3, 2, 1), np.nanmax(triples, -1)),
+        (nn.avg_pool1d(x, 3, 2, 1, count_include_pad=False), np.nanmean(triples, -1)),
+        (nn.avg_pool1d(x, 3, 2, 1, count_include_pad=True), np.nansum(triples, -1) / 3),
+        (
+            nn.avg_pool1d(x, 3, 2, (1, 0), ceil_mode=True, count_include_pad=True),
+            np.nansum(triples, -1) / np.float32([3, 3, 3, 2]),
+        ),
+        (nn.max_pool2d(image, (2, 3)), squares.max((-2, -1))),
+        (op.sum(x, [0, -1]), n.sum((0, -1))),
+        (op.mean(x, 1, keepdims=True), n.mean(1, keepdims=True)),
+        (op.max(x), n.max()),
+        (op.variance(x, 2), n.var(2)),
+        (
+            nn.layer_norm(x, c(gain), c(bias), [1]),
+            standardised(n, 1) * gain[column] + bias[column],
+        ),
+        (nn.layer_norm(x, c(gain), c(bias), [1], center=False, scale=False), standardised(n, 1)),
+        (
+            nn.batch_norm(x, c(gain), c(bias), c(gain), c(spread), 1, training=False)[0],
+            (n - gain[column]) * (gain / np.sqrt(spread + 1e-5))[column] + bias[column],
+        ),
+        (nn.log_softmax(x, 1), n - np.log(np.exp(n).sum(1, keepdims=True))),
+        (op.take(x, indices, 2, "clip"), n.take(chosen, 2, mode="clip")),
+        (op.take(x, indices, 1, "wrap"), n.take(chosen, 1, mode="wrap")),
+        (op.where(x > c(0.5), x, op.square(x)), np.where(n > 0.5, n, n * n)),
+        (
+            nn.pad(x, [0, 0, 1, 0, 2, 3], pad_value=2),
+            np.pad(n, [(0, 0), (1, 0), (2, 3)], constant_values=2),
+        ),
+        (nn.pad(x, [0, 0, 0, 0, 2, 3], "reflect"), np.pad(n, [(0, 0), (0, 0), (2, 3)], "reflect")),
+        (op.rsqrt(op.exp(x)), np.exp(-n / 2)),
+        (nn.leakyrelu(x, 0.2), np.where(n > 0, n, n * 0.2)),
+        (nn.silu(x), n / (1 + np.exp(-n))),
+    ]
+
+
+def test_layers_around_the_recurrence_agree_with_numpy(tmp_path):
+    n, expected = np.random.default_rng(2).standard_normal((2, 4, 7), "float32"), []
+
+    def body(x):
+        expressions, values = zip(*native_cases(x, n), strict=True)
+        expected.extend(np.asarray(value)[None] for value in values)
+        return expressions
+
+    assert_same(compile_to(tmp_path, module([n.shape], body)).run([n[None]]), expected)
+
+
+def test_a_batch_norm_in_training_mode_is_refused():
+    mod = module([(2, 3), (3,)], lambda x, p: [op.nn.batch_norm(x, p, p, p, p, 1)[0]])
+    with pytest.raises(tvm_rnn.TvmRnnError, match="training=False"):
+        tvm_rnn.partition_for_rnn_mcu(mod)
+
+
 def test_unsupported_relax_operators_are_listed_together():
-    mod = module([(2, 3)], lambda x: [op.cumsum(op.sort(x), 1)])
-    with pytest.raises(tvm_rnn.TvmRnnError, match=r"relax\.cumsum, relax\.sort"):
+    mod = module([(2, 3)], lambda x: [op.argsort(op.sort(x))])
+    with pytest.raises(tvm_rnn.TvmRnnError, match=r"relax\.argsort .*, relax\.sort"):
         tvm_rnn.partition_for_rnn_mcu(mod)
 
 

@@ -240,7 +240,7 @@ def _pool(kind: str, call: ForeignCall) -> Value:
 
 
 def _matmul(call: ForeignCall) -> Value:
-    return linear.matmul(*_floats(call))
+    return linear.matmul(*call.args)
 
 
 def _softmax(call: ForeignCall) -> Value:
