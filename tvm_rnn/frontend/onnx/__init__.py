@@ -1,0 +1,1 @@
+"""The ONNX importer. Only this package needs the `onnx` library."""

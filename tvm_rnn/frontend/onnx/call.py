@@ -1,0 +1,132 @@
+"""One node as its converter sees it. It records what was read, so that nothing can be ignored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
+from tvm_rnn.frontend.onnx.reader import Body, Operator
+from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Array, Value, constant
+
+T = TypeVar("T")
+
+
+@dataclass
+class Call:
+    operator: Operator
+    items: list[Item | None]
+    opset: int
+    #: Converts a nested body, given its inputs. It sees the names around this node.
+    run: Callable[[Body, Sequence[Item]], list[Item]]
+    _read: set[str | int] = field(default_factory=set)
+
+    def has(self, position: int) -> bool:
+        return position < len(self.items) and self.items[position] is not None
+
+    def item(self, position: int) -> Item:
+        item = self.items[position] if self.has(position) else None
+        if item is None:
+            raise TvmRnnError(f"its input {position} is missing")
+        self._read.add(position)
+        return item
+
+    def value(self, position: int) -> Value:
+        return tensor_of(self.item(position))
+
+    def values(self) -> list[Value]:
+        return [self.value(position) for position in range(max(len(self.items), 1))]
+
+    def real(self, position: int) -> Value:
+        value = self.value(position)
+        require(value.dtype == "float32", f"its input {position} is {value.dtype}, not float")
+        return value
+
+    def array(self, position: int, what: str) -> Array:
+        value = self.value(position)
+        require(
+            value.is_constant,
+            f"its {what} must be known at compile time (--constant-input fixes an input's value)",
+        )
+        return value.array
+
+    def sequence(self, position: int) -> list[Value]:
+        item = self.item(position)
+        if not isinstance(item, list):
+            raise TvmRnnError(f"its input {position} is not a sequence")
+        return item
+
+    def optional(self, name: str, kind: type[T]) -> T | None:
+        self._read.add(name)
+        found = self.operator.attributes.get(name)
+        if found is None or isinstance(found, kind):
+            return found
+        raise TvmRnnError(f"its attribute {name} has the wrong type")
+
+    def required(self, name: str, kind: type[T]) -> T:
+        found = self.optional(name, kind)
+        if found is None:
+            raise TvmRnnError(f"its attribute {name} is missing")
+        return found
+
+    def option(self, name: str, default: T) -> T:
+        found = self.optional(name, type(default))
+        return default if found is None else found
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.option(name, int(default)))
+
+    def choice(self, name: str, allowed: Collection[T]) -> T:
+        """An attribute whose default is the first of the supported values."""
+        found = self.option(name, next(iter(allowed)))
+        require(found in allowed, f"{name}={found} is not supported")
+        return found
+
+    def axis(self, x: Value, default: int) -> int:
+        return checked_axis(self.option("axis", default), len(x.shape))
+
+    def numbers(
+        self, name: str, position: int | None = None, default: Sequence[Any] = ()
+    ) -> list[Any]:
+        """An attribute that later opsets turned into the input at `position`."""
+        if position is not None and self.has(position):
+            return list(self.array(position, name).reshape(-1).tolist())
+        self._read.add(name)
+        return list(np.ravel(self.operator.attributes.get(name, default)).tolist())
+
+    def without_effect(self, *parts: str | int) -> None:
+        """Accept attributes, or inputs by position, that cannot change the result here."""
+        self._read.update(parts)
+
+    def require_all_read(self) -> None:
+        for name in self.operator.attributes:
+            require(name in self._read, f"its attribute {name} is not supported")
+        for position in filter(self.has, range(len(self.items))):
+            require(position in self._read, f"its input {position} is not supported")
+
+
+#: A tuple holds the results of a node with several outputs.
+Converter = Callable[[Call], Item | tuple[Item, ...]]
+
+
+def narrowed(x: Value) -> Value:
+    """At run time int64 is computed as int32."""
+    if x.dtype != "int64":
+        return x
+    if x.is_constant:
+        return constant(np.clip(x.array, -(2**31), 2**31 - 1), "int32")
+    return ops.cast(x, "int32")
+
+
+def alike(values: Sequence[Value]) -> list[Value]:
+    """Operands of one type. Constants stay int64 as long as they meet only each other."""
+    if len({x.dtype for x in values}) > 1:
+        values = [narrowed(x) for x in values]
+    require(len({x.dtype for x in values}) == 1, "its inputs differ in type")
+    return list(values)

@@ -1,0 +1,161 @@
+"""Convolution and pooling. Views turn ONNX's channels-first tensors channels-last and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tvm_rnn.frontend.onnx import weights
+from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.constants import require_modest
+from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import ops, windows
+from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.linear import Linear
+from tvm_rnn.ir.windows import Window
+
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def _channels_last(x: Value) -> Value:
+    return ops.transpose(x, [0, *range(2, len(x.shape)), 1])
+
+
+def _channels_first(x: Value) -> Value:
+    last = len(x.shape) - 1
+    return ops.transpose(x, [0, last, *range(1, last)])
+
+
+def _stated_window(call: Call, x: Value, size: Sequence[int]) -> Window:
+    rank = len(size)
+    require(
+        rank and rank == len(x.shape) - 2, f"its window {size} does not fit its input {x.shape}"
+    )
+    require(call.numbers("kernel_shape", default=size) == list(size), "its kernel_shape is wrong")
+    strides, dilations = (call.numbers(key) or [1] * rank for key in ("strides", "dilations"))
+    pads = call.numbers("pads") or [0] * 2 * rank
+    require(
+        len(strides) == len(dilations) == rank, "its strides or dilations have the wrong length"
+    )
+    require_modest(max(map(abs, pads + strides + dilations)))
+    return Window(size, strides, dilations, list(zip(pads[:rank], pads[rank:], strict=True)))
+
+
+def _window(call: Call, x: Value, size: Sequence[int]) -> Window:
+    window, auto = _stated_window(call, x, size), call.choice("auto_pad", _AUTO_PADS)
+    if auto == "VALID":
+        return replace(window, pads=[(0, 0)] * len(size))
+    return window if auto == "NOTSET" else window.same(x.shape[2:], auto == "SAME_UPPER")
+
+
+def convolved(call: Call, x: Item, kernel: Item) -> Product:
+    source, shape = tensor_of(x), tensor_of(kernel).shape
+    window = _window(call, source, shape[2:])
+    require(
+        shape[1] * call.option("group", 1) == source.shape[1],
+        f"its weights {shape} and groups do not fit its input {source.shape}",
+    )
+
+    def apply(operand: Value, layer: Linear) -> Value:
+        return _channels_first(windows.convolve(_channels_last(operand), layer, window))
+
+    layer = weights.layer_of(kernel, lambda w: np.moveaxis(w, 1, -1))
+    return weights.product(x, layer, apply, len(window.size))
+
+
+def _with_bias(call: Call, product: Product) -> Item:
+    if not call.has(2):
+        return product
+    bias = call.real(2)
+    require(bias.shape == product.layer.weights.shape[:1], "its bias does not fit its weights")
+    if bias.is_constant:
+        return product.plus(bias.array)
+    return ops.binary(
+        "add", product.value, ops.reshape(bias, (bias.size, *[1] * product.axes_after))
+    )
+
+
+def _conv(call: Call) -> Item:
+    """The weights must be constant."""
+    return _with_bias(call, convolved(call, call.item(0), call.item(1)))
+
+
+def _transposed_window(call: Call, x: Value, size: Sequence[int]) -> Window:
+    window, auto = _stated_window(call, x, size), call.choice("auto_pad", _AUTO_PADS)
+    space, extras = x.shape[2:], call.numbers("output_padding") or [0] * len(size)
+    wanted = call.numbers("output_shape")[-len(size) :]
+    if auto.startswith("SAME") and not wanted:
+        wanted = [n * stride for n, stride in zip(space, window.strides, strict=True)]
+    pads = []
+    for axis, (before, after) in enumerate(window.pads):
+        if wanted:
+            full = (space[axis] - 1) * window.strides[axis] + window.extents[axis] + extras[axis]
+            total = full - wanted[axis]
+            before = max(total // 2 if auto == "SAME_UPPER" else total - total // 2, 0)
+            after = total - before
+        elif auto == "VALID":
+            before = after = 0
+        pads.append((before, after - extras[axis]))
+    return replace(window, pads=pads)
+
+
+def _conv_transpose(call: Call) -> Item:
+    """The weights must be constant."""
+    x, shape, groups = call.real(0), call.real(1).shape, call.option("group", 1)
+    window = _transposed_window(call, x, shape[2:])
+    require(shape[0] == x.shape[1], f"its weights {shape} do not fit its input {x.shape}")
+
+    def arrange(w: Array) -> Array:
+        by_group = np.moveaxis(w.reshape(groups, -1, *shape[1:]), 1, -1)
+        return by_group.reshape(-1, *by_group.shape[2:])
+
+    def apply(operand: Value, layer: Linear) -> Value:
+        return _channels_first(windows.convolve_transposed(_channels_last(operand), layer, window))
+
+    layer = weights.layer_of(call.item(1), arrange)
+    return _with_bias(call, weights.product(call.item(0), layer, apply, len(window.size)))
+
+
+def _pool_windows(call: Call, x: Value) -> tuple[Window, Window]:
+    """The window as stated, and with the further padding that `ceil_mode` needs."""
+    window = _window(call, x, call.required("kernel_shape", list))
+    if not call.flag("ceil_mode"):
+        return window, window
+    pads = []
+    axes = zip(x.shape[2:], window.extents, window.strides, window.pads, strict=True)
+    for length, extent, stride, (before, after) in axes:
+        missing = -(length + before + after - extent) % stride
+        starts_inside = after + missing < extent
+        pads.append((before, after + missing * starts_inside))
+    return window, replace(window, pads=pads)
+
+
+def _max_pool(call: Call) -> Value:
+    """Without the output of indices."""
+    call.without_effect("storage_order")
+    x = call.value(0)
+    return _channels_first(windows.pool("max", _channels_last(x), _pool_windows(call, x)[1]))
+
+
+def _average_pool(call: Call) -> Value:
+    stated, window = _pool_windows(call, call.real(0))
+    x = _channels_last(call.real(0))
+    if call.flag("count_include_pad"):
+        beyond = [(0, b[1] - a[1]) for a, b in zip(stated.pads, window.pads, strict=True)]
+        padded = windows.pad(x, [(0, 0), *stated.pads])
+        counts = windows.window_counts(padded, replace(window, pads=beyond))
+    else:
+        counts = windows.window_counts(x, window)
+    sums = windows.pool("sum", x, window)
+    return _channels_first(ops.binary("multiply", sums, constant(1 / counts, "float32")))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "MaxPool": _max_pool,
+    "AveragePool": _average_pool,
+}

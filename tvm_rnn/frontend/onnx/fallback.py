@@ -1,0 +1,49 @@
+"""Float operators that are left to TVM's own C generator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tvm import relax
+
+from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.ir.foreign import foreign
+from tvm_rnn.ir.graph import Value, constant
+
+#: Each has the same name in Relax, in lower case. NumPy's function folds constants.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Tan": np.tan,
+    "Asin": np.arcsin,
+    "Acos": np.arccos,
+    "Atan": np.arctan,
+    "Sinh": np.sinh,
+    "Cosh": np.cosh,
+    "Erf": np.vectorize(math.erf, otypes=[float]),
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Round": np.rint,
+}
+
+
+def function(name: str, x: Value) -> Value:
+    if x.is_constant:
+        return constant(_FUNCTIONS[name](x.array), "float32")
+    op = getattr(relax.op, name.lower())
+    return foreign(name.lower(), [x], lambda _, operands: op(*operands))[0]
+
+
+def power(base: Value, exponent: Value) -> Value:
+    return foreign("pow", [base, exponent], lambda _, operands: relax.op.power(*operands))[0]
+
+
+def _function(call: Call) -> Value:
+    """Compiled by TVM's own C generator."""
+    return function(call.operator.kind, call.real(0))
+
+
+CONVERTERS: dict[str, Converter] = dict.fromkeys(_FUNCTIONS, _function)

@@ -1,0 +1,158 @@
+"""Gathers and scatters, each reduced to rows of a flattened tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.onnx.call import Call, Converter, alike, narrowed
+from tvm_rnn.frontend.onnx.movement import keeping_integers
+from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.ir import indexing, ops
+from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.layout import Shape
+
+
+def _indices(call: Call) -> Value:
+    indices = call.value(1)
+    require(indices.dtype in ("int32", "int64"), f"its indices are {indices.dtype}")
+    return indices
+
+
+def _take(x: Value, indices: Value, axis: int = 0) -> Value:
+    return indexing.gather(x if indices.is_constant else narrowed(x), indices, axis)
+
+
+@keeping_integers
+def _gather(call: Call, x: Value) -> Value:
+    """A run fails if an index is out of range."""
+    return _take(x, _indices(call), call.axis(x, 0))
+
+
+def _rows(coordinates: Sequence[Value], lengths: Shape) -> Value:
+    """Row-major positions. One with a coordinate out of range is itself out of range."""
+    if len(coordinates) == 1:
+        return coordinates[0]
+    total = constant(0, "int32")
+    checks = []
+    for each, length in zip(map(narrowed, coordinates), lengths, strict=True):
+        each = ops.elementwise(
+            "select", [ops.binary("less", each, 0), ops.binary("add", each, length), each]
+        )
+        inside = ops.clamp(each, 0, length - 1)
+        checks.append(ops.binary("equal", each, inside))
+        total = ops.binary("add", ops.binary("multiply", total, length), inside)
+    for valid in checks:
+        if valid.is_constant:
+            require(valid.array.all(), "an index is out of range")
+        else:
+            total = ops.elementwise("select", [valid, total, constant(math.prod(lengths), "int32")])
+    return total
+
+
+def _grid(shape: Shape) -> list[Value]:
+    return [constant(axis, "int32") for axis in np.indices(shape, sparse=True)]
+
+
+def _element_positions(call: Call, x: Value) -> Value:
+    indices = _indices(call)
+    coordinates = _grid(indices.shape)
+    coordinates[call.axis(x, 0)] = indices
+    return _rows(coordinates, x.shape)
+
+
+def _as_rows(x: Value, axes: int) -> Value:
+    return ops.reshape(x, (math.prod(x.shape[:axes]), *x.shape[axes:]))
+
+
+def _columns(indices: Value) -> list[Value]:
+    return [ops.take(indices, -1, k) for k in range(indices.shape[-1])]
+
+
+@keeping_integers
+def _gather_elements(call: Call, x: Value) -> Value:
+    return _take(ops.reshape(x, [x.size]), _element_positions(call, x))
+
+
+@keeping_integers
+def _gather_nd(call: Call, x: Value) -> Value:
+    indices = _indices(call)
+    coordinates = _grid(indices.shape[:-1])[: call.option("batch_dims", 0)] + _columns(indices)
+    depth = len(coordinates)
+    return _take(_as_rows(x, depth), _rows(coordinates, x.shape[:depth]))
+
+
+def _put(x: Value, indices: Value, rows: Value) -> Value:
+    if not (x.is_constant and indices.is_constant and rows.is_constant):
+        return indexing.scatter(x, indices, rows)
+    result = x.array.copy()
+    result[indices.array.reshape(-1)] = rows.array.reshape(indices.size, *x.shape[1:])
+    return constant(result)
+
+
+def _scatter_operands(call: Call) -> list[Value]:
+    call.choice("reduction", ["none"])
+    operands = [call.value(0), call.value(2)]
+    is_known = all(x.is_constant for x in call.values())
+    return alike(operands if is_known else [narrowed(x) for x in operands])
+
+
+def _scatter_elements(call: Call) -> Value:
+    """Without a reduction."""
+    x, updates = _scatter_operands(call)
+    flat = _put(ops.reshape(x, [x.size]), _element_positions(call, x), updates)
+    return ops.reshape(flat, x.shape)
+
+
+def _scatter_nd(call: Call) -> Value:
+    """Without a reduction."""
+    (x, updates), indices = _scatter_operands(call), _indices(call)
+    depth = indices.shape[-1]
+    if not indices.size:
+        return x
+    if indices.is_constant and (box := _box(indices.array.reshape(-1, depth), x.shape)):
+        return _with_box(x, box, shapes.reshape(updates, (*map(len, box), *x.shape[depth:])))
+    rows = _rows(_columns(indices), x.shape[:depth])
+    return ops.reshape(_put(_as_rows(x, depth), rows, updates), x.shape)
+
+
+def _box(points: Array, shape: Shape) -> list[range] | None:
+    """The range on each axis, if `points` list a box in order, as `x[a:b, c:d] = y` is exported."""
+    box = [range(first, last + 1) for first, last in zip(points[0], points[-1], strict=True)]
+    inside = all(0 <= r.start < r.stop <= n for r, n in zip(box, shape[: len(box)], strict=True))
+    if not inside or math.prod(map(len, box)) != len(points):
+        return None
+    listed = np.indices([len(r) for r in box]).reshape(len(box), -1).T + points[0]
+    return box if np.array_equal(listed, points) else None
+
+
+def _with_box(x: Value, box: Sequence[range], content: Value, axis: int = 0) -> Value:
+    if axis == len(box):
+        return content
+    span = box[axis]
+    before, middle, after = ops.split(x, axis, [span.start, len(span), x.shape[axis] - span.stop])
+    return ops.concat([before, _with_box(middle, box, content, axis + 1), after], axis)
+
+
+def _reverse_sequence(call: Call) -> Value:
+    x, lengths = call.value(0), narrowed(_indices(call))
+    time = checked_axis(call.option("time_axis", 0), 2)
+    require(call.option("batch_axis", 1) == 1 - time, "its batch and time axes must be 0 and 1")
+    coordinates = _grid(x.shape[:2])
+    t, lengths = coordinates[time], shapes.reshape(lengths, coordinates[1 - time].shape)
+    mirrored = ops.binary("subtract", lengths, ops.binary("add", t, 1))
+    coordinates[time] = ops.elementwise("select", [ops.binary("less", t, lengths), mirrored, t])
+    return _take(_as_rows(x, 2), _rows(coordinates, x.shape[:2]))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_nd,
+    "ReverseSequence": _reverse_sequence,
+}

@@ -1,0 +1,154 @@
+"""Walk an ONNX model and convert its operators."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.inputs import InputOptions
+from tvm_rnn.frontend.onnx import (
+    activations,
+    arithmetic,
+    constants,
+    control,
+    convolution,
+    fallback,
+    gathering,
+    movement,
+    products,
+    quantised,
+    reader,
+    recurrent,
+    reductions,
+    resize,
+)
+from tvm_rnn.frontend.onnx.call import Call, Converter, narrowed
+from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
+from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
+from tvm_rnn.frontend.onnx.reader import Body, Operator
+from tvm_rnn.frontend.problems import Problems
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Model, Port, Value
+
+CONVERTERS: dict[str, Converter] = {
+    **recurrent.CONVERTERS,
+    **control.CONVERTERS,
+    **products.CONVERTERS,
+    **convolution.CONVERTERS,
+    **quantised.CONVERTERS,
+    **activations.CONVERTERS,
+    **arithmetic.CONVERTERS,
+    **reductions.CONVERTERS,
+    **movement.CONVERTERS,
+    **gathering.CONVERTERS,
+    **resize.CONVERTERS,
+    **constants.CONVERTERS,
+    **fallback.CONVERTERS,
+}
+
+#: None stands for the result of a node that was refused.
+Scope = ChainMap[str, Item | None]
+
+
+def import_onnx(content: bytes, directory: Path, options: InputOptions) -> Model:
+    """`directory` is the model's, where its external data lies."""
+    model = reader.parse(content)
+    walker = _Walker(reader.opset_of(model), Problems())
+    body = reader.read_body(model.graph, directory)
+    inputs, notes = options.bind(declared_inputs(model, body.inputs))
+    try:
+        with np.errstate(all="ignore"):
+            results = walker.run(
+                ChainMap(), body, [x if x.is_constant else narrowed(x) for x in inputs]
+            )
+    except _AlreadyReported:
+        results = []
+    walker.problems.raise_any()
+    outputs = [_output(*pair) for pair in zip(model.graph.output, results, strict=True)]
+    ports = {name: x for name, x in zip(body.inputs, inputs, strict=True) if not x.is_constant}
+    graph = Graph(list(ports.values()), outputs)
+    return Model(graph, [*map(Port, ports)], [*map(Port, body.outputs)], notes=notes)
+
+
+def _output(port: onnx.ValueInfoProto, item: Item) -> Value:
+    try:
+        value = tensor_of(item)
+    except TvmRnnError as error:
+        raise TvmRnnError(f"output {port.name!r}: {error}.") from error
+    require(value.size, f"output {port.name!r} is empty. Export the model without it.")
+    if not port.type.tensor_type.elem_type:
+        return value
+    dtype = port_type(port, "output")
+    if value.dtype != dtype and {value.dtype, dtype} != {"int32", "int64"}:
+        raise reader.damaged(f"output {port.name!r} is {value.dtype}, but declared as {dtype}")
+    return ops.cast(value, dtype)
+
+
+class _AlreadyReported(Exception):
+    """A node depends on another that was refused."""
+
+
+@dataclass
+class _Walker:
+    opset: int
+    problems: Problems
+    _listed: set[int] = field(default_factory=set)  # operators, by identity
+
+    def run(self, outer: Scope, body: Body, inputs: Sequence[Item]) -> list[Item]:
+        require(len(inputs) == len(body.inputs), "its body has the wrong number of inputs")
+        scope = outer.new_child({**body.constants, **dict(zip(body.inputs, inputs, strict=True))})
+        for operator in body.operators:
+            results: dict[str, Item] = {}
+            if operator.kind not in CONVERTERS:
+                self._list_unsupported(operator)
+            else:
+                try:
+                    with self.problems.catching(operator.kind, operator.name):
+                        results = self._convert(operator, scope, body)
+                except _AlreadyReported:
+                    self._list_unsupported(operator)
+            scope.update({name: results.get(name) for name in operator.outputs})
+        return [_look_up(scope, name) for name in body.outputs]
+
+    def _convert(self, operator: Operator, scope: Scope, body: Body) -> dict[str, Item]:
+        items = [_look_up(scope, name) if name else None for name in operator.inputs]
+        call = Call(operator, items, self.opset, partial(self.run, scope))
+        try:
+            converted = CONVERTERS[operator.kind](call)
+        except (TypeError, AssertionError) as error:
+            raise ValueError(str(error) or "a shape is wrong") from error
+        call.require_all_read()
+        results = converted if isinstance(converted, tuple) else (converted,)
+        for position, name in enumerate(operator.outputs[len(results) :], len(results)):
+            require(not body.uses[name], f"its output {position} is not supported")
+        # Whoever changes a product's weights must be its only user, or it is computed twice.
+        return {
+            name: item.value if isinstance(item, Product) and body.uses[name] > 1 else item
+            for name, item in zip(operator.outputs, results, strict=False)
+        }
+
+    def _list_unsupported(self, operator: Operator) -> None:
+        """Also those in bodies that an earlier refusal keeps the walk from entering."""
+        if operator.kind not in CONVERTERS and id(operator) not in self._listed:
+            self._listed.add(id(operator))
+            self.problems.add(operator.kind, operator.name, "this operator is not supported")
+        for body in operator.bodies:
+            for inner in body.operators:
+                self._list_unsupported(inner)
+
+
+def _look_up(scope: Scope, name: str) -> Item:
+    if name not in scope:
+        raise reader.damaged(f"nothing computes {name!r} before it is used")
+    item = scope[name]
+    if item is None:
+        raise _AlreadyReported
+    return item

@@ -1,0 +1,185 @@
+"""Operators that only rearrange elements. They become views and joins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import wraps
+
+import numpy as np
+
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.constants import require_modest
+from tvm_rnn.frontend.onnx.deferred import Dequantised, Item
+from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.ir import ops, windows
+from tvm_rnn.ir.graph import Array, Value, constant
+
+
+def keeping_integers(move: Callable[[Call, Value], Value | list[Value]]) -> Converter:
+    """Let `move` rearrange the integers under a dequantised first input, for a later product."""
+
+    @wraps(move)
+    def convert(call: Call) -> tuple[Item, ...]:
+        def moved(x: Value) -> list[Value]:
+            results = move(call, x)
+            return results if isinstance(results, list) else [results]
+
+        source = call.item(0)
+        if not isinstance(source, Dequantised):
+            return tuple(moved(call.value(0)))
+        parts, whole = moved(source.stored), source.stored.shape
+        if not source.quant and not all(part.is_constant for part in parts):
+            return tuple(moved(source.value))
+
+        def along(parameters: Array) -> list[Array]:
+            if not parameters.ndim:
+                return [parameters] * len(parts)
+            return [part.array for part in moved(constant(np.broadcast_to(parameters, whole)))]
+
+        return tuple(map(Dequantised, parts, along(source.scales), along(source.zero_points)))
+
+    return convert
+
+
+def _dropout(call: Call) -> tuple[Item, ...]:
+    """Inference mode only."""
+    require(not (call.has(2) and call.array(2, "mode").any()), "training mode is not supported")
+    call.without_effect(1, "ratio", "seed")
+    return call.item(0), constant(np.ones(call.value(0).shape, bool))
+
+
+@keeping_integers
+def _reshape(call: Call, x: Value) -> Value:
+    shape = call.array(1, "shape").reshape(-1).tolist()
+    if not call.flag("allowzero"):
+        shape = [n or x.shape[axis] for axis, n in enumerate(shape)]
+    return shapes.reshape(x, shape)
+
+
+@keeping_integers
+def _flatten(call: Call, x: Value) -> Value:
+    axis = call.option("axis", 1)
+    require(abs(axis) <= len(x.shape), f"axis {axis} does not exist in {x.shape}")
+    return ops.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@keeping_integers
+def _squeeze(call: Call, x: Value) -> Value:
+    return shapes.squeeze(x, call.numbers("axes", 1))
+
+
+@keeping_integers
+def _unsqueeze(call: Call, x: Value) -> Value:
+    axes, shape = call.numbers("axes", 1), list(x.shape)
+    for axis in sorted(checked_axis(axis, len(x.shape) + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return ops.reshape(x, shape)
+
+
+@keeping_integers
+def _transpose(call: Call, x: Value) -> Value:
+    return shapes.transpose(x, call.numbers("perm", default=range(len(x.shape))[::-1]))
+
+
+@keeping_integers
+def _slice(call: Call, x: Value) -> Value:
+    """Its bounds must be constant."""
+    starts, ends = call.numbers("starts", 1), call.numbers("ends", 2)
+    axes, steps = call.numbers("axes", 3, range(len(starts))), call.numbers("steps", 4)
+    for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
+        axis = checked_axis(axis, len(x.shape))
+        # Python would give nothing for a backward slice that starts before the first element.
+        x = ops.slice_axis(x, axis, slice(max(start, -x.shape[axis]), end, step))
+    return x
+
+
+@keeping_integers
+def _split(call: Call, x: Value) -> list[Value]:
+    axis, count = call.axis(x, 0), call.option("num_outputs", len(call.operator.outputs))
+    length = x.shape[axis]
+    sizes = call.numbers("split", 1) or [-(-length // count)] * (count - 1) + [-1]
+    return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
+
+
+@keeping_integers
+def _expand(call: Call, x: Value) -> Value:
+    shape = np.broadcast_shapes(x.shape, tuple(call.array(1, "shape").tolist()))
+    require_modest(math.prod(shape))
+    return ops.broadcast(x, shape)
+
+
+@keeping_integers
+def _tile(call: Call, x: Value) -> Value:
+    pairs = list(zip(call.array(1, "repeats").tolist(), x.shape, strict=True))
+    require(all(repeats >= 0 for repeats, _ in pairs), "its repeats are negative")
+    require_modest(math.prod(map(math.prod, pairs)))
+    spaced = ops.reshape(x, [n for length in x.shape for n in (1, length)])
+    tiled = ops.broadcast(spaced, tuple(n for pair in pairs for n in pair))
+    return ops.reshape(tiled, [*map(math.prod, pairs)])
+
+
+@keeping_integers
+def _depth_to_space(call: Call, x: Value) -> Value:
+    (batch, channels, height, width), block = x.shape, call.required("blocksize", int)
+    depth = channels // block**2
+    if call.choice("mode", ("DCR", "CRD")) == "DCR":
+        parts, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
+    else:
+        parts, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
+    y = ops.transpose(shapes.reshape(x, (batch, *parts, height, width)), order)
+    return ops.reshape(y, (batch, depth, height * block, width * block))
+
+
+@keeping_integers
+def _space_to_depth(call: Call, x: Value) -> Value:
+    (batch, channels, height, width), block = x.shape, call.required("blocksize", int)
+    y = shapes.reshape(x, (batch, channels, height // block, block, width // block, block))
+    y = ops.transpose(y, (0, 3, 5, 1, 2, 4))
+    return shapes.reshape(y, (batch, -1, height // block, width // block))
+
+
+def _concat(call: Call) -> Value:
+    return shapes.concat(alike(call.values()), call.required("axis", int))
+
+
+def _pad(call: Call) -> Value:
+    """The widths and the value must be constant."""
+    x, widths = call.value(0), call.numbers("pads", 1)
+    rank = len(x.shape)
+    axes = [checked_axis(axis, rank) for axis in call.numbers("axes", 3, range(rank))]
+    sides = zip(widths[: len(axes)], widths[len(axes) :], strict=True)
+    pads = dict(zip(axes, sides, strict=True))
+    require_modest(math.prod(n + sum(pads.get(axis, ())) for axis, n in enumerate(x.shape)))
+    (value,) = call.numbers("value", 2) or [0]
+    mode = call.choice("mode", ("constant", "reflect", "edge", "wrap"))
+    return windows.pad(x, [pads.get(axis, (0, 0)) for axis in range(rank)], value, mode)
+
+
+def _trilu(call: Call) -> Value:
+    x = call.value(0)
+    diagonal = int(call.array(1, "diagonal").item()) if call.has(1) else 0
+    triangle = np.triu if call.flag("upper", True) else np.tril
+    kept = constant(triangle(np.ones(x.shape[-2:], bool), diagonal))
+    return ops.elementwise("select", [kept, x, constant(0, x.dtype)])
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Identity": lambda call: call.item(0),
+    "Dropout": _dropout,
+    "Reshape": _reshape,
+    "Flatten": _flatten,
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
+    "Transpose": _transpose,
+    "Slice": _slice,
+    "Split": _split,
+    "Expand": _expand,
+    "Tile": _tile,
+    "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
+    "Concat": _concat,
+    "Pad": _pad,
+    "Trilu": _trilu,
+}

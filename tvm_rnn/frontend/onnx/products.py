@@ -1,0 +1,81 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from tvm_rnn.frontend.onnx import weights
+from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, Product, tensor_of
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import linear, ops
+from tvm_rnn.ir.graph import Value, constant
+
+
+def _is_matrix(item: Item) -> bool:
+    value = tensor_of(item)
+    return value.is_constant and len(value.shape) == 2 and value.dtype == "float32"
+
+
+def multiplied(a: Item, b: Item, transpose_a: bool = False, transpose_b: bool = False) -> Item:
+    def turned(x: Value, transpose: bool) -> Value:
+        return linear.swap_last_axes(x) if transpose else x
+
+    left, right = alike([turned(tensor_of(a), transpose_a), turned(tensor_of(b), transpose_b)])
+    if left.is_constant and right.is_constant:
+        return constant(left.array @ right.array)
+    if _is_matrix(b):
+        layer = weights.layer_of(b, lambda w: w if transpose_b else w.T)
+        return weights.product(a, layer, lambda x, final: final(turned(x, transpose_a)))
+    if _is_matrix(a) and isinstance(a, Dequantised) and len(right.shape) > 1:
+        return linear.swap_last_axes(tensor_of(multiplied(b, a, not transpose_b, not transpose_a)))
+    if isinstance(a, Dequantised) and isinstance(b, Dequantised) and a.quant and b.quant:
+        operands = turned(a.stored, transpose_a), turned(b.stored, transpose_b)
+        if all(x.dtype == "int8" for x in operands):
+            sums = linear.matmul(*operands, [a.quant.zero_point, b.quant.zero_point])
+            return ops.binary("multiply", ops.cast(sums, "float32"), a.quant.scale * b.quant.scale)
+    return linear.matmul(left, right)
+
+
+def _gemm(call: Call) -> Item:
+    require(all(len(call.real(k).shape) == 2 for k in (0, 1)), "its inputs are not matrices")
+    y = multiplied(call.item(0), call.item(1), call.flag("transA"), call.flag("transB"))
+    alpha, beta = call.option("alpha", 1.0), call.option("beta", 1.0)
+    if alpha != 1:
+        y = ops.binary("multiply", tensor_of(y), alpha)
+    if not call.has(2):
+        return y
+    term = call.real(2) if beta == 1 else ops.binary("multiply", call.real(2), beta)
+    if isinstance(y, Product) and (bias := y.per_output(term)) is not None:
+        return y.plus(bias)
+    return ops.binary("add", tensor_of(y), term)
+
+
+def _einsum(call: Call) -> Value:
+    """One or two float operands, with `->`, and with no ellipsis or diagonal."""
+    equation = call.required("equation", str).replace(" ", "")
+    left, arrow, result = equation.partition("->")
+    terms = left.split(",")
+    require(
+        arrow
+        and len(terms) == len(call.items) <= 2
+        and all("." not in term and len(set(term)) == len(term) for term in (*terms, result))
+        and set(result) <= set(left),
+        f"the equation {equation} is not supported",
+    )
+    summed = sorted(set("".join(terms)) - set(result))
+    order = [*summed, *result]
+    operands = []
+    for position, term in enumerate(terms):
+        x = call.real(position)
+        lengths = dict(zip(term, x.shape, strict=True))
+        x = ops.transpose(x, [term.index(letter) for letter in order if letter in term])
+        operands.append(ops.reshape(x, [lengths.get(letter, 1) for letter in order]))
+    if summed:
+        return ops.reduce("sum", operands, range(len(summed)))
+    return operands[0] if len(operands) == 1 else ops.elementwise("multiply", operands)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "MatMul": lambda call: multiplied(call.item(0), call.item(1)),
+    "Gemm": _gemm,
+    "Einsum": _einsum,
+}

@@ -1,0 +1,210 @@
+"""Static and dynamic quantisation. uint8 is shifted to int8, which the kernels take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.convolution import convolved
+from tvm_rnn.frontend.onnx.deferred import (
+    Dequantised,
+    DynamicPart,
+    DynamicScale,
+    DynamicSums,
+    Item,
+    Product,
+    tensor_of,
+)
+from tvm_rnn.frontend.onnx.products import multiplied
+from tvm_rnn.frontend.onnx.reader import type_name
+from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.ir import linear, ops
+from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.ops import Quant
+
+_SHIFT = 128
+_ONE = np.ones((), np.float32)
+
+
+def _unsigned(x: Value) -> Value:
+    return ops.convert(x, Quant(1, -_SHIFT), Quant(), "uint8")
+
+
+def _signed(x: Value) -> Value:
+    """uint8, less 128. This undoes `_unsigned`, so that neither is computed."""
+    if x.is_constant:
+        return constant(x.array.astype(np.int16) - _SHIFT, "int8")
+    if x.op == "view":
+        return ops.view(_signed(x.node.inputs[0]), x.node.attrs["layout"])
+    if x.op == "convert" and x.node.inputs[0].dtype == "int8":
+        return x.node.inputs[0]
+    return ops.convert(x, Quant(), Quant(1, -_SHIFT), "int8")
+
+
+def dequantised(stored: Value, scales: Array, zero_points: Array) -> Dequantised:
+    require(stored.dtype in ("int8", "uint8", "int16", "int32"), f"{stored.dtype} is not supported")
+    require(np.isfinite(scales).all(), "its scale is not finite")
+    zero_points = zero_points.astype(np.int32)
+    if stored.dtype == "uint8":
+        stored, zero_points = _signed(stored), np.asarray(zero_points - _SHIFT)
+    return Dequantised(stored, scales, zero_points)
+
+
+def _spread(call: Call, position: int, x: Value, axis: int, block: int = 0) -> Array:
+    """A scale or a zero point, shaped to broadcast to `x`. An absent one is zero."""
+    if not call.has(position):
+        return np.zeros((), np.int32)
+    given = call.array(position, "scale and zero point")
+    if given.size == 1:
+        return given.reshape(())
+    axis = checked_axis(axis, len(x.shape))
+    if block:
+        return np.take(given, np.arange(x.shape[axis]) // block, axis)
+    require(given.shape == (x.shape[axis],), f"its {given.size} scales do not fit {x.shape}")
+    return given.reshape(-1, *[1] * len(x.shape[axis + 1 :]))
+
+
+def _operand(call: Call, first: int, axis: int, block: int = 0) -> Dequantised:
+    """From three inputs in a row: the integers, their scale and their zero point."""
+    x = call.value(first)
+    return dequantised(x, *(_spread(call, first + k, x, axis, block) for k in (1, 2)))
+
+
+def _dequantize(call: Call) -> Item:
+    """Weights stay int8 if they have one scale, or one per output."""
+    call.without_effect("output_dtype")  # every float is float32
+    return _operand(call, 0, call.option("axis", 1), call.option("block_size", 0))
+
+
+def _quantised(x: Value, scales: Array, zero_points: Array, dtype: str) -> Value:
+    require(dtype in ("int8", "uint8", "int16") or x.is_constant, f"{dtype} is not supported")
+    require((scales > 0).all() and np.isfinite(scales).all(), "its scale is not positive")
+    if x.is_constant:
+        limits = np.iinfo(dtype)
+        steps = np.rint(x.array / scales).astype(np.float64) + zero_points
+        return constant(np.clip(steps, limits.min, limits.max), dtype)
+    if dtype == "uint8":
+        shifted = np.asarray(zero_points.astype(np.int32) - _SHIFT)
+        return _unsigned(_quantised(x, scales, shifted, "int8"))
+    if not scales.ndim and not zero_points.ndim:
+        return ops.convert(x, Quant(), Quant(float(scales), int(zero_points)), dtype)
+    x = ops.binary("divide", x, constant(scales))
+    return ops.convert(
+        ops.binary("add", x, constant(zero_points, "float32")), Quant(), Quant(), dtype
+    )
+
+
+def _quantize(call: Call) -> Value:
+    """To int8, uint8 or int16."""
+    call.without_effect("saturate", "precision")  # they concern other floats than float32
+    x, axis, block = call.real(0), call.option("axis", 1), call.option("block_size", 0)
+    stated = call.option("output_dtype", 0)
+    dtype = type_name(stated) if stated else "uint8"
+    dtype = call.value(2).dtype if call.has(2) else dtype
+    return _quantised(x, _spread(call, 1, x, axis, block), _spread(call, 2, x, axis, block), dtype)
+
+
+def _requantised(call: Call, y: Item) -> Value:
+    """The result of a QLinear operator, whose inputs 6 and 7 are its scale and zero point."""
+    scale, zero_point = (call.array(k, "scale and zero point").reshape(()) for k in (6, 7))
+    return _quantised(tensor_of(y), scale, zero_point, str(zero_point.dtype))
+
+
+def _qlinear_matmul(call: Call) -> Value:
+    return _requantised(call, multiplied(_operand(call, 0, -2), _operand(call, 3, -1)))
+
+
+def _qlinear_conv(call: Call) -> Value:
+    x, kernel = _operand(call, 0, 1), _operand(call, 3, 0)
+    y = convolved(call, x, kernel)
+    if call.has(8):
+        y = y.plus(call.array(8, "bias") * x.scales * kernel.scales.reshape(-1))
+    return _requantised(call, y)
+
+
+def _dynamic_quantize(call: Call) -> tuple[Item, ...]:
+    """Only in front of MatMulInteger or ConvInteger, as ONNX Runtime's quantiser writes it."""
+    x = call.real(0)
+    return DynamicPart(x), DynamicScale(x), DynamicPart(x)
+
+
+def _dynamic_source(call: Call, integers: int, zero_point: int) -> Value:
+    parts = [call.item(k) if call.has(k) else None for k in (integers, zero_point)]
+    sources = {part.source if isinstance(part, DynamicPart) else None for part in parts}
+    source = sources.pop()
+    if source is None or sources:
+        raise TvmRnnError("its input and zero point must come from one DynamicQuantizeLinear")
+    return source
+
+
+def _as_product(item: Item) -> Product:
+    if not isinstance(item, Product):
+        raise TvmRnnError("its weights must be a constant matrix")
+    return item
+
+
+def _dynamic_sums(call: Call, axis: int, multiply: Callable[[Value, Item], Item]) -> Item:
+    x, stored = _dynamic_source(call, 0, 2), call.value(1)
+    kernel = dequantised(stored, _ONE, _spread(call, 3, stored, axis))
+    return DynamicSums(x, _as_product(multiply(x, kernel)))
+
+
+def _matmul_integer(call: Call) -> Item:
+    if isinstance(call.item(0), DynamicPart):
+        return _dynamic_sums(call, -1, multiplied)
+    a, b = (
+        dequantised(call.value(k), _ONE, _spread(call, k + 2, call.value(k), k - 2)) for k in (0, 1)
+    )
+    require(a.quant and b.quant, "each input must have one zero point")
+    return linear.matmul(a.stored, b.stored, [int(a.zero_points), int(b.zero_points)])
+
+
+def _conv_integer(call: Call) -> Item:
+    """Only after DynamicQuantizeLinear."""
+    return _dynamic_sums(call, 0, lambda x, kernel: convolved(call, x, kernel))
+
+
+def scaled(a: Item, b: Item) -> Item | None:
+    """`a * b`, if that is a step from dynamically quantised sums back to real numbers."""
+    if isinstance(a, DynamicScale) and isinstance(b, Value) and b.is_constant:
+        return DynamicScale(a.source, np.asarray(a.factor * b.array))
+    if isinstance(a, DynamicSums) and isinstance(b, DynamicScale) and a.source is b.source:
+        factor = a.product.per_output(constant(b.factor))
+        if factor is not None:
+            return a.product.times(factor if b.factor.size > 1 else np.asarray(factor[0]))
+    return None
+
+
+def _fused_product(call: Call, x: Value, scale: int, zero_point: int, bias: int) -> Item:
+    stored = call.value(1)
+    kernel = dequantised(stored, *(_spread(call, k, stored, -1) for k in (scale, zero_point)))
+    y = _as_product(multiplied(x, kernel))
+    return y.plus(call.array(bias, "bias")) if call.has(bias) else y
+
+
+def _matmul_integer_to_float(call: Call) -> Item:
+    """Only after DynamicQuantizeLinear."""
+    x, scale = _dynamic_source(call, 0, 4), call.item(2)
+    require(
+        isinstance(scale, DynamicScale) and scale.source is x and (scale.factor == 1).all(),
+        "its input and scale must come from one DynamicQuantizeLinear",
+    )
+    return _fused_product(call, x, 3, 5, 6)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "com.microsoft.QuantizeLinear": _quantize,
+    "com.microsoft.DequantizeLinear": _dequantize,
+    "QLinearMatMul": _qlinear_matmul,
+    "QLinearConv": _qlinear_conv,
+    "DynamicQuantizeLinear": _dynamic_quantize,
+    "MatMulInteger": _matmul_integer,
+    "ConvInteger": _conv_integer,
+    "com.microsoft.DynamicQuantizeMatMul": lambda call: _fused_product(call, call.real(0), 2, 3, 4),
+    "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
+}

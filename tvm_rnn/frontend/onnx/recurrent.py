@@ -1,0 +1,233 @@
+"""LSTM, GRU and RNN become one loop over ordinary operators for each direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tvm_rnn.frontend.onnx import weights
+from tvm_rnn.frontend.onnx.activations import RECURRENT
+from tvm_rnn.frontend.onnx.call import Call, Converter, narrowed
+from tvm_rnn.frontend.onnx.cells import Cell, Gate, GateProduct
+from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, tensor_of
+from tvm_rnn.frontend.onnx.quantised import dequantised
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import linear, ops
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.layout import Shape
+from tvm_rnn.ir.scan import Scan
+
+# Positions among the operator's inputs.
+_X, _W, _R, _BIAS, _LENGTHS, _FIRST_STATE, _PEEPHOLES, _W_SCALE, _R_SCALE = (
+    0,
+    1,
+    2,
+    3,
+    4,
+    5,
+    7,
+    8,
+    10,
+)
+#: For each direction, whether it runs backwards.
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+#: Gives the new states, from the loop, the direction, its cell, the input and the old states.
+Step = Callable[[Scan, int, Cell, Value, list[Value]], list[Value]]
+
+
+class _Layer:
+    """What the three operators have in common. Tensors are time-major, whatever the layout."""
+
+    def __init__(self, call: Call, gates: int, matrices: Sequence[Item] = ()) -> None:
+        self.call, self.gates = call, gates
+        self.backwards = _DIRECTIONS[call.choice("direction", _DIRECTIONS)]
+        self.batch_major = bool(call.choice("layout", (0, 1)))
+        self.matrices = matrices or [call.item(_W), call.item(_R)]
+        x = call.real(_X)
+        require(len(x.shape) == 3 and x.size, f"its input has the shape {x.shape}, not three axes")
+        self.x = self._swapped(x)
+        self.steps, self.batch, width = self.x.shape
+        w, r = map(tensor_of, self.matrices)
+        self.hidden = call.option("hidden_size", r.shape[-1])
+        rows = (len(self.backwards), gates * self.hidden)
+        require(
+            (w.shape, r.shape) == ((*rows, width), (*rows, self.hidden))
+            and w.dtype == r.dtype == "float32",
+            f"weights of {w.shape} and {r.shape} do not fit its input, directions and hidden_size",
+        )
+
+    def _swapped(self, x: Value) -> Value:
+        return ops.transpose(x, (1, 0, 2)) if self.batch_major else x
+
+    def _optional(self, position: int, what: str, shape: Shape) -> Value:
+        if not self.call.has(position):
+            return constant(np.zeros(shape, np.float32))
+        value = self.call.real(position)
+        require(value.shape == shape, f"its {what} has the shape {value.shape}, not {shape}")
+        return value
+
+    def vectors(
+        self, scan: Scan, direction: int, position: int, what: str, count: int
+    ) -> list[Value]:
+        """The parts of the bias or the peepholes, as the step sees them."""
+        whole = self._optional(position, what, (len(self.backwards), count * self.hidden))
+        parts = ops.split(ops.take(whole, 0, direction), 0, [self.hidden] * count)
+        return [scan.capture(part) for part in parts]
+
+    def _product(self, scan: Scan, matrix: Item, direction: int, gate: int) -> GateProduct:
+        rows, value = slice(gate * self.hidden, (gate + 1) * self.hidden), tensor_of(matrix)
+
+        def product(x: Value, bias: Value | None) -> Value:
+            if value.is_constant:
+                layer = weights.layer_of(matrix, lambda w: w[direction, rows])
+                if bias and bias.is_constant:
+                    return replace(layer, bias=bias.array)(x)
+                y = layer(x)
+            else:
+                part = scan.capture(ops.slice_axis(ops.take(value, 0, direction), 0, rows))
+                y = linear.matmul(x, linear.swap_last_axes(part))
+            return y if bias is None or bias.is_zero else ops.binary("add", y, bias)
+
+        return product
+
+    def _gates(self, scan: Scan, direction: int) -> list[Gate]:
+        biases = self.vectors(scan, direction, _BIAS, "bias", 2 * self.gates)
+        w, r = (partial(self._product, scan, matrix, direction) for matrix in self.matrices)
+        return [Gate(w(k), r(k), biases[k], biases[self.gates + k]) for k in range(self.gates)]
+
+    def _activations(self, defaults: list[str]) -> list[Callable[[Value], Value]]:
+        count = len(defaults) * len(self.backwards)
+        names = self.call.option("activations", defaults * len(self.backwards))
+        # RNN's documented default names two, even for one direction.
+        names = names[:count] if self.gates == 1 else names
+        require(len(names) == count, f"it has {len(names)} activations, not {count}")
+        given = {key: self.call.numbers(f"activation_{key}") for key in ("alpha", "beta")}
+        known = {name.lower(): activation for name, activation in RECURRENT.items()}
+        functions: list[Callable[[Value], Value]] = []
+        for index, name in enumerate(names):
+            require(str(name).lower() in known, f"the activation {name} is not supported")
+            activation, parameters = known[name.lower()], []
+            for key, default in activation.defaults.items():
+                # Each takes the next unused number, but an RNN may have one for each direction.
+                if self.gates == 1 and len(given[key]) == count > 1:
+                    parameters.append(given[key][index])
+                else:
+                    parameters.append(given[key].pop(0) if given[key] else default)
+            functions.append(activation.bound(parameters))
+        return functions
+
+    def _mask(self) -> Value | None:
+        """[time, batch, 1]: whether a step lies within its sequence. None if all do."""
+        if not self.call.has(_LENGTHS):
+            return None
+        lengths = narrowed(self.call.value(_LENGTHS))
+        require(
+            (lengths.shape, lengths.dtype) == ((self.batch,), "int32"),
+            f"its sequence_lens are not {self.batch} integers",
+        )
+        if lengths.is_constant:
+            known = lengths.array
+            require(0 <= known.min() <= known.max() <= self.steps, "a length is out of range")
+            if known.min() == self.steps:
+                return None
+        times = constant(np.arange(self.steps).reshape(-1, 1, 1), "int32")
+        return ops.binary("less", times, ops.reshape(lengths, (self.batch, 1)))
+
+    def build(self, step: Step, activations: list[str], states: int = 1) -> tuple[Item, ...]:
+        count = len(self.backwards)
+        shape = (self.batch, count) if self.batch_major else (count, self.batch)
+        initial = [
+            self._swapped(self._optional(_FIRST_STATE + k, "initial state", (*shape, self.hidden)))
+            for k in range(states)
+        ]
+        functions, each = self._activations(activations), len(activations)
+        clip, mask = self.call.optional("clip", float), self._mask()
+        require(clip is None or clip > 0, f"its clip is {clip}")
+        results = []
+        for direction in range(count):
+            scan = Scan(self.steps)
+            own = functions[direction * each : (direction + 1) * each]
+            cell = Cell(self._gates(scan, direction), own, clip)
+            starts = [ops.take(state, 0, direction) for state in initial]
+            bound = partial(step, scan, direction, cell)
+            results.append(self._run(scan, bound, starts, mask, self.backwards[direction]))
+        sequences, *finals = zip(*results, strict=True)
+        y = ops.stack(sequences, 1)
+        y = ops.transpose(y, (2, 0, 1, 3)) if self.batch_major else y
+        return (y, *(self._swapped(ops.stack(final, 0)) for final in finals))
+
+    def _run(
+        self,
+        scan: Scan,
+        step: Callable[[Value, list[Value]], list[Value]],
+        initial: list[Value],
+        mask: Value | None,
+        backwards: bool,
+    ) -> list[Value]:
+        """One direction's sequence of outputs, and then its final states."""
+
+        def ordered(sequence: Value) -> Value:
+            return ops.slice_axis(sequence, 0, slice(None, None, -1)) if backwards else sequence
+
+        def masked(valid: Value | None, new: Value, old: Value) -> Value:
+            return new if valid is None else ops.elementwise("select", [valid, new, old])
+
+        zero = constant(0, "float32")
+        states = [scan.add_state(start) for start in initial]
+        updates = step(scan.row(ordered(self.x)), [state.current for state in states])
+        valid = scan.row(ordered(mask)) if mask else None
+        for state, update in zip(states, updates, strict=True):
+            state.update = masked(valid, update, state.current)
+        scan.emitted = [masked(valid, updates[0], zero)]
+        *finals, sequence = scan.build()
+        # ONNX Runtime gives an empty sequence the final state zero, not its initial one.
+        started = ops.take(mask, 0, 0) if mask else None
+        finals = [
+            final if start.is_zero else masked(started, final, zero)
+            for final, start in zip(finals, initial, strict=True)
+        ]
+        return [ordered(sequence), *finals]
+
+
+def _rnn(call: Call) -> tuple[Item, ...]:
+    return _Layer(call, 1).build(lambda _, __, cell, x, old: cell.rnn(x, old[0]), ["Tanh"])
+
+
+def _gru(call: Call) -> tuple[Item, ...]:
+    reset_after = call.flag("linear_before_reset")
+    return _Layer(call, 3).build(
+        lambda _, __, cell, x, old: cell.gru(x, old[0], reset_after), ["Sigmoid", "Tanh"]
+    )
+
+
+def _lstm(call: Call, matrices: Sequence[Item] = ()) -> tuple[Item, ...]:
+    layer, coupled = _Layer(call, 4, matrices), call.flag("input_forget")
+
+    def step(scan: Scan, direction: int, cell: Cell, x: Value, old: list[Value]) -> list[Value]:
+        peepholes = layer.vectors(scan, direction, _PEEPHOLES, "peephole input", 3)
+        return cell.lstm(x, old[0], old[1], peepholes, coupled)
+
+    return layer.build(step, ["Sigmoid", "Tanh", "Tanh"], states=2)
+
+
+def _dynamic_lstm(call: Call) -> tuple[Item, ...]:
+    """The input is quantised step by step, which is finer than in ONNX Runtime."""
+
+    def matrix(position: int, scale: int) -> Dequantised:
+        stored = constant(call.array(position, "weights").transpose(0, 2, 1))
+        parameters = (call.array(k, "scale and zero point") for k in (scale, scale + 1))
+        return dequantised(stored, *(p.reshape(stored.shape[0], -1, 1) for p in parameters))
+
+    return _lstm(call, [matrix(_W, _W_SCALE), matrix(_R, _R_SCALE)])
+
+
+CONVERTERS: dict[str, Converter] = {
+    "LSTM": _lstm,
+    "GRU": _gru,
+    "RNN": _rnn,
+    "com.microsoft.DynamicQuantizeLSTM": _dynamic_lstm,
+}
