@@ -11,7 +11,7 @@ from tvm_rnn.emit.interface import Interface
 from tvm_rnn.emit.tasks import TaskWriter
 from tvm_rnn.emit.templates import render
 from tvm_rnn.schedule.arena import ALIGNMENT
-from tvm_rnn.schedule.program import Kernel, Program
+from tvm_rnn.schedule.program import Program
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def emit_module(program: Program, interface: Interface, state_note: str) -> Sour
     writer = TaskWriter(program)
     statements = c_text.wrapped(c_text.INDENT + line for line in writer.statements)
     mentioned = set(re.findall(r"\w+", statements))
-    buffers = {buffer: name for buffer, name in writer.buffers.items() if name in mentioned}
+    buffers = {buffer: name for buffer, name in writer.names.buffers.items() if name in mentioned}
     constants = {b: name for b, name in buffers.items() if b.region == "constant"}
     prefix = f"tvmgen_{interface.module}"
     context = {
@@ -44,11 +44,11 @@ def emit_module(program: Program, interface: Interface, state_note: str) -> Sour
         "cpu": program.cpu,
         "alignment": ALIGNMENT,
         "state_note": state_note,
-        "uses_float": any(b.dtype == "float32" for b in writer.buffers)
+        "uses_float": any(b.dtype == "float32" for b in writer.names.buffers)
         or "rnn_f32" in "".join(writer.functions),
         "helpers": writer.helpers,
         "tables": tables,
-        "kernels": [_kernel_source(kernel, name) for kernel, name in writer.kernels.items()],
+        "kernels": writer.matvecs.definitions(),
         "constants": constants,
         "buffers": {b: name for b, name in buffers.items() if b not in constants},
         "functions": writer.functions,
@@ -62,21 +62,4 @@ def emit_module(program: Program, interface: Interface, state_note: str) -> Sour
         },
         {f"{interface.module}_lib0.c": render("module/model.c.j2", **context)},
         sum(buffer.nbytes for buffer in constants) + writer.table_bytes,
-    )
-
-
-def _kernel_source(kernel: Kernel, name: str) -> str:
-    variant, is_float = kernel.variant, kernel.input_type == "float32"
-    return render(
-        "module/matvec.c.j2",
-        name=name,
-        variant=variant,
-        packing=variant.packing,
-        columns=kernel.columns,
-        padded_columns=variant.packing.padded_columns(kernel.columns),
-        is_float=is_float,
-        weight_type="float32" if is_float else "int16" if variant.packing.paired else "int8",
-        input_type="int16" if variant.staged else kernel.input_type,
-        sum_type="float32" if is_float else "int32",
-        **dict(kernel.knobs),
     )

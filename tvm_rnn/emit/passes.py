@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from tvm_rnn.emit import c_text, integer_ops, plain_ops
+from tvm_rnn.emit.addresses import Position
 from tvm_rnn.emit.integer_ops import IntegerOp
 from tvm_rnn.emit.lanes import Lanes, kind_of
 from tvm_rnn.emit.terms import Term
@@ -26,8 +27,6 @@ _QUANTISED: dict[str, Callable[..., Term]] = {
 
 #: A reduction with no more terms than this is written out, in place of a loop.
 _MOST_UNROLLED_TERMS = 10
-
-Position = Sequence[tuple[str, int]]  # loop variables with their strides
 
 
 @dataclass(frozen=True)

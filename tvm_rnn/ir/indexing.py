@@ -61,7 +61,7 @@ def gather(x: Value, indices: Value, axis: int = 0, from_end: bool = True) -> Va
 
 
 def scatter(x: Value, indices: Value, rows: Value) -> Value:
-    """`x` with `x[indices] = rows`; of equal indices the last wins. Negative ones count from the end."""
+    """`x` with `x[indices] = rows`, in order. Negative indices count from the end."""
     rows = ops.reshape(rows, (indices.size, *x.shape[1:]))
     if not indices.size:
         return x

@@ -91,7 +91,7 @@ class Scan:
         return self.read(sequence, Layout.per_step(sequence.shape[1:], self.steps))
 
     def read_directly(self, rows: Mapping[Value, Value]) -> bool:
-        """Read the given inner rows in place of these outer sequences, if each trip needs its own only."""
+        """Read inner values in place of outer sequences, if every trip needs only its own row."""
         step, direct = self.step, {}
         inners = [inner for inner, outer in self.captured.items() if outer in rows]
         for inner in inners:

@@ -151,7 +151,7 @@ def _phase(
 
 
 def pool(kind: str, x: Value, window: Window) -> Value:
-    """The "max" or "sum" of each window, which the padding does not affect. Integer sums are int32."""
+    """The "max" or "sum" of each window, without its padding. Integer sums are int32."""
     lowest = -math.inf if x.dtype == "float32" else np.iinfo(x.dtype).min
     patches = windows(x, window, lowest if kind == "max" else 0)
     return ops.reduce(kind, [patches], range(-len(window.size) - 1, -1))

@@ -151,7 +151,7 @@ def _rows_of(x: Value) -> tuple[Value, Scan, list[int]]:
     """One trip's rows of `x` in a new loop, and the order in which the loop visits the axes."""
     *positions, width = x.shape
     order = list(range(len(x.shape)))
-    # The windows of a convolution are rows only after a copy. That is made in the loop, by the line.
+    # The windows of a convolution are rows only after a copy. The loop makes it line by line.
     source = ops.unreshaped(x) if ops.unreshaped(x).shape[: len(positions)] == x.shape[:-1] else x
     count = math.prod(positions)
     every_row = Layout.per_step(source.shape[len(positions) :], count)

@@ -18,7 +18,7 @@ def push_consumers(graph: Graph) -> Graph:
 
 
 def _row_operands(graph: Graph, node: Node) -> list[Value]:
-    """The tensors of which the node needs one row for each row of its result, if it is such a node."""
+    """The tensors of which the node needs just one row for each row of its result."""
     if not node.outputs[0].shape:
         return []
     if node.op == "dense":

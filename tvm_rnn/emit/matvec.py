@@ -1,0 +1,74 @@
+"""The calls of the matrix-vector kernels, and the kernels themselves."""
+
+from __future__ import annotations
+
+from tvm_rnn.emit import c_text
+from tvm_rnn.emit.addresses import Names, Position, byte_count, each_row
+from tvm_rnn.emit.templates import render
+from tvm_rnn.schedule.program import Kernel, Matvec
+
+
+class MatvecWriter:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._kernels: dict[Kernel, str] = {}
+
+    def definitions(self) -> list[str]:
+        return [_definition(kernel, name) for kernel, name in self._kernels.items()]
+
+    def statements(self, task: Matvec, in_loop: bool) -> list[str]:
+        refs = [task.x, task.y, task.init or task.y]
+        lines = each_row(refs, lambda rows: self._product(task, rows))
+        if not (task.starts_at_zero and in_loop):
+            return lines
+        lines = c_text.block("if (t > 0)", lines)
+        if task.init != task.y:
+            lines[-1:] = c_text.block("} else", each_row(refs, lambda rows: self._skip(task, rows)))
+        return lines
+
+    def _product(self, task: Matvec, rows: list[Position]) -> list[str]:
+        pointer = self._names.pointer
+        x, lines, done = pointer(task.x, rows[0]), [], 0
+        if task.staged:
+            sizes = f"{task.x.layout.shape[-1]}, {task.staged.layout.size}"
+            lines.append(f"rnn_stage_{task.x.buffer.dtype}({pointer(task.staged)}, {x}, {sizes});")
+            x = pointer(task.staged)
+        for call in task.calls:
+            weights = c_text.pointer(self._names.buffers[task.weights], str(call.weight_offset))
+            arguments = [weights, x, pointer(task.y, rows[1], done), str(call.passes)]
+            if task.init:
+                arguments.append(pointer(task.init, rows[2], done))
+            lines.append(f"{self._name(call.kernel)}({', '.join(arguments)});")
+            done += call.passes * call.kernel.rows
+        return lines
+
+    def _skip(self, task: Matvec, rows: list[Position]) -> list[str]:
+        """The product with a vector of zeros."""
+        y, size = self._names.pointer(task.y, rows[1]), byte_count(task.y.layout.shape[-1], task.y)
+        if task.init:
+            return [f"memcpy({y}, {self._names.pointer(task.init, rows[2])}, {size});"]
+        return [f"memset({y}, 0, {size});"]
+
+    def _name(self, kernel: Kernel) -> str:
+        if kernel not in self._kernels:
+            name = f"matvec_{kernel.input_type}_{kernel.rows}x{kernel.columns}"
+            taken = name in self._kernels.values()
+            self._kernels[kernel] = self._names.fresh(f"{name}_v") if taken else name
+        return self._kernels[kernel]
+
+
+def _definition(kernel: Kernel, name: str) -> str:
+    variant, is_float = kernel.variant, kernel.input_type == "float32"
+    return render(
+        "module/matvec.c.j2",
+        name=name,
+        variant=variant,
+        packing=variant.packing,
+        columns=kernel.columns,
+        padded_columns=variant.packing.padded_columns(kernel.columns),
+        is_float=is_float,
+        weight_type="float32" if is_float else "int16" if variant.packing.paired else "int8",
+        input_type="int16" if variant.staged else kernel.input_type,
+        sum_type="float32" if is_float else "int32",
+        **dict(kernel.knobs),
+    )
