@@ -144,6 +144,7 @@ def test_a_step_with_such_an_operator_is_still_a_loop(tmp_path):
     ("body", "message"),
     [
         (op.sort, r"relax\.sort \(TVM cannot"),
+        (op.median, r"relax\.median: it needs TVM's runtime"),
         (op.unique, "no fixed shape"),
         (lambda x: op.astype(x, "float64"), "only float type supported is float32"),
         (lambda x: op.gather_elements(x, op.argmax(x, 1, True), 1), "cannot be checked"),

@@ -107,7 +107,7 @@ def tvm_failures() -> Iterator[None]:
         raise
     except Exception as error:
         lines = str(error).strip().splitlines() or [type(error).__name__]
-        raise TvmRnnError(f"TVM cannot compile it: {lines[0].strip()}") from error
+        raise TvmRnnError(f"TVM fails on it: {lines[0].strip()}") from error
 
 
 def _variables(inputs: Sequence[Value]) -> list[Value]:

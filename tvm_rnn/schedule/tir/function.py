@@ -111,6 +111,8 @@ class _Printer:
         self._function = function
         self._pointers: dict[Any, Any] = {}
         self._literals: list[str] = []
+        self._dtypes: set[str] = set()
+        self._needs_runtime = False
         self.temporaries: list[tuple[str, int]] = []
         for buffer in function.params:
             self._add_pointer(buffer)
@@ -126,6 +128,11 @@ class _Printer:
             (tirx.Max, lambda e: tirx.Select(e.a > e.b, e.a, e.b)),
         ]
         body = structural_map(self._function.body, rules)
+        # Only now: an exception that passes through structural_map corrupts TVM's heap.
+        if self._needs_runtime:
+            raise TvmRnnError("it needs TVM's runtime")
+        for dtype in sorted(self._dtypes):
+            c_type(dtype)
         function = tirx.PrimFunc(
             list(self._pointers.values()), body, ir.TupleType([]), self._function.attrs
         )
@@ -140,7 +147,7 @@ class _Printer:
         return re.sub(r"(?m)^ +", lambda indent: indent[0] * 2, text)
 
     def _add_pointer(self, buffer: Any) -> Any:
-        c_type(str(buffer.ty.dtype))
+        self._dtypes.add(str(buffer.ty.dtype))
         name = f"p{len(self._pointers)}"
         self._pointers[buffer] = ir.Var(name, ir.PointerType(buffer.ty.dtype))
         return self._pointers[buffer]
@@ -153,12 +160,11 @@ class _Printer:
     def _call(self, call: Any) -> Any:
         if call.op.name.endswith("buffer_data"):
             return self._pointers.get(call.args[0], call)
-        if "packed" in call.op.name:
-            raise TvmRnnError("it needs TVM's runtime")
+        self._needs_runtime |= "packed" in call.op.name
         return call
 
     def _literal(self, number: Any) -> Any:
-        c_type(str(number.ty))
+        self._dtypes.add(str(number.ty))
         text = literal(number.value, "float32")
         self._literals.append(f"({text})" if text.startswith("-") else text)
         return tirx.call_pure_extern("float32", f"literal{len(self._literals) - 1}")

@@ -11,6 +11,7 @@ from typing import Any
 import tvm
 from tvm import ir, relax
 
+from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.foreign import CFunction, c_definition, c_type, legalise, tensor_type, tvm_failures
 from tvm_rnn.schedule.tir.function import literal, print_loops
 
@@ -23,10 +24,19 @@ def compile_foreign(module_json: str) -> CFunction:
     """Raises TvmRnnError with the cause if TVM's C would need its runtime, a heap or doubles."""
     passes = relax.transform
     fuse = [passes.AnnotateTIROpPattern(), passes.FuseOps(), passes.FuseTIR()]
-    with tvm_failures():
-        writer = _Writer(tvm.transform.Sequential(fuse)(legalise(module_json)))
-        text = writer.text()
+    try:
+        with tvm_failures():
+            writer = _Writer(tvm.transform.Sequential(fuse)(legalise(module_json)))
+            text = writer.text()
+    except TvmRnnError as error:
+        bound = _bindings(ir.load_json(module_json)["main"]).values()
+        names = dict.fromkeys(call.op.name for call in bound if isinstance(call, ir.Call))
+        raise TvmRnnError(f"cannot compile {', '.join(names)}: {error}.") from error
     return CFunction(lambda name: text.replace(_NAME, name), tuple(writer.scratch.items()))
+
+
+def _bindings(function: Any) -> dict[Any, Any]:
+    return {b.var: b.value for block in function.body.blocks for b in block.bindings}
 
 
 class _Writer:
@@ -36,7 +46,7 @@ class _Writer:
         self._calls: list[str] = []
         #: A C pointer for each tensor, and a list of them for each tuple.
         self._places: dict[Any, Any] = {p: f"x{i}" for i, p in enumerate(self._main.params)}
-        self._bound = {b.var: b.value for block in self._main.body.blocks for b in block.bindings}
+        self._bound = _bindings(self._main)
         self._result = self._main.body.body
         while isinstance(self._bound.get(self._result), ir.Var):
             self._result = self._bound[self._result]
