@@ -1,18 +1,20 @@
-"""Converters of the operators that compute."""
+"""Converters of arithmetic, the common activations and quantisation."""
 
 from __future__ import annotations
 
 import math
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 from tflite import ActivationFunctionType as Activation
 
-from tvm_rnn.arithmetic.fixed_point import round_half_away
+from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.linear import requantise
 from tvm_rnn.ir.ops import Quant
 
 _BOUNDS = {
@@ -57,12 +59,17 @@ def finish(call: Call, x: Value) -> Value:
     return activate(x, call.option("FusedActivationFunction"), quant)
 
 
-def _binary(op: str, dtypes: tuple[str, ...], call: Call) -> Value:
-    a, b = call.value(0), call.value(1)
-    if a.is_constant and b.is_constant and a.dtype in ("int32", "int64"):
-        return finish(call, ops.elementwise(op, [a, b]))  # shape arithmetic
-    inputs = [call.value(0, dtypes), call.value(1, [a.dtype])]
-    require(call.result.dtype == a.dtype, f"it turns {a.dtype} into {call.result.dtype}")
+def operands(call: Call, dtypes: Sequence[str]) -> list[Value]:
+    """All inputs, of the result's type. Shape arithmetic may also be in int64."""
+    indices = range(len(call.operator.inputs))
+    if all(call.value(i).is_constant for i in indices):
+        dtypes = (*dtypes, "int64")
+    return [call.operand(i, dtypes) for i in indices]
+
+
+def _binary(op: str, call: Call) -> Value:
+    """float32, int8, int16x8 and int32."""
+    a, _ = inputs = operands(call, (*ARITHMETIC_TYPES, "int32"))
     quants = call.quants(0, 1)
     if quants and op in ("minimum", "maximum"):
         # The reference compares stored values, which is only right on one scale.
@@ -75,8 +82,48 @@ def _binary(op: str, dtypes: tuple[str, ...], call: Call) -> Value:
     return finish(call, ops.elementwise(op, inputs, quants))
 
 
+def _add_n(call: Call) -> Value:
+    """float32, int8 and int32."""
+    parts = operands(call, ("float32", "int8", "int32"))
+    if call.result.dtype != "int8":
+        return reduce(partial(ops.binary, "add"), parts)
+    *sources, target = call.quants(*range(len(parts)))
+    require(len(set(sources)) == 1, "its inputs must share one scale and zero point")
+    half = Multiplier.of(0.5)  # the reference halves each term, to keep bits in hand
+    terms = [ops.rescale(centred(x, sources[0], 2**20), half) for x in parts]
+    total = reduce(partial(ops.binary, "add"), terms)
+    factor = Multiplier.of(2 * sources[0].scale / (2**20 * target.scale))
+    return requantise(total, factor, target, "int8")
+
+
+def centred(x: Value, quant: Quant, gain: int = 1) -> Value:
+    """The stored values less their zero point, in int32."""
+    wide = ops.binary("subtract", ops.cast(x, "int32"), quant.zero_point)
+    return wide if gain == 1 else ops.binary("multiply", wide, gain)
+
+
+def _squared_difference(call: Call) -> Value:
+    """float32, int8, int16x8 and int32."""
+    a, b = operands(call, (*ARITHMETIC_TYPES, "int32"))
+    quants = call.quants(0, 1)
+    if not quants:
+        difference = ops.binary("subtract", a, b)
+        return ops.binary("multiply", difference, difference)
+    *sources, target = quants
+    gain, common = 2**7 if a.dtype == "int8" else 1, 2 * max(q.scale for q in sources)
+    aligned = [
+        ops.rescale(centred(x, quant, gain), Multiplier.of(quant.scale / common))
+        for x, quant in zip((a, b), sources, strict=True)
+    ]
+    difference = ops.elementwise("subtract", aligned)
+    factor = Multiplier.of(common**2 / (gain**2 * target.scale))
+    return requantise(ops.binary("multiply", difference, difference), factor, target, a.dtype)
+
+
 def _negate(call: Call) -> Value:
-    return ops.elementwise("multiply", [call.value(0, ["float32"]), constant(-1, "float32")])
+    """float32 and int32."""
+    (x,) = operands(call, ("float32", "int32"))
+    return ops.binary("multiply", x, -1)
 
 
 def _require_output(call: Call, expected: Quant) -> None:
@@ -89,6 +136,7 @@ def _require_output(call: Call, expected: Quant) -> None:
 
 
 def _curve(op: str, call: Call) -> Value:
+    """float32, int8 and int16x8."""
     x = call.value(0, ARITHMETIC_TYPES)
     if x.dtype != "float32":
         _require_output(call, FIXED_OUTPUTS[op, x.dtype])
@@ -97,6 +145,7 @@ def _curve(op: str, call: Call) -> Value:
 
 
 def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
+    """float32, int8 and int16x8."""
     x = call.value(0, ARITHMETIC_TYPES)
     source, target = call.quants(0) or (Quant(), Quant())
     if source != target:
@@ -108,6 +157,7 @@ def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
 
 
 def _softmax(call: Call) -> Value:
+    """float32, int8, int8 to int16, and int16x8."""
     x, dtype = call.value(0, ARITHMETIC_TYPES), call.result.dtype
     beta = call.option("Beta", 1.0)
     require(0 < beta < math.inf, f"beta is {beta}, but must be positive")
@@ -122,6 +172,7 @@ def _softmax(call: Call) -> Value:
 
 
 def _convert(call: Call) -> Value:
+    """Between float32, int8, uint8 and int16; float16 and per-channel constants to float32."""
     x, tensor, dtype = call.value(0), call.tensor(0), call.result.dtype
     if x.is_constant and len(tensor.scales) > 1 and dtype == "float32":
         per_channel = np.moveaxis(x.array, tensor.quantised_axis, -1).astype(np.float64)
@@ -134,12 +185,13 @@ def _convert(call: Call) -> Value:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "ADD": partial(_binary, "add", ARITHMETIC_TYPES),
-    "SUB": partial(_binary, "subtract", ARITHMETIC_TYPES),
-    "MUL": partial(_binary, "multiply", ARITHMETIC_TYPES),
-    "DIV": partial(_binary, "divide", ("float32",)),
-    "MINIMUM": partial(_binary, "minimum", ARITHMETIC_TYPES),
-    "MAXIMUM": partial(_binary, "maximum", ARITHMETIC_TYPES),
+    "ADD": partial(_binary, "add"),
+    "SUB": partial(_binary, "subtract"),
+    "MUL": partial(_binary, "multiply"),
+    "ADD_N": _add_n,
+    "SQUARED_DIFFERENCE": _squared_difference,
+    "MINIMUM": partial(_binary, "minimum"),
+    "MAXIMUM": partial(_binary, "maximum"),
     "NEG": _negate,
     "LOGISTIC": partial(_curve, "sigmoid"),
     "TANH": partial(_curve, "tanh"),

@@ -11,7 +11,8 @@ import numpy as np
 
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
-from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.frontend.tflite.scope import Item, Scope
+from tvm_rnn.ir.graph import Value
 from tvm_rnn.ir.ops import Quant
 
 ARITHMETIC_TYPES = ("float32", "int8", "int16")
@@ -32,25 +33,12 @@ def quant_of(tensor: Tensor) -> Quant:
     return Quant(scale, zero_point)
 
 
-class Scope:
-    """The current value of each tensor of a subgraph."""
+def is_quantised(tensor: Tensor) -> bool:
+    return bool(tensor.dtype in ("int8", "uint8", "int16") and len(tensor.scales))
 
-    def __init__(self) -> None:
-        self.values: dict[Tensor, Value] = {}
-        #: The variable tensors that were read, with their values at the start of a run.
-        self.variables: dict[Tensor, Value] = {}
 
-    def read(self, tensor: Tensor) -> Value:
-        if tensor not in self.values:
-            require(not tensor.defect, f"tensor {tensor.name!r} {tensor.defect}")
-            if tensor.is_variable:
-                self.values[tensor] = self.variables[tensor] = Value(tensor.shape, tensor.dtype)
-            elif tensor.data is not None:
-                self.values[tensor] = constant(tensor.data)
-            else:
-                require(0 in tensor.shape, f"tensor {tensor.name!r} is read before it is written")
-                self.values[tensor] = constant(np.zeros(tensor.shape, tensor.dtype))
-        return self.values[tensor]
+def stored_zero(tensor: Tensor) -> int:
+    return quant_of(tensor).zero_point if is_quantised(tensor) else 0
 
 
 @dataclass(frozen=True)
@@ -67,13 +55,25 @@ class Call:
         assert tensor is not None
         return tensor
 
+    def item(self, index: int) -> Item:
+        return self.scope.read(self.tensor(index))
+
+    def items(self) -> list[Item]:
+        return [self.item(index) for index in range(len(self.operator.inputs))]
+
     def value(self, index: int, dtypes: Sequence[str] = ()) -> Value:
-        value = self.scope.read(self.tensor(index))
+        value = self.scope.value(self.tensor(index))
         require(
             not dtypes or value.dtype in dtypes,
             f"input {index} is {value.dtype}; supported: {', '.join(dtypes)}",
         )
         return value
+
+    def operand(self, index: int = 0, dtypes: Sequence[str] = ARITHMETIC_TYPES) -> Value:
+        """An input that has the type of the result."""
+        x = self.value(index, dtypes)
+        require(self.result.dtype == x.dtype, f"it turns {x.dtype} into {self.result.dtype}")
+        return x
 
     def fixed(self, index: int, role: str) -> Value:
         value = self.value(index)
@@ -100,4 +100,4 @@ class Call:
         return [*map(self.quant, indices), quant_of(self.result)]
 
 
-Converter = Callable[[Call], Value | list[Value]]
+Converter = Callable[[Call], Item | Sequence[Item]]

@@ -1,4 +1,4 @@
-"""Weights as the file stores them, and the converter of the dense layer."""
+"""Weights as the file stores them, and the converters of matrix products."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value
-from tvm_rnn.ir.linear import Dynamic, Integer, Linear
+from tvm_rnn.ir.linear import Dynamic, Integer, Linear, matmul, requantise, swap_last_axes
 
 
-def linear_of(call: Call, x: Value, weights_at: int, bias_at: int | None, axis: int = 0) -> Linear:
-    """The weights and bias at these inputs, for the call's first input and result.
+def linear_of(
+    call: Call, x: Value, weights_at: int, bias_at: int | None, axis: int = 0, x_at: int = 0
+) -> Linear:
+    """The weights and bias at these inputs, for the call's input `x_at` and its result.
 
     `axis` is the one of the weights that runs over the outputs; it is moved to the front.
     """
@@ -44,7 +47,9 @@ def linear_of(call: Call, x: Value, weights_at: int, bias_at: int | None, axis: 
         bias_at is not None and call.has(bias_at) and call.tensor(bias_at).dtype == "int32"
     )
     round_once = x.dtype == "int16" and not narrow_bias
-    return replace(layer, mode=Integer(call.quant(0), quant_of(call.result), x.dtype, round_once))
+    return replace(
+        layer, mode=Integer(call.quant(x_at), quant_of(call.result), x.dtype, round_once)
+    )
 
 
 def _bias(call: Call, index: int | None, x: Value, rows: int) -> Array:
@@ -60,17 +65,55 @@ def _bias(call: Call, index: int | None, x: Value, rows: int) -> Array:
 
 
 def _fully_connected(call: Call) -> Value:
-    x = call.value(0, ARITHMETIC_TYPES)
+    """float32, hybrid, int8 and int16x8; run-time weights in float32 and int8."""
+    x, weights = call.operand(), call.value(1)
     require(not call.option("WeightsFormat"), "shuffled weights are not supported")
-    require(call.result.dtype == x.dtype, f"it turns {x.dtype} into {call.result.dtype}")
-    layer = linear_of(call, x, 1, 2)
-    _, columns = layer.weights.shape
+    require(len(weights.shape) == 2 and weights.size, f"its weights have the shape {weights.shape}")
+    rows, columns = weights.shape
     if call.option("KeepNumDims"):
         require(x.shape[-1:] == (columns,), f"its input {x.shape} does not end in {columns}")
     else:
         require(x.size % columns == 0, f"its input {x.shape} is not made of rows of {columns}")
         x = ops.reshape(x, (x.size // columns, columns))
-    return finish(call, layer(x))
+    late_bias = call.has(2) and not call.value(2).is_constant
+    if not weights.is_constant or (late_bias and x.dtype != "float32"):
+        bias = ops.reshape(call.value(2), [rows]) if call.has(2) else None
+        return finish(call, _product(call, x, swap_last_axes(weights), bias))
+    dense = linear_of(call, x, 1, None if late_bias else 2)(x).node
+    (y,) = dense.clone([x, weights, dense.inputs[2]])  # all steps then share one constant
+    if late_bias:
+        y = ops.binary("add", y, ops.reshape(call.value(2, ["float32"]), [rows]))
+    return finish(call, y)
 
 
-CONVERTERS: dict[str, Converter] = {"FULLY_CONNECTED": _fully_connected}
+def _product(call: Call, a: Value, b: Value, bias: Value | None = None) -> Value:
+    """Of the first two inputs, where no matrix kernel applies."""
+    require(a.dtype == b.dtype, f"a product of {a.dtype} and {b.dtype} needs one constant matrix")
+    require(a.dtype != "int16", "a product of two int16 tensors needs 64-bit sums")
+    quants = call.quants(0, 1)
+    total = matmul(a, b, [quant.zero_point for quant in quants[:2]])
+    if bias is not None:
+        require(bias.dtype == total.dtype, f"its bias is {bias.dtype}, not {total.dtype}")
+        total = ops.binary("add", total, bias)
+    if not quants:
+        return total
+    left, right, target = quants
+    return requantise(total, Multiplier.of(left.scale * right.scale / target.scale), target, "int8")
+
+
+def _batch_matmul(call: Call) -> Value:
+    """float32 and int8; hybrid and int16x8 with one constant int8 matrix on the right."""
+    a, b = call.operand(), call.value(1)
+    require(min(len(a.shape), len(b.shape)) >= 2, f"it cannot multiply {a.shape} by {b.shape}")
+    a = swap_last_axes(a) if call.option("AdjX") else a
+    is_matrix = b.is_constant and b.size == b.shape[-2] * b.shape[-1]
+    if not is_matrix or b.dtype != "int8" or call.tensor(1).zero_points.any():
+        return _product(call, a, swap_last_axes(b) if call.option("AdjY") else b)
+    y = linear_of(call, a, 1, None, len(b.shape) - (2 if call.option("AdjY") else 1))(a)
+    return ops.reshape(y, (1,) * (len(b.shape) - len(y.shape)) + y.shape)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "FULLY_CONNECTED": _fully_connected,
+    "BATCH_MATMUL": _batch_matmul,
+}

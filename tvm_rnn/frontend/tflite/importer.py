@@ -1,75 +1,103 @@
-"""Walk a TensorFlow Lite model and convert its operators."""
+"""Import a TensorFlow Lite or circle model."""
 
 from __future__ import annotations
 
-import numpy as np
+from contextlib import suppress
+from dataclasses import replace
 
+from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
-from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite import arithmetic, dense, lstm, movement
-from tvm_rnn.frontend.tflite.call import Call, Scope, quant_of
+from tvm_rnn.frontend.tflite import (
+    arithmetic,
+    block_cells,
+    control,
+    convolution,
+    dense,
+    division,
+    functions,
+    gather,
+    lists,
+    logic,
+    movement,
+    recurrent,
+    reductions,
+    spatial,
+    variables,
+)
+from tvm_rnn.frontend.tflite.call import Converter, is_quantised, quant_of
 from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor, read_subgraphs
-from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
+from tvm_rnn.frontend.tflite.sequences import is_time_major
+from tvm_rnn.frontend.tflite.walker import Walker
+from tvm_rnn.ir.graph import Graph, Model, Port, Value
 
-CONVERTERS = {**lstm.CONVERTERS, **dense.CONVERTERS, **arithmetic.CONVERTERS, **movement.CONVERTERS}
+#: The first line of a converter's docstring is its entry in the documented table of operators.
+CONVERTERS: dict[str, Converter] = {
+    **recurrent.CONVERTERS,
+    **block_cells.CONVERTERS,
+    **control.CONVERTERS,
+    **variables.CONVERTERS,
+    **lists.CONVERTERS,
+    **dense.CONVERTERS,
+    **convolution.CONVERTERS,
+    **arithmetic.CONVERTERS,
+    **division.CONVERTERS,
+    **functions.CONVERTERS,
+    **reductions.CONVERTERS,
+    **logic.CONVERTERS,
+    **gather.CONVERTERS,
+    **spatial.CONVERTERS,
+    **movement.CONVERTERS,
+}
+
+_TRIAL_BATCH = 16
 
 
 def import_tflite(content: bytes, options: InputOptions) -> Model:
     subgraphs = read_subgraphs(content)
-    problems = Problems()
-    for number, subgraph in enumerate(subgraphs):
-        for index, operator in enumerate(subgraph.operators):
-            if operator.name not in CONVERTERS:
-                where = f"{index} of subgraph {number}" if number else str(index)
-                problems.add(operator.name, where, "this operator is not supported")
-
-    main, scope = subgraphs[0], Scope()
+    main = subgraphs[0]
     for tensor in main.inputs:
         require(not tensor.defect, f"input {tensor.name!r} {tensor.defect}")
-    declared = [DeclaredInput(t.name, t.dtype, t.signature) for t in main.inputs]
+    declared = [
+        DeclaredInput(t.name, t.dtype, t.signature, int(is_time_major(main, t)))
+        for t in main.inputs
+    ]
     inputs, notes = options.bind(declared)
-    scope.values.update(zip(main.inputs, inputs, strict=True))
-    _convert_operators(main, scope, problems)
-    problems.raise_any()
+    walker = Walker(subgraphs, CONVERTERS)
+    outputs = walker.convert_main(inputs)
+    lengths = walker.context.loop_lengths
+    if notes and min(lengths, default=2) < 2 and _sets_steps(subgraphs, options, inputs, lengths):
+        options.bind([replace(each, batch_axis=None) for each in declared])  # asks for the shape
 
-    graph = Graph(
-        [*inputs, *scope.variables.values()],
-        [scope.read(tensor) for tensor in (*main.outputs, *scope.variables)],
-    )
-    state = [_power_on_value(tensor) for tensor in scope.variables]
-    return Model(graph, [*map(_port, main.inputs)], [*map(_port, main.outputs)], state, notes)
-
-
-def _convert_operators(subgraph: Subgraph, scope: Scope, problems: Problems) -> None:
-    for index, operator in enumerate(subgraph.operators):
-        # After a refusal the file's own shapes stand in, so that later nodes are checked too.
-        results = [Value(tensor.shape, tensor.dtype) for tensor in operator.outputs]
-        if operator.name in CONVERTERS:
-            with problems.catching(operator.name, str(index)):
-                results = _convert(Call(operator, scope))
-        scope.values.update(zip(operator.outputs, results, strict=True))
+    ports = {t: x for t, x in zip(main.inputs, inputs, strict=True) if not x.is_constant}
+    graph_inputs, state = list(ports.values()), []
+    for variable in walker.context.variables.values():
+        if variable.start and variable.current and variable.power_on is not None:
+            graph_inputs.append(variable.start)
+            outputs.append(variable.current)
+            state.append(variable.power_on)
+    graph = Graph(graph_inputs, outputs)
+    return Model(graph, [*map(_port, ports)], [*map(_port, main.outputs)], state, notes)
 
 
-def _convert(call: Call) -> list[Value]:
-    converted = CONVERTERS[call.operator.name](call)
-    results = converted if isinstance(converted, list) else [converted]
-    for tensor, value in zip(call.operator.outputs, results, strict=True):
-        require(value.dtype == tensor.dtype, f"it gives {value.dtype}, not {tensor.dtype}")
-    return results
-
-
-def _is_quantised(tensor: Tensor) -> bool:
-    return bool(tensor.dtype in ("int8", "uint8", "int16") and len(tensor.scales))
+def _sets_steps(
+    subgraphs: list[Subgraph], options: InputOptions, inputs: list[Value], lengths: list[int]
+) -> bool:
+    """Whether an axis that was taken for the batch is time: a longer one makes a loop longer."""
+    longer = [
+        x
+        if x.is_constant or tensor.name in options.shapes
+        else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
+        for tensor, x in zip(subgraphs[0].inputs, inputs, strict=True)
+    ]
+    trial = Walker(subgraphs, CONVERTERS)
+    with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
+        trial.convert_main(longer)
+    return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))
 
 
 def _port(tensor: Tensor) -> Port:
-    if not _is_quantised(tensor):
+    if not is_quantised(tensor):
         return Port(tensor.name)
     quant = quant_of(tensor)
     return Port(tensor.name, quant.scale, quant.zero_point)
-
-
-def _power_on_value(tensor: Tensor) -> Array:
-    zero = quant_of(tensor).zero_point if _is_quantised(tensor) else 0
-    return np.full(tensor.shape, zero, tensor.dtype)

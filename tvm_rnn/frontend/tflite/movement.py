@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import checked_axis, require
-from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import Call, Converter, is_quantised, quant_of, stored_zero
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
 
@@ -100,7 +102,7 @@ def _unpack(call: Call) -> list[Value]:
 def _parts(call: Call) -> list[Value]:
     """The inputs of a join, each on the scale of the result."""
     parts = [call.value(i, [call.result.dtype]) for i in range(len(call.operator.inputs))]
-    if not len(call.result.scales):
+    if not is_quantised(call.result):
         return parts
     target = quant_of(call.result)
     return [ops.convert(x, call.quant(i), target, x.dtype) for i, x in enumerate(parts)]
@@ -127,8 +129,39 @@ def _fill(call: Call) -> Value:
 
 def _zeros_like(call: Call) -> Value:
     x = call.value(0)
-    zero = quant_of(call.result).zero_point if len(call.result.scales) else 0
-    return constant(np.full(x.shape, zero, x.dtype))
+    return constant(np.full(x.shape, stored_zero(call.result), x.dtype))
+
+
+def _rank(call: Call) -> Value:
+    return constant(len(call.value(0).shape), call.result.dtype)
+
+
+def _range(call: Call) -> Value:
+    """Constant bounds."""
+    start, limit, delta = (call.fixed(i, "bounds").array.item() for i in range(3))
+    require(delta and (limit - start) * delta >= 0, f"{start} never reaches {limit} by {delta}")
+    ratio = np.asarray(limit - start, call.result.dtype) / np.asarray(delta, call.result.dtype)
+    return constant(start + delta * np.arange(math.ceil(ratio)), call.result.dtype)
+
+
+def _broadcast_args(call: Call) -> Value:
+    given = [call.integers(i, "shapes") for i in range(2)]
+    return constant(np.broadcast_shapes(*given), call.result.dtype)
+
+
+def _broadcast_to(call: Call) -> Value:
+    x, shape = call.value(0), tuple(call.integers(1, "shape"))
+    require(np.broadcast_shapes(x.shape, shape) == shape, f"it cannot make {shape} of {x.shape}")
+    return ops.broadcast(x, shape)
+
+
+def _tile(call: Call) -> Value:
+    x = call.value(0)
+    axes = list(zip(call.integers(1, "multiples"), x.shape, strict=True))
+    require(all(times >= 0 for times, _ in axes), "a multiple is negative")
+    x = ops.reshape(x, [n for _, length in axes for n in (1, length)])
+    x = ops.broadcast(x, tuple(n for axis in axes for n in axis))
+    return ops.reshape(x, [times * length for times, length in axes])
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -144,7 +177,12 @@ CONVERTERS: dict[str, Converter] = {
     "UNPACK": _unpack,
     "PACK": _pack,
     "CONCATENATION": _concatenation,
+    "TILE": _tile,
+    "BROADCAST_TO": _broadcast_to,
+    "BROADCAST_ARGS": _broadcast_args,
     "SHAPE": _shape,
+    "RANK": _rank,
+    "RANGE": _range,
     "FILL": _fill,
     "ZEROS_LIKE": _zeros_like,
 }

@@ -1,0 +1,103 @@
+"""Converters of convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tflite import Padding
+
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.arithmetic import finish
+from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.tflite.dense import linear_of
+from tvm_rnn.frontend.tflite.division import divide_rounding
+from tvm_rnn.ir import ops, windows
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.linear import Dynamic, Linear
+from tvm_rnn.ir.windows import Window
+
+
+def _image(call: Call, index: int = 0) -> Value:
+    x = call.operand(index)
+    require(len(x.shape) == 4 and x.size, f"its input has the shape {x.shape}, not four axes")
+    return x
+
+
+def _window(call: Call, size: Sequence[int], space: Sequence[int]) -> Window:
+    strides = [call.option(f"Stride{axis}") for axis in "HW"]
+    dilations = [call.option(f"Dilation{axis}Factor", 1) for axis in "HW"]
+    window = Window(size, strides, dilations, [(0, 0)] * 2)
+    return window.same(space) if call.option("Padding") == Padding.SAME else window
+
+
+def _filter(call: Call, x: Value, bias_at: int, axis: int = 0, x_at: int = 0) -> Linear:
+    layer = linear_of(call, x, 1, bias_at, axis, x_at)
+    require(layer.weights.ndim == 4, f"its weights have the shape {call.value(1).shape}")
+    if isinstance(layer.mode, Dynamic):
+        # LiteRT has no option here: weights with one scale get symmetric inputs.
+        return replace(layer, mode=Dynamic(symmetric=not layer.scales.ndim))
+    return layer
+
+
+def _convolve(call: Call, x: Value, layer: Linear) -> Value:
+    window = _window(call, layer.weights.shape[1:3], x.shape[1:3])
+    return finish(call, windows.convolve(x, layer, window))
+
+
+def _conv(call: Call) -> Value:
+    """float32, hybrid, int8 and int16x8; grouped and dilated; constant weights."""
+    x = _image(call)
+    return _convolve(call, x, _filter(call, x, 2))
+
+
+def _depthwise(call: Call) -> Value:
+    """float32, hybrid, int8 and int16x8; constant weights."""
+    x = _image(call)
+    layer = _filter(call, x, 2, axis=3)
+    require(layer.weights.shape[1] == 1, f"its weights have the shape {call.value(1).shape}")
+    return _convolve(call, x, replace(layer, weights=layer.weights.transpose(0, 2, 3, 1)))
+
+
+def _transposed(call: Call) -> Value:
+    """float32, hybrid, int8 and int16x8; constant weights."""
+    x = _image(call, 2)
+    layer = _filter(call, x, 3, x_at=2)
+    _, *space, _ = call.integers(0, "output shape")
+    # The padding is that of the convolution from the output back to the input.
+    window = _window(call, layer.weights.shape[1:3], space)
+    axes = zip(x.shape[1:3], window.strides, window.size, window.pads, space, strict=True)
+    pads = [
+        (before, (length - 1) * stride + size - before - wanted)
+        for length, stride, size, (before, _), wanted in axes
+    ]
+    return finish(call, windows.convolve_transposed(x, layer, replace(window, pads=pads)))
+
+
+def _pooled(call: Call) -> tuple[Value, Window]:
+    x = _image(call)
+    size = [call.option("FilterHeight"), call.option("FilterWidth")]
+    return x, _window(call, size, x.shape[1:3])
+
+
+def _max_pool(call: Call) -> Value:
+    """float32, int8 and int16x8."""
+    return finish(call, windows.pool("max", *_pooled(call)))
+
+
+def _average_pool(call: Call) -> Value:
+    """float32, int8 and int16x8."""
+    x, window = _pooled(call)
+    total, counts = windows.pool("sum", x, window), windows.window_counts(x, window)
+    if x.dtype == "float32":
+        return finish(call, ops.binary("multiply", total, constant(1 / counts, "float32")))
+    return finish(call, ops.cast(divide_rounding(total, constant(counts)), x.dtype))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "CONV_2D": _conv,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "TRANSPOSE_CONV": _transposed,
+    "MAX_POOL_2D": _max_pool,
+    "AVERAGE_POOL_2D": _average_pool,
+}

@@ -1,0 +1,219 @@
+"""Converters of the less common activations and mathematical functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from tvm import relax
+
+from tvm_rnn.arithmetic.fixed_point import (
+    INT32_MAX,
+    Ints,
+    Multiplier,
+    multiply_q31,
+    round_half_away,
+    shift_left,
+    shift_right,
+)
+from tvm_rnn.frontend.tflite.arithmetic import centred, operands
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.ir import ops, statistics
+from tvm_rnn.ir.foreign import foreign
+from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.linear import requantise
+from tvm_rnn.ir.ops import Quant
+
+_FLOAT, _FLOAT_OR_INT8 = ["float32"], ["float32", "int8"]
+_EVERY_INT8 = np.arange(-128, 128)
+
+
+def _from_tvm(name: str, meaning: Callable[..., Any], *inputs: Value) -> Value:
+    """The Relax operator of this name, or its `meaning` on constants."""
+    if all(x.is_constant for x in inputs):
+        return constant(meaning(*(x.array for x in inputs)), inputs[0].dtype)
+    return foreign(name, inputs, lambda _, args: getattr(relax.op, name)(*args))[0]
+
+
+def floor(x: Value) -> Value:
+    return _from_tvm("floor", np.floor, x)
+
+
+def _float_only(name: str, call: Call) -> Value:
+    """float32."""
+    return _from_tvm(name, getattr(np, name), call.operand(0, _FLOAT))
+
+
+def _lookup(x: Value, steps: Array, target: Quant) -> Value:
+    """`steps` holds the results for every int8 input, before the zero point and saturation."""
+    return ops.lookup(x, np.clip(steps + target.zero_point, -128, 127).astype(np.int8))
+
+
+def _tabulated(function: Callable[[Value], Value], call: Call) -> Value:
+    """float32 and int8."""
+    x = call.operand(0, _FLOAT_OR_INT8)
+    if x.dtype == "float32":
+        return function(x)
+    source, target = call.quants(0)
+    real = function(constant((_EVERY_INT8 - source.zero_point) * source.scale, "float32")).array
+    with np.errstate(over="ignore"):
+        steps = real * (1 / np.float32(target.scale))
+    steps = np.clip(np.nan_to_num(steps, nan=-256), -256, 256)
+    return _lookup(x, round_half_away(steps), target)
+
+
+def _unary(op: str, x: Value) -> Value:
+    return ops.elementwise(op, [x])
+
+
+def _by_sign(x: Value, negative: Value, otherwise: Value) -> Value:
+    return ops.elementwise("select", [ops.binary("less", x, 0), negative, otherwise])
+
+
+def _elu(x: Value) -> Value:
+    return _by_sign(x, ops.binary("subtract", _unary("exp", ops.binary("minimum", x, 0)), 1), x)
+
+
+def _gelu(call: Call) -> Value:
+    """float32 and int8."""
+
+    def function(x: Value) -> Value:
+        if call.option("Approximate"):
+            square = ops.binary("multiply", ops.binary("multiply", x, x), 0.044715)
+            cubic = ops.binary("multiply", ops.binary("add", square, 1), x)
+            curve = _unary("tanh", ops.binary("multiply", cubic, math.sqrt(2 / math.pi)))
+        else:
+            curve = _from_tvm("erf", np.vectorize(math.erf), ops.binary("multiply", x, 0.5**0.5))
+        return ops.binary("multiply", ops.binary("multiply", x, 0.5), ops.binary("add", curve, 1))
+
+    return _tabulated(function, call)
+
+
+def _hard_swish(call: Call) -> Value:
+    """float32."""
+    x = call.operand(0, _FLOAT)
+    gate = ops.binary("multiply", ops.clamp(ops.binary("add", x, 3), 0, 6), 1 / 6)
+    return ops.binary("multiply", x, gate)
+
+
+def _square(call: Call) -> Value:
+    """float32 and int32."""
+    (x,) = operands(call, ("float32", "int32"))
+    return ops.binary("multiply", x, x)
+
+
+def _sign(call: Call) -> Value:
+    """float32 and int32."""
+    (x,) = operands(call, ("float32", "int32"))
+    positive = ops.cast(ops.binary("less", constant(0, x.dtype), x), x.dtype)
+    return _by_sign(x, constant(-1, x.dtype), positive)
+
+
+def _power(call: Call) -> Value:
+    """float32."""
+    x, exponent = operands(call, _FLOAT)
+    is_number = exponent.is_constant and exponent.size == 1 and len(exponent.shape) <= len(x.shape)
+    if is_number and exponent.array.item() in (2, 3):
+        square = ops.binary("multiply", x, x)
+        return square if exponent.array.item() == 2 else ops.binary("multiply", square, x)
+    return _from_tvm("power", np.power, x, exponent)
+
+
+def _abs(call: Call) -> Value:
+    """float32, int8, int16x8 and int32."""
+    (x,) = operands(call, (*ARITHMETIC_TYPES, "int32"))
+    if not call.quants():
+        return _unary("abs", x)
+    source, target = call.quants(0)
+    factor = Multiplier.of(source.scale / target.scale)
+    if x.dtype == "int8":
+        return _lookup(x, factor.apply(np.abs(_EVERY_INT8 - source.zero_point)), target)
+    return requantise(_unary("abs", centred(x, source)), factor, target, x.dtype)
+
+
+@cache
+def _inverse_roots() -> Ints:
+    """2**20 / sqrt(n) for n below 256, by the reference's five Newton steps in Q3.28."""
+    n = np.maximum(np.arange(256), 2)
+    pairs = (29 - np.frexp(n)[1].astype(np.int64)) // 2
+    half, root = shift_right(n << (2 * pairs) >> 1, 1), np.full(256, 2**28)
+    for _ in range(5):
+        cube = shift_left(multiply_q31(multiply_q31(root, root), root), 6)
+        root = shift_left(multiply_q31(root, 3 * 2**27) - multiply_q31(half, cube), 3)
+    root = multiply_q31(root, round(2**30.5)) << np.maximum(pairs - 11, 0)
+    roots = Multiplier(root, 20 - np.maximum(11 - pairs, 0)).apply(1)
+    roots[:2] = multiply_q31(2**20, INT32_MAX)
+    return roots
+
+
+def _rsqrt(call: Call) -> Value:
+    """float32 and int8."""
+    x = call.operand(0, _FLOAT_OR_INT8)
+    if x.dtype == "float32":
+        return statistics.reciprocal(_unary("sqrt", x))
+    source, target = call.quants(0)
+    factor = Multiplier.of(1 / (math.sqrt(source.scale) * target.scale))
+    n = np.maximum(_EVERY_INT8 - source.zero_point, 0)
+    steps = Multiplier(factor.mantissa, factor.shift - 20).apply(_inverse_roots()[n])
+    return _lookup(x, np.where(n > 0, steps, 256), target)
+
+
+def _two_slopes(x: Value, below: Value, factors: tuple[float, float], target: Quant) -> Value:
+    """In int32: `below` times the first factor where `x` is negative, or `x` times the second."""
+    sides = [
+        ops.rescale(side, Multiplier.of(f)) for side, f in zip((below, x), factors, strict=True)
+    ]
+    return ops.binary("add", _by_sign(x, *sides), target.zero_point)
+
+
+def _saturated(x: Value, dtype: str) -> Value:
+    return ops.cast(ops.clamp(x, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+
+
+def _leaky_relu(call: Call) -> Value:
+    """float32, int8 and int16x8."""
+    x, alpha = call.operand(), call.option("Alpha")
+    if x.dtype == "float32":
+        return _by_sign(x, ops.binary("multiply", x, alpha), x)
+    source, target = call.quants(0)
+    # The reference works these factors out in float32.
+    scale, divisor = np.float32(source.scale), np.float32(target.scale)
+    below, above = float(scale * np.float32(alpha) / divisor), float(scale / divisor)
+    if x.dtype == "int8":
+        n = _EVERY_INT8 - source.zero_point
+        steps = np.where(n < 0, Multiplier.of(below).apply(n), Multiplier.of(above).apply(n))
+        return _lookup(x, steps, target)
+    wide = centred(x, source)
+    signed = wide if below >= 0 else ops.binary("multiply", wide, -1)
+    return _saturated(_two_slopes(wide, signed, (abs(below), above), target), x.dtype)
+
+
+def _prelu(call: Call) -> Value:
+    """float32, int8 and int16x8."""
+    x = call.operand()
+    if x.dtype == "float32":
+        return _by_sign(x, ops.binary("multiply", x, call.value(1, _FLOAT)), x)
+    source, slope, target = call.quants(0, 1)
+    wide = centred(x, source)
+    below = ops.binary("multiply", wide, centred(call.value(1, ["int8", x.dtype]), slope))
+    factors = source.scale * slope.scale / target.scale, source.scale / target.scale
+    return _saturated(_two_slopes(wide, below, factors, target), x.dtype)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "LEAKY_RELU": _leaky_relu,
+    "PRELU": _prelu,
+    "ELU": partial(_tabulated, _elu),
+    "GELU": _gelu,
+    "HARD_SWISH": _hard_swish,
+    "ABS": _abs,
+    "SIGN": _sign,
+    "SQUARE": _square,
+    "POW": _power,
+    "RSQRT": _rsqrt,
+    **{op.upper(): partial(_tabulated, partial(_unary, op)) for op in ("sqrt", "exp", "log")},
+    **{op.upper(): partial(_float_only, op) for op in ("sin", "cos", "floor", "ceil", "round")},
+}

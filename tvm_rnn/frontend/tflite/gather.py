@@ -1,0 +1,141 @@
+"""Converters of the operators that read or write by index."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.ir import indexing, ops
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.layout import Layout, Shape
+
+
+def _indices(call: Call, index: int) -> Value:
+    return ops.cast(call.value(index, ["int16", "int32", "int64"]), "int32")
+
+
+def _take(x: Value, indices: Value, axis: int = 0) -> Value:
+    require(not indices.is_constant or (indices.array >= 0).all(), "an index is out of range")
+    return indexing.gather(x, indices, axis, from_end=False)
+
+
+def _gather(call: Call) -> Value:
+    """Any type. A run fails if an index is out of range."""
+    x, indices = call.value(0), _indices(call, 1)
+    axis = checked_axis(call.option("Axis"), len(x.shape))
+    batch_axes = call.option("BatchDims")
+    batch_axes += len(indices.shape) * (batch_axes < 0)
+    require(
+        0 <= batch_axes <= axis and x.shape[:batch_axes] == indices.shape[:batch_axes],
+        f"{x.shape} and {indices.shape} do not share {batch_axes} batch axes before axis {axis}",
+    )
+
+    def gather(table: Value, own: Value, depth: int) -> Value:
+        if depth == batch_axes:
+            return _take(table, own, axis - depth)
+        rows = range(table.shape[0])
+        return ops.stack(
+            [gather(ops.take(table, 0, i), ops.take(own, 0, i), depth + 1) for i in rows]
+        )
+
+    return gather(x, indices, 0)
+
+
+def _embedding(call: Call) -> Value:
+    """Any type; a hybrid table stays int8. A run fails if an index is out of range."""
+    indices, table, tensor = _indices(call, 0), call.value(1), call.tensor(1)
+    rows = _take(table, indices)
+    if table.dtype == call.result.dtype:
+        return rows
+    require(table.dtype == "int8", f"it turns {table.dtype} into {call.result.dtype}")
+    require(not tensor.zero_points.any(), "its table must have the zero point 0")
+    scales = constant(tensor.scales, "float32")
+    if scales.size != 1:
+        per_row = scales.size == table.shape[0] and not tensor.quantised_axis
+        require(per_row, "its table must have one scale, or one per row")
+        scales = _take(ops.reshape(scales, (scales.size, *[1] * (len(table.shape) - 1))), indices)
+    return ops.binary("multiply", ops.cast(rows, "float32"), scales)
+
+
+def _flat_positions(coordinates: Value, shape: Shape) -> Value:
+    """From coordinates along the last axis. A position outside `shape` becomes -1."""
+    total, inside = constant(np.zeros(coordinates.shape[:-1], np.int32)), constant(True)
+    for axis, length in enumerate(shape):
+        given = ops.take(coordinates, -1, axis)
+        bounded = ops.clamp(given, 0, length - 1)
+        inside = ops.elementwise(
+            "select", [ops.binary("equal", given, bounded), inside, constant(False)]
+        )
+        total = ops.binary("add", ops.binary("multiply", total, length), bounded)
+    return ops.elementwise("select", [inside, total, constant(-1, "int32")])
+
+
+def _indexed_axes(coordinates: Value, shape: Shape) -> tuple[Shape, Shape]:
+    depth = coordinates.shape[-1]
+    require(depth <= len(shape), f"it has {depth} coordinates for the shape {shape}")
+    return shape[:depth], shape[depth:]
+
+
+def _gather_nd(call: Call) -> Value:
+    """Any type. A run fails if an index is out of range."""
+    x, coordinates = call.value(0), _indices(call, 1)
+    indexed, row = _indexed_axes(coordinates, x.shape)
+    return _take(ops.reshape(x, (math.prod(indexed), *row)), _flat_positions(coordinates, indexed))
+
+
+def _scatter_nd(call: Call) -> Value:
+    """float32, int8, int16x8 and int32. Run-time indices that are out of range are skipped."""
+    coordinates, updates = _indices(call, 0), call.operand(1, (*ARITHMETIC_TYPES, "int32"))
+    shape = tuple(call.integers(2, "shape"))
+    indexed, row = _indexed_axes(coordinates, shape)
+    positions, count, width = (
+        _flat_positions(coordinates, indexed),
+        math.prod(indexed),
+        math.prod(row),
+    )
+    require(updates.size == positions.size * width, f"its updates have the shape {updates.shape}")
+    if positions.is_constant:
+        require((positions.array >= 0).all(), "an index is out of range")
+        if len(np.unique(positions.array)) == positions.size:
+            zeros = constant(np.zeros((count, width), updates.dtype))
+            return ops.reshape(indexing.scatter(zeros, positions, updates), shape)
+    # Updates of the same row add up.
+    rows = constant(np.arange(count).reshape(count, 1), "int32")
+    hits = ops.binary("equal", ops.reshape(positions, (positions.size, 1, 1)), rows)
+    terms = [ops.cast(hits, updates.dtype), ops.reshape(updates, (positions.size, 1, width))]
+    return ops.reshape(ops.cast(ops.reduce("sum", terms, [0]), updates.dtype), shape)
+
+
+def _overwrite(x: Value, update: Value, starts: Sequence[int], axis: int = 0) -> Value:
+    if axis == len(starts):
+        return update
+    sizes = [starts[axis], update.shape[axis], x.shape[axis] - starts[axis] - update.shape[axis]]
+    before, middle, after = ops.split(x, axis, sizes)
+    return ops.concat([before, _overwrite(middle, update, starts, axis + 1), after], axis)
+
+
+def _update_slice(call: Call) -> Value:
+    """Any type."""
+    x = call.value(0)
+    update = call.value(1, [x.dtype])
+    room = constant([n - m for n, m in zip(x.shape, update.shape, strict=True)], "int32")
+    require((room.array >= 0).all(), f"its update {update.shape} is larger than {x.shape}")
+    starts = ops.binary("minimum", ops.binary("maximum", _indices(call, 2), 0), room)
+    if starts.is_constant:
+        return _overwrite(x, update, starts.array.tolist())
+    offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()
+    positions = ops.binary("add", constant(offsets, "int32"), _flat_positions(starts, x.shape))
+    return ops.reshape(indexing.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "GATHER": _gather,
+    "GATHER_ND": _gather_nd,
+    "EMBEDDING_LOOKUP": _embedding,
+    "SCATTER_ND": _scatter_nd,
+    "DYNAMIC_UPDATE_SLICE": _update_slice,
+}

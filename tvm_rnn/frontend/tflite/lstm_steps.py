@@ -1,0 +1,154 @@
+"""One step of the fused LSTM operators, written in ordinary operators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tflite import ActivationFunctionType as Activation
+
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.call import Call
+from tvm_rnn.frontend.tflite.sequences import gate_weights, squash
+from tvm_rnn.ir import ops, statistics
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.linear import Integer, Linear
+from tvm_rnn.ir.ops import Quant
+
+INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Where one direction's tensors start among the inputs. Each group is in the order of gates."""
+
+    weights: int
+    state: int  # h, then c
+    norms: int | None = None
+    auxiliary: int | None = None
+
+    @property
+    def recurrent(self) -> int:
+        return self.weights + 4
+
+    @property
+    def peepholes(self) -> dict[int, int]:
+        return {INPUT: self.weights + 8, FORGET: self.weights + 9, OUTPUT: self.weights + 10}
+
+    @property
+    def biases(self) -> int:
+        return self.weights + 11
+
+    @property
+    def projection(self) -> int:
+        return self.weights + 15
+
+
+UNIDIRECTIONAL = Positions(weights=1, state=18, norms=20)
+
+_FLOAT_ONLY = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer norm": (20, 21, 22, 23)}
+_LACKING = "has no reference kernel in TensorFlow Lite Micro; export it in float"
+_NORM_EPSILON = 1e-8
+_GATE_SUM = Quant(2**-12)
+_GATE = Quant(2**-15)
+
+
+def _clip(call: Call, option: str) -> float:
+    clip = float(call.option(option))
+    require(clip >= 0, f"its {option} is {clip}")
+    return clip
+
+
+def _vector(call: Call, index: int, size: int) -> Value:
+    """Element-wise weights. Those of a hybrid operator are int8."""
+    vector = call.value(index, ["float32", "int8"])
+    require(vector.size == size, f"input {index} has {vector.size} elements, not {size}")
+    return ops.convert(ops.reshape(vector, [size]), call.quant(index), Quant(), "float32")
+
+
+def float_step(
+    call: Call, at: Positions, rows: Sequence[Value], h: Value, c: Value
+) -> tuple[Value, Value]:
+    """Also of the hybrid operators. `rows` holds the input, then any auxiliary input."""
+    units = c.shape[-1]
+
+    def gate_sum(gate: int, cell: Value) -> Value:
+        norm = at.norms + gate if at.norms and call.has(at.norms + gate) else None
+        bias = at.biases + gate
+        total = gate_weights(call, rows[0], at.weights + gate, None if norm else bias, units)(
+            rows[0]
+        )
+        if at.auxiliary and len(rows) > 1:
+            layer = gate_weights(call, rows[1], at.auxiliary + gate, None, units)
+            total = ops.binary("add", total, layer(rows[1]))
+        if call.option("DiagonalRecurrentTensors"):
+            recurrent = ops.binary("multiply", h, _vector(call, at.recurrent + gate, units))
+        else:
+            recurrent = gate_weights(call, h, at.recurrent + gate, None, units)(h)
+        total = ops.binary("add", total, recurrent)
+        if gate != CANDIDATE and call.has(at.peepholes[gate]):
+            peephole = _vector(call, at.peepholes[gate], units)
+            total = ops.binary("add", total, ops.binary("multiply", cell, peephole))
+        if norm:
+            total = statistics.standardise(total, [-1], _NORM_EPSILON)
+            total = ops.binary("multiply", total, _vector(call, norm, units))
+            total = ops.binary("add", total, _vector(call, bias, units))
+        return total
+
+    def gate(index: int, cell: Value) -> Value:
+        return ops.elementwise("sigmoid", [gate_sum(index, cell)])
+
+    f = gate(FORGET, c)
+    coupled = not call.has(at.weights + INPUT)
+    i = ops.binary("subtract", constant(1, "float32"), f) if coupled else gate(INPUT, c)
+    added = ops.binary("multiply", i, squash(call, gate_sum(CANDIDATE, c)))
+    c = ops.binary("add", ops.binary("multiply", f, c), added)
+    if clip := _clip(call, "CellClip"):
+        c = ops.clamp(c, -clip, clip)
+    y = ops.binary("multiply", gate(OUTPUT, c), squash(call, c))
+    if call.has(at.projection):
+        y = gate_weights(call, y, at.projection, at.projection + 1, h.shape[-1])(y)
+        if clip := _clip(call, "ProjClip"):
+            y = ops.clamp(y, -clip, clip)
+    return y, c
+
+
+def integer_step(call: Call, x: Value, h: Value, c: Value) -> tuple[Value, Value]:
+    """Gate sums are Q3.12 and gates Q0.15, both in int16, as in TensorFlow Lite Micro."""
+    at = UNIDIRECTIONAL
+    for feature, positions in _FLOAT_ONLY.items():
+        require(not any(map(call.has, positions)), f"an integer LSTM with {feature} {_LACKING}")
+    require(call.has(at.weights), f"an integer LSTM with coupled gates {_LACKING}")
+    require(
+        call.option("FusedActivationFunction") == Activation.TANH,
+        "an integer LSTM must have the tanh activation",
+    )
+    hidden, cell = call.quant(at.state), call.quant(at.state + 1)
+    exponent = math.log2(cell.scale)
+    require(
+        abs(exponent - round(exponent)) < 1e-3 and not cell.zero_point,
+        "its cell state must have a power of two as scale, and the zero point 0",
+    )
+
+    def product(vector: Value, quant: Quant, layer: Linear) -> Value:
+        return replace(layer, mode=Integer(quant, _GATE_SUM, "int16", x.dtype == "int16"))(vector)
+
+    def gate(index: int, curve: str) -> Value:
+        w = gate_weights(call, x, at.weights + index, at.biases + index, c.shape[-1])
+        r = gate_weights(call, h, at.recurrent + index, None, c.shape[-1])
+        products = [product(x, call.quant(0), w), product(h, hidden, r)]
+        total = ops.elementwise("add", products, [_GATE_SUM] * 3)
+        return ops.elementwise(curve, [total], [_GATE_SUM, _GATE])
+
+    def multiply(a: Value, b: Value, quants: Sequence[Quant], dtype: str = "int16") -> Value:
+        return ops.elementwise("multiply", [a, b], [_GATE, *quants], dtype)
+
+    kept = multiply(gate(FORGET, "sigmoid"), c, [cell, cell])
+    added = multiply(gate(INPUT, "sigmoid"), gate(CANDIDATE, "tanh"), [_GATE, cell])
+    c = ops.elementwise("add", [kept, added], [cell] * 3)
+    if clip := _clip(call, "CellClip"):
+        limit = int(min(clip / cell.scale, 32767))
+        c = ops.clamp(c, -limit, limit)
+    squashed = ops.elementwise("tanh", [c], [Quant(2.0 ** round(exponent)), _GATE])
+    return multiply(gate(OUTPUT, "sigmoid"), squashed, [_GATE, hidden], h.dtype), c

@@ -1,0 +1,160 @@
+"""Each fused recurrent operator becomes a loop over ordinary ones, like every other form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tflite import ActivationFunctionType as Activation
+
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.block_cells import blend
+from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.lstm_steps import (
+    FORGET,
+    UNIDIRECTIONAL,
+    Positions,
+    float_step,
+    integer_step,
+)
+from tvm_rnn.frontend.tflite.sequences import gate_weights, over_time, squash
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Value
+
+_FLOAT = ["float32"]
+_LSTM_DIRECTIONS = Positions(1, state=35, auxiliary=40), Positions(18, state=37, auxiliary=44)
+_LSTM_AUXILIARY_INPUT, _RNN_AUXILIARY_INPUT = 39, 9
+
+
+def _lstm(call: Call, at: Positions, inputs: list[Value], backward: bool = False) -> Value:
+    is_float = inputs[0].dtype == "float32"
+    call.value(at.state, [inputs[0].dtype])
+    call.value(at.state + 1, _FLOAT if is_float else ["int16"])
+
+    def step(rows: list[Value], states: list[Value]) -> tuple[Value, Sequence[Value]]:
+        if is_float:
+            h, c = float_step(call, at, rows, *states)
+            return h, (h, c)
+        h, c = integer_step(call, rows[0], *states)
+        return ops.convert(h, call.quant(at.state), quant_of(call.result), h.dtype), (h, c)
+
+    return over_time(call, step, inputs, [at.state, at.state + 1], _time_major(call), backward)
+
+
+def _rnn(
+    call: Call, weights_at: Sequence[int], inputs: list[Value], backward: bool = False
+) -> Value:
+    """`weights_at` has a matrix for each input. R, the bias and the state follow the first."""
+    first = weights_at[0]
+    call.value(first + 3, _FLOAT)
+
+    def step(rows: list[Value], states: list[Value]) -> tuple[Value, Sequence[Value]]:
+        (h,), units = states, states[0].shape[-1]
+        total = gate_weights(call, rows[0], first, first + 2, units)(rows[0])
+        for x, index in [*zip(rows[1:], weights_at[1:], strict=False), (h, first + 1)]:
+            total = ops.binary("add", total, gate_weights(call, x, index, None, units)(x))
+        h = squash(call, total)
+        return h, [h]
+
+    return over_time(call, step, inputs, [first + 3], _time_major(call), backward)
+
+
+def _time_major(call: Call) -> bool:
+    return bool(call.option("TimeMajor"))
+
+
+def _sequence_lstm(call: Call) -> Value:
+    """float32 and hybrid with every option; int8 and int16x8 for the plain cell."""
+    return _lstm(call, UNIDIRECTIONAL, [call.operand()])
+
+
+def _sequence_rnn(call: Call) -> Value:
+    """float32 and hybrid."""
+    return _rnn(call, [1], [call.operand(0, _FLOAT)])
+
+
+def _one_step(call: Call) -> list[Value]:
+    x = call.operand(0, _FLOAT)
+    require(len(x.shape) == 2, f"its input has the shape {x.shape}, not two axes")
+    return [ops.stack([x], 1)]
+
+
+def _lstm_cell(call: Call) -> Value:
+    """float32 and hybrid with every option; not the basic kernel."""
+    require(not call.option("KernelType"), "its basic kernel is not supported")
+    return ops.take(_lstm(call, UNIDIRECTIONAL, _one_step(call)), 1, 0)
+
+
+def _rnn_cell(call: Call) -> Value:
+    """float32 and hybrid."""
+    return ops.take(_rnn(call, [1], _one_step(call)), 1, 0)
+
+
+def _both_ways(
+    call: Call, auxiliary_at: int, weighted: bool, run: Callable[[list[Value], bool], Value]
+) -> list[Value]:
+    """An auxiliary input with no weights of its own is the input of the backward direction."""
+    x = call.operand(0, _FLOAT)
+    auxiliary = [call.value(auxiliary_at, _FLOAT)] if _is_given(call, auxiliary_at) else []
+    require(auxiliary or not weighted, "it has auxiliary weights, but no auxiliary input")
+    inputs = [[x, *auxiliary]] * 2 if weighted else [[x], auxiliary or [x]]
+    outputs = [run(inputs[0], False), run(inputs[1], True)]
+    return [ops.concat(outputs, -1)] if call.option("MergeOutputs") else outputs
+
+
+def _is_given(call: Call, index: int) -> bool:
+    return call.has(index) and call.value(index).size > 0
+
+
+def _bidirectional_lstm(call: Call) -> list[Value]:
+    """float32 and hybrid with every option."""
+
+    def run(inputs: list[Value], backward: bool) -> Value:
+        return _lstm(call, _LSTM_DIRECTIONS[backward], inputs, backward)
+
+    weighted = _is_given(call, _LSTM_AUXILIARY_INPUT + 1 + FORGET)
+    return _both_ways(call, _LSTM_AUXILIARY_INPUT, weighted, run)
+
+
+def _bidirectional_rnn(call: Call) -> list[Value]:
+    """float32 and hybrid with every option."""
+
+    def run(inputs: list[Value], backward: bool) -> Value:
+        return _rnn(call, [5, 11] if backward else [1, 10], inputs, backward)
+
+    return _both_ways(call, _RNN_AUXILIARY_INPUT, _is_given(call, _RNN_AUXILIARY_INPUT + 1), run)
+
+
+def _circle_gru(call: Call) -> Value:
+    """circle only; float32 and hybrid."""
+    x, state = call.operand(0, _FLOAT), call.value(5, _FLOAT)
+    units = state.shape[-1]
+
+    def step(rows: list[Value], states: list[Value]) -> tuple[Value, Sequence[Value]]:
+        (row,), (h,) = rows, states
+        xz, xr, xn = ops.split(gate_weights(call, row, 1, 2, 3 * units)(row), -1, [units] * 3)
+        hz, hr, hn = ops.split(gate_weights(call, h, 3, 4, 3 * units)(h), -1, [units] * 3)
+        update = ops.elementwise("sigmoid", [ops.binary("add", xz, hz)])
+        reset = ops.elementwise("sigmoid", [ops.binary("add", xr, hr)])
+        total = ops.binary("add", xn, ops.binary("multiply", reset, hn))
+        # ONE's converter leaves the option unset for the usual tanh.
+        is_usual = call.option("FusedActivationFunction") == Activation.NONE
+        h = blend(update, h, ops.elementwise("tanh", [total]) if is_usual else squash(call, total))
+        return h, [h]
+
+    # It also writes [time, 1, features] without setting time_major, which the state gives away.
+    time_major = _time_major(call) or (state.size == units and x.shape[1:2] == (1,))
+    y = over_time(call, step, [x], [5], time_major)
+    if call.option("ReturnSequences"):
+        return y
+    return ops.slice_axis(y, 0 if time_major else 1, slice(-1, None))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _sequence_lstm,
+    "BIDIRECTIONAL_SEQUENCE_LSTM": _bidirectional_lstm,
+    "LSTM": _lstm_cell,
+    "UNIDIRECTIONAL_SEQUENCE_RNN": _sequence_rnn,
+    "BIDIRECTIONAL_SEQUENCE_RNN": _bidirectional_rnn,
+    "RNN": _rnn_cell,
+    "GRU": _circle_gru,
+}

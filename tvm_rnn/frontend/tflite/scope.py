@@ -1,0 +1,89 @@
+"""What the tensors of a file hold while its operators are being converted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor
+from tvm_rnn.ir.graph import Array, Value, constant
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList:
+    """TensorFlow's list of tensors. None stands for an item that was never set."""
+
+    items: Sequence[Value | None]
+
+
+@dataclass(eq=False)
+class Variable:
+    """A resource variable, or a tensor that the file marks as variable."""
+
+    is_written: bool = True  # by a run, and not only at power-on
+    power_on: Array | None = None
+    start: Value | None = None  # at the start of a run, if the run reads that
+    current: Value | None = None
+
+
+Item = Value | TensorList | Variable
+
+
+@dataclass
+class Context:
+    """What all subgraphs of a file share."""
+
+    subgraphs: list[Subgraph]
+    #: Converts the subgraph of this number with these arguments, and gives its results.
+    call: Callable[[int, Sequence[Item]], list[Item]]
+    variables: dict[object, Variable] = field(default_factory=dict)
+    constants: dict[Tensor, Value] = field(default_factory=dict)
+    #: The steps of each loop and fused recurrent operator so far.
+    loop_lengths: list[int] = field(default_factory=list)
+
+
+class Scope:
+    """The current content of each tensor, in one call of a subgraph."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.items: dict[Tensor, Item] = {}
+
+    def read(self, tensor: Tensor) -> Item:
+        if tensor in self.items:
+            return self.items[tensor]
+        require(not tensor.defect, f"tensor {tensor.name!r} {tensor.defect}")
+        if tensor.is_variable:
+            return self._read_variable(tensor)
+        if tensor not in self.context.constants:
+            defined = tensor.data is not None or 0 in tensor.shape
+            require(defined, f"tensor {tensor.name!r} is read before it is written")
+            data = np.zeros(tensor.shape, tensor.dtype) if tensor.data is None else tensor.data
+            self.context.constants[tensor] = constant(data)
+        return self.context.constants[tensor]
+
+    def value(self, tensor: Tensor) -> Value:
+        item = self.read(tensor)
+        if not isinstance(item, Value):
+            raise TvmRnnError(f"{tensor.name!r} is a list or a variable's handle, not a tensor")
+        return item
+
+    def update(self, tensor: Tensor, value: Value) -> None:
+        """Keep the final state of a fused operator, if the file asks for that."""
+        if tensor in self.context.variables:
+            self.context.variables[tensor].current = value
+        elif tensor.is_variable:
+            self.items[tensor] = value
+
+    def _read_variable(self, tensor: Tensor) -> Value:
+        variable = self.context.variables.setdefault(tensor, Variable())
+        if variable.current is None:
+            is_offset = tensor.dtype != "float32" and len(tensor.zero_points)
+            zero = tensor.zero_points[0] if is_offset else 0
+            variable.power_on = np.full(tensor.shape, zero, tensor.dtype)
+            variable.start = variable.current = Value(tensor.shape, tensor.dtype)
+        return variable.current

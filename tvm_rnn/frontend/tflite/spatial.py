@@ -1,0 +1,168 @@
+"""Converters of padding, resizing, and the moves between space, channels and batch."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+from tflite import MirrorPadMode
+
+from tvm_rnn.arithmetic.fixed_point import round_half_away
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.call import Call, Converter, stored_zero
+from tvm_rnn.frontend.tflite.division import divide_rounding
+from tvm_rnn.ir import indexing, ops, windows
+from tvm_rnn.ir.graph import Array, Value, constant
+
+_ONE = 1 << 10  # integer interpolation has ten fraction bits on each axis
+
+
+def _pads(call: Call, index: int, axes: int) -> list[tuple[int, int]]:
+    widths = call.integers(index, "padding")
+    require(len(widths) == 2 * axes and min(widths, default=0) >= 0, f"its padding is {widths}")
+    return list(zip(widths[::2], widths[1::2], strict=True))
+
+
+def _pad(call: Call) -> Value:
+    """Any type; constant widths and value."""
+    x = call.value(0)
+    value = call.fixed(2, "value").array.item() if call.has(2) else stored_zero(call.result)
+    return windows.pad(x, _pads(call, 1, len(x.shape)), value)
+
+
+def _mirror_pad(call: Call) -> Value:
+    """Any type; constant widths."""
+    x = call.value(0)
+    mode = "reflect" if call.option("Mode") == MirrorPadMode.REFLECT else "symmetric"
+    return windows.pad(x, _pads(call, 1, len(x.shape)), mode=mode)
+
+
+def _new_size(call: Call) -> list[tuple[int, int]]:
+    """Each axis of space, with its new length."""
+    shape, size = call.value(0).shape, call.integers(1, "size")
+    require(
+        len(shape) == 4 and len(size) == 2 and min(size) > 0, f"it cannot resize {shape} to {size}"
+    )
+    return list(enumerate(size, 1))
+
+
+def _spans(call: Call, old: int, new: int) -> tuple[int, int]:
+    return (old - 1, new - 1) if call.option("AlignCorners") and new > 1 else (old, new)
+
+
+def _centres(call: Call, old: int, new: int) -> Array:
+    """Where the new elements lie among the old ones, in float32 as in the reference."""
+    source, target = map(np.float32, _spans(call, old, new))
+    offset = np.float32(0.5 if call.option("HalfPixelCenters") else 0)
+    return np.asarray((np.arange(new, dtype=np.float32) + offset) * (source / target))
+
+
+def _pick(x: Value, axis: int, order: Array) -> Value:
+    length = x.shape[axis]
+    order, times = np.clip(order, 0, length - 1).astype(np.int32), len(order) // length
+    if not np.array_equal(order, np.repeat(np.arange(length), times)):
+        return indexing.gather(x, constant(order), axis)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    repeated = ops.broadcast(ops.stack([x], axis + 1), (*before, length, times, *after))
+    return ops.reshape(repeated, (*before, len(order), *after))
+
+
+def _resize_nearest(call: Call) -> Value:
+    """Any type; a constant size."""
+    x = call.value(0)
+    nearest = round_half_away if call.option("AlignCorners") else np.floor
+    for axis, new in _new_size(call):
+        x = _pick(x, axis, nearest(_centres(call, x.shape[axis], new)))
+    return x
+
+
+def _neighbours(call: Call, old: int, new: int) -> tuple[Array, Array, Array]:
+    """The two old elements around each new one, and the weight of the second."""
+    half_pixel = call.option("HalfPixelCenters")
+    if call.result.dtype == "float32":
+        places = _centres(call, old, new) - np.float32(0.5 * half_pixel)
+        lower = np.maximum(np.floor(places), 0)
+        return lower, np.ceil(places), places - lower
+    source, target = _spans(call, old, new)
+    step = (_ONE * source + target // 2) // target
+    places = np.arange(new) * step + (step // 2 - _ONE // 2) * half_pixel
+    lower = np.maximum(places // _ONE, 0)
+    return lower, -(-places // _ONE), places - lower * _ONE
+
+
+def _resize_bilinear(call: Call) -> Value:
+    """float32 and int8; a constant size."""
+    x = call.operand(0, ["float32", "int8"])
+    both = call.option("AlignCorners") and call.option("HalfPixelCenters")
+    require(not both, "align_corners and half_pixel_centers exclude each other")
+    dtype, one = ("float32", 1) if x.dtype == "float32" else ("int32", _ONE)
+    for axis, new in _new_size(call):
+        lower, upper, share = _neighbours(call, x.shape[axis], new)
+        share = share.reshape(-1, *[1] * (3 - axis))
+        terms = [
+            ops.binary("multiply", ops.cast(_pick(x, axis, order), dtype), constant(weight, dtype))
+            for order, weight in ((lower, one - share), (upper, share))
+        ]
+        x = ops.elementwise("add", terms)
+    if dtype == "float32":
+        return x
+    return ops.cast(divide_rounding(x, constant(_ONE**2, "int32")), "int8")
+
+
+def _move_blocks(to_space: bool, call: Call) -> Value:
+    x, block = call.value(0), call.option("BlockSize")
+    require(block > 0, f"its block size is {block}")
+    batch, height, width, _ = x.shape
+    if to_space:
+        split, space = (height, width, block, block), (height * block, width * block)
+    else:
+        require(not height % block and not width % block, f"{x.shape} is not made of its blocks")
+        space = (height // block, width // block)
+        split = (space[0], block, space[1], block)
+    x = ops.transpose(shapes.reshape(x, (batch, *split, -1)), (0, 1, 3, 2, 4, 5))
+    return shapes.reshape(x, (batch, *space, -1))
+
+
+def _blocks(call: Call) -> list[int]:
+    blocks = call.integers(1, "block shape")
+    fits = 0 < len(blocks) < len(call.value(0).shape) and min(blocks) > 0
+    require(fits, f"its block shape is {blocks}")
+    return blocks
+
+
+def _space_to_batch(call: Call) -> Value:
+    blocks = _blocks(call)
+    rank = len(blocks)
+    x = windows.pad(call.value(0), [(0, 0), *_pads(call, 2, rank)], stored_zero(call.result))
+    space = [n // block for n, block in zip(x.shape[1:], blocks, strict=False)]
+    rest = x.shape[rank + 1 :]
+    split = [n for pair in zip(space, blocks, strict=True) for n in pair]
+    x = shapes.reshape(x, (x.shape[0], *split, math.prod(rest)))
+    x = ops.transpose(x, [*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank + 2, 2)])
+    return shapes.reshape(x, (-1, *space, *rest))
+
+
+def _batch_to_space(call: Call) -> Value:
+    x, blocks = call.value(0), _blocks(call)
+    rank = len(blocks)
+    space, rest = x.shape[1 : rank + 1], x.shape[rank + 1 :]
+    x = shapes.reshape(x, (*blocks, -1, *space, math.prod(rest)))
+    interleaved = [axis for k in range(rank) for axis in (rank + 1 + k, k)]
+    x = ops.transpose(x, [rank, *interleaved, 2 * rank + 1])
+    x = shapes.reshape(x, (-1, *(n * block for n, block in zip(space, blocks, strict=True)), *rest))
+    return windows.pad(x, [(0, 0), *((-before, -after) for before, after in _pads(call, 2, rank))])
+
+
+CONVERTERS: dict[str, Converter] = {
+    "PAD": _pad,
+    "PADV2": _pad,
+    "MIRROR_PAD": _mirror_pad,
+    "RESIZE_NEAREST_NEIGHBOR": _resize_nearest,
+    "RESIZE_BILINEAR": _resize_bilinear,
+    "DEPTH_TO_SPACE": partial(_move_blocks, True),
+    "SPACE_TO_DEPTH": partial(_move_blocks, False),
+    "SPACE_TO_BATCH_ND": _space_to_batch,
+    "BATCH_TO_SPACE_ND": _batch_to_space,
+}

@@ -1,0 +1,91 @@
+"""Resource variables become the model's state. Those that no run writes become constants."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.tflite.call import Call, Converter, stored_zero
+from tvm_rnn.frontend.tflite.reader import Operator, Subgraph, Tensor
+from tvm_rnn.frontend.tflite.scope import Item, Variable
+from tvm_rnn.ir.graph import Value, constant
+
+
+def _name(handle: Operator) -> object:
+    return handle.options.get("Container") or b"", handle.options.get("SharedName") or b""
+
+
+def _is_written(name: object, subgraphs: list[Subgraph]) -> bool:
+    """Whether a run may assign the variable. A handle from another subgraph could be any."""
+    calls = [op for each in subgraphs for op in each.operators if op.name == "CALL_ONCE"]
+    initialisers = {op.options.get("InitSubgraphIndex") for op in calls}
+    for number, subgraph in enumerate(subgraphs):
+        names: dict[Tensor | None, object] = {}
+        for op in () if number in initialisers else subgraph.operators:
+            if op.name == "VAR_HANDLE":
+                names[op.outputs[0]] = _name(op)
+            elif op.name == "ASSIGN_VARIABLE" and names.get(op.inputs[0], name) == name:
+                return True
+    return False
+
+
+def _handle(call: Call) -> Variable:
+    context, name = call.scope.context, _name(call.operator)
+    if name not in context.variables:
+        context.variables[name] = Variable(_is_written(name, context.subgraphs))
+    return context.variables[name]
+
+
+def _variable(call: Call) -> Variable:
+    item = call.item(0)
+    if not isinstance(item, Variable):
+        raise TvmRnnError("its first input is not a variable's handle")
+    return item
+
+
+def _call_once(call: Call) -> list[Item]:
+    """Gives the variables' power-on values, which must be constant."""
+    context = call.scope.context
+    before = {variable: variable.current for variable in context.variables.values()}
+    context.call(call.option("InitSubgraphIndex"), [])
+    for variable in context.variables.values():
+        if variable.current and variable.current is not before.get(variable):
+            require(not before.get(variable), "it comes after the first use of a variable")
+            require(variable.current.is_constant, "a variable's first value is not constant")
+            variable.power_on, variable.current = variable.current.array, None
+    return []
+
+
+def _read(call: Call) -> Value:
+    """State that carries between runs."""
+    variable, tensor = _variable(call), call.result
+    if variable.current is None:
+        if variable.power_on is None:
+            variable.power_on = np.full(tensor.shape, stored_zero(tensor), tensor.dtype)
+        variable.current = constant(variable.power_on)
+        if variable.is_written:
+            variable.start = variable.current = Value(
+                variable.current.shape, variable.current.dtype
+            )
+    return variable.current
+
+
+def _assign(call: Call) -> list[Item]:
+    """The variable must keep its shape and type."""
+    variable, new = _variable(call), call.value(1)
+    if old := variable.start:
+        require(
+            (old.shape, old.dtype) == (new.shape, new.dtype),
+            f"it puts {new.dtype} {new.shape} in a variable of {old.dtype} {old.shape}",
+        )
+    variable.current = new
+    return []
+
+
+CONVERTERS: dict[str, Converter] = {
+    "CALL_ONCE": _call_once,
+    "VAR_HANDLE": _handle,
+    "READ_VARIABLE": _read,
+    "ASSIGN_VARIABLE": _assign,
+}
