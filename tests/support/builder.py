@@ -22,18 +22,23 @@ _OPTION_TABLES = {
     "MEAN": "Reducer",
     "REDUCE_MAX": "Reducer",
     "REDUCE_MIN": "Reducer",
+    "REDUCE_PROD": "Reducer",
+    "REDUCE_ANY": "Reducer",
+    "REDUCE_ALL": "Reducer",
     "SUM": "Reducer",
+    "L2_NORMALIZATION": "L2Norm",
     "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
 }
 _OPTION_ENUMS = {
     "fusedActivationFunction": schema.ActivationFunctionType,
     "padding": schema.Padding,
+    "mode": schema.MirrorPadMode,
 }
 
 
 @dataclass(eq=False)
 class Tensor:
-    """A list of scales quantises each index of axis 0 on its own."""
+    """A list of scales quantises each index of `axis` on its own. A length of -1 is open."""
 
     shape: list
     dtype: str = "float32"
@@ -42,6 +47,7 @@ class Tensor:
     data: object = None
     variable: bool = False
     name: str = ""
+    axis: int = 0
 
 
 @dataclass(eq=False)
@@ -78,7 +84,8 @@ class Graph:
 
         An omitted optional input is None, and a number, list or array stands for `constant` of it.
         Options take the schema's names, as in `keep_num_dims=True`; `activation="RELU"` is short
-        for `fused_activation_function`. Any other name is a custom operator's.
+        for `fused_activation_function`. Any other name is a custom operator's, which takes bytes
+        as `custom_options`.
         """
         inputs = [x if x is None or isinstance(x, Tensor) else constant(x) for x in inputs]
         self.operators.append(Operator(name, inputs, _listed(outputs), options, [*intermediates]))
@@ -105,37 +112,60 @@ class Graph:
 
         Unnamed inputs and outputs are called input0, input1, ... and output0, output1, ...
         """
-        outputs = _listed(outputs)
+        return _File().write(self.subgraph(outputs, inputs))
+
+    def subgraph(self, outputs, inputs=None):
+        """What an option such as `body_subgraph_index` takes. The arguments are `serialise`'s."""
         if inputs is None:
             written = {t for op in self.operators for t in op.intermediates + op.outputs}
             inputs = [
                 t for t in self.tensors() if t.data is None and not t.variable and t not in written
             ]
-        index = {t: i for i, t in enumerate(dict.fromkeys([*inputs, *self.tensors(), *outputs]))}
-        names = {t: f"output{i}" for i, t in enumerate(outputs)}
-        names |= {t: f"input{i}" for i, t in enumerate(inputs)}
-        codes = list(dict.fromkeys(operator.name for operator in self.operators))
+        return Subgraph(self, list(inputs), _listed(outputs))
+
+
+@dataclass(eq=False)
+class Subgraph:
+    graph: Graph
+    inputs: list
+    outputs: list
+
+
+class _File:
+    def __init__(self):
+        self.subgraphs, self.codes = [], {}
         # As in the converter's files, equal bytes share a buffer whatever their scales.
-        buffers = {b"": 0}
+        self.buffers = {b"": 0}
 
-        subgraph = schema.SubGraphT()
-        subgraph.name = "main"
-        subgraph.tensors = [
-            _tensor_table(t, t.name or names.get(t, f"tensor{i}"), buffers)
-            for t, i in index.items()
-        ]
-        subgraph.inputs = [index[t] for t in inputs]
-        subgraph.outputs = [index[t] for t in outputs]
-        subgraph.operators = [_operator_table(op, codes, index) for op in self.operators]
-
+    def write(self, main):
+        self.add(main)
         model = schema.ModelT()
         model.version = 3
-        model.operatorCodes = [_code_table(name) for name in codes]
-        model.subgraphs = [subgraph]
-        model.buffers = [_AlignedBuffer(content) for content in buffers]
+        model.operatorCodes = [_code_table(name) for name in self.codes]
+        model.subgraphs = self.subgraphs
+        model.buffers = [_AlignedBuffer(content) for content in self.buffers]
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
+
+    def add(self, subgraph):
+        """Returns its number."""
+        graph, inputs, outputs = subgraph.graph, subgraph.inputs, subgraph.outputs
+        index = {t: i for i, t in enumerate(dict.fromkeys([*inputs, *graph.tensors(), *outputs]))}
+        names = {t: f"output{i}" for i, t in enumerate(outputs)}
+        names |= {t: f"input{i}" for i, t in enumerate(inputs)}
+
+        number, table = len(self.subgraphs), schema.SubGraphT()
+        self.subgraphs.append(table)
+        table.name = f"subgraph{number}" if number else "main"
+        table.tensors = [
+            _tensor_table(t, t.name or names.get(t, f"tensor{i}"), self.buffers)
+            for t, i in index.items()
+        ]
+        table.inputs = [index[t] for t in inputs]
+        table.outputs = [index[t] for t in outputs]
+        table.operators = [_operator_table(op, self, index) for op in graph.operators]
+        return number
 
 
 class _AlignedBuffer:
@@ -161,7 +191,8 @@ def _listed(tensors):
 def _tensor_table(tensor, name, buffers):
     table = schema.TensorT()
     table.name = name
-    table.shape = list(tensor.shape)
+    table.shape = [abs(length) for length in tensor.shape]
+    table.shapeSignature = list(tensor.shape) if -1 in tensor.shape else None
     table.hasRank = True
     table.type = getattr(schema.TensorType, tensor.dtype.upper())
     table.isVariable = tensor.variable
@@ -172,6 +203,7 @@ def _tensor_table(tensor, name, buffers):
     if tensor.scale is not None:
         table.quantization.scale = np.atleast_1d(tensor.scale).astype("float32")
         table.quantization.zeroPoint = np.full(np.size(tensor.scale), tensor.zero_point, "int64")
+        table.quantization.quantizedDimension = tensor.axis
     return table
 
 
@@ -184,9 +216,9 @@ def _code_table(name):
     return table
 
 
-def _operator_table(operator, codes, index):
+def _operator_table(operator, file, index):
     table = schema.OperatorT()
-    table.opcodeIndex = codes.index(operator.name)
+    table.opcodeIndex = file.codes.setdefault(operator.name, len(file.codes))
     table.inputs = [-1 if t is None else index[t] for t in operator.inputs]
     table.outputs = [index[t] for t in operator.outputs]
     table.intermediates = [index[t] for t in operator.intermediates] or None
@@ -196,11 +228,16 @@ def _operator_table(operator, codes, index):
         table.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
         table.builtinOptions = getattr(schema, f"{kind}T")()
     for option, value in operator.options.items():
+        if option == "custom_options":
+            table.customOptions = list(value)
+            continue
         spelling = "fusedActivationFunction" if option == "activation" else option
         member = kind and _attribute(table.builtinOptions, spelling)
         if not member:
             raise TypeError(f"{operator.name} has no option {option!r}")
-        if isinstance(value, str):
+        if isinstance(value, Subgraph):
+            value = file.add(value)
+        elif isinstance(value, str) and member != "sharedName":
             value = getattr(_OPTION_ENUMS.get(member, schema.TensorType), value.upper())
         setattr(table.builtinOptions, member, value)
     return table

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.support.cells import CELLS, random_bias, random_matrix
-from tests.support.quantise import quantise, split_in_float
+from tests.support.loops import keras_loop
+from tests.support.quantise import quantise, quantise_weights, split_in_float
 from tests.support.tracer import Tracer
 
 _CALIBRATION_SAMPLES = 128
@@ -14,8 +15,8 @@ _CALIBRATION_SAMPLES = 128
 @dataclass(frozen=True)
 class Options:
     cell: str = "gru"  # "gru", "lstm" or "rnn"
-    form: str = "unrolled"  # "unrolled", "fused" (LSTM only) or "cell" (one step, explicit state)
-    dtype: str = "float32"  # "float32", "int8" or "int16x8"
+    form: str = "unrolled"  # or "while", "fused" (LSTM only), "cell" (one step, explicit state)
+    dtype: str = "float32"  # or "hybrid", "int8", "int16x8"; a "while" is float32 or hybrid
     inputs: int = 5
     hidden: object = 7  # a tuple makes a stack of layers
     steps: int = 4
@@ -29,10 +30,13 @@ class Options:
     reverse: bool = False  # Keras' go_backwards: outputs come in the order they were computed
     shuffle: bool = False  # operators in a random valid order
     time_major: bool = False
-    # Unrolled layers and cells
+    # Unrolled layers, loops and cells
     initial_state: bool = False  # the state is an input, so the first step is not folded
     return_state: bool = False
-    keras: int = 2  # a GRU splits its recurrent product by SPLIT_V (2) or STRIDED_SLICE (3)
+    stateful: bool = False  # the state is kept in resource variables
+    # Keras 2 splits a GRU's recurrent product by SPLIT_V. Keras 3 uses STRIDED_SLICE, and its
+    # loops test both of their counters.
+    keras: int = 2
     reset_after: bool = True  # TFLM cannot load the empty split of False with keras=2
     activation: str = "tanh"  # or "relu", for the simple RNN
     float_split: bool = False  # an integer model splits its folded first step in float
@@ -50,13 +54,24 @@ def recurrent_model(cell="gru", form="unrolled", dtype="float32", **options):
     options = Options(cell, form, dtype, **options)
     if form == "fused" and (cell != "lstm" or options.initial_state or options.return_state):
         raise ValueError("only an LSTM whose state is internal has a fused form")
+    if form == "while" and dtype not in ("float32", "hybrid"):
+        raise ValueError("the converter cannot calibrate a loop")
+    if options.stateful and (dtype not in ("float32", "hybrid") or options.shuffle):
+        raise ValueError("variables are float, and their operators have a fixed order")
     network = _Network(options)
     graph = network.graph
-    y = {"unrolled": network.unrolled, "fused": network.fused, "cell": network.one_step}[form]()
-    y = network.head(y)
+    forms = {
+        "unrolled": network.unrolled,
+        "while": network.looped,
+        "fused": network.fused,
+        "cell": network.one_step,
+    }
+    y = network.head(forms[form]())
     y.name = "y"
     returned = network.final_states if form == "cell" or options.return_state else []
-    if dtype != "float32":
+    if dtype == "hybrid":
+        quantise_weights(graph, options.per_channel)
+    elif dtype != "float32":
         # A cell's caller feeds each state back unchanged, so both ends need the same scale.
         fed_back = zip(graph.inputs[1:], returned, strict=True) if form == "cell" else ()
         quantise(graph, dtype, options.per_channel, fed_back)
@@ -89,6 +104,23 @@ class _Network:
         y = self._pack(rows)
         return y if options.time_major else graph.swap_time_and_batch(y)
 
+    def looped(self):
+        graph, options = self.graph, self.options
+        x = self._sequence()
+        x = x if options.time_major else graph.swap_time_and_batch(x)
+        x = graph.reverse(x, 0) if options.reverse else x
+        for layer, hidden in enumerate(self.sizes):
+            cell = CELLS[options.cell](Tracer(), self.rng, x.shape[-1], hidden, options)
+            names = [f"{name}{layer}" for name in cell.states]
+            state = self._first_state(names, hidden, options.initial_state)
+            state = state or [graph.constant(np.zeros((options.batch, hidden))) for _ in names]
+            sequences = options.sequences or layer < len(self.sizes) - 1
+            x, state = keras_loop(graph, cell, x, state, sequences, options.keras)
+            self._keep(names, state)
+        if not options.sequences:
+            return graph.last_step(x, 0)
+        return x if options.time_major else graph.swap_time_and_batch(x)
+
     def fused(self):
         graph, options = self.graph, self.options
         time_axis = 0 if options.time_major else 1
@@ -117,9 +149,7 @@ class _Network:
                 rows = self.graph.unpack(self._pack(rows))
             cell = CELLS[options.cell](self.graph, self.rng, rows[0].shape[-1], hidden, options)
             names = [f"{name}{layer}" for name in cell.states]
-            state = None
-            if explicit_state:
-                state = [self._input(name, [options.batch, hidden]) for name in names]
+            state = self._first_state(names, hidden, explicit_state)
             packed = options.form == "unrolled" and (options.sequences or layer < last_layer)
             # PACK imposes its scale on the state, and an int8 TANH cannot write that scale.
             rescaled = packed and options.dtype == "int8" and cell.ends_in_tanh
@@ -129,10 +159,22 @@ class _Network:
                 if rescaled:
                     state = (self.graph.requantise(state[0]),)
                 rows.append(state[0])
-            for name, tensor in zip(names, state, strict=True):
-                tensor.name = f"next_{name}"
-            self.final_states += state
+            self._keep(names, state)
         return rows
+
+    def _first_state(self, names, hidden, explicit):
+        """None stands for zeros."""
+        shape = [self.options.batch, hidden]
+        if self.options.stateful:
+            return [self.graph.read(name, self.rng.uniform(-1, 1, shape)) for name in names]
+        return [self._input(name, shape) for name in names] if explicit else None
+
+    def _keep(self, names, state):
+        for name, tensor in zip(names, state, strict=True):
+            tensor.name = f"next_{name}"
+            if self.options.stateful:
+                self.graph.assign(name, tensor)
+        self.final_states += state
 
     def _pack(self, rows):
         """In int16x8 each step keeps its own scale, and is converted to the widest one's."""

@@ -82,6 +82,8 @@ def random_inputs(model, invocations=3, seed=0):
         shape = (invocations, *tensor.shape)
         if tensor.dtype == "float32":
             return rng.standard_normal(shape, "float32")
+        if tensor.dtype == "bool":
+            return rng.random(shape) < 0.5
         limits = np.iinfo(tensor.dtype)
         return rng.integers(limits.min, limits.max, shape, tensor.dtype, endpoint=True)
 

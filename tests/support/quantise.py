@@ -38,6 +38,21 @@ def quantise(graph, dtype, per_channel=True, same_scale=()):
             _quantise_lstm(operator, graph.samples)
 
 
+def quantise_weights(graph, per_channel=True):
+    """Make a float graph hybrid. Older converters write per-tensor weights and symmetric inputs."""
+    weights = {}
+    for operator in graph.operators:
+        if operator.name == "WHILE":
+            quantise_weights(operator.options["body_subgraph_index"].graph, per_channel)
+        elif operator.name in ("FULLY_CONNECTED", _LSTM):
+            is_dense = operator.name != _LSTM
+            for index, matrix in enumerate(operator.inputs[1 : 2 if is_dense else 9], 1):
+                if matrix not in weights:
+                    weights[matrix] = _weights(matrix, per_channel and is_dense)
+                operator.inputs[index] = weights[matrix]
+            operator.options["asymmetric_quantize_inputs"] = per_channel
+
+
 def split_in_float(graph):
     """Dequantise around each SPLIT that has an unused part, as the converter sometimes does."""
     used = {tensor for operator in graph.operators for tensor in operator.inputs}

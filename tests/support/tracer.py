@@ -26,6 +26,7 @@ class Tracer(Graph):
         super().__init__()
         self.inputs = []
         self.samples = {}
+        self._handles, self._power_on = {}, Graph()
 
     def input(self, name, samples):
         tensor = self._tensor(samples)
@@ -37,6 +38,20 @@ class Tracer(Graph):
         tensor = constant(values, "float32")
         self.samples[tensor] = tensor.data[np.newaxis]
         return tensor
+
+    def read(self, name, power_on):
+        """A new resource variable."""
+        if not self._handles:
+            self.add("CALL_ONCE", [], [], init_subgraph_index=self._power_on.subgraph([], []))
+        first, self._handles[name] = (
+            graph.add("VAR_HANDLE", [], Tensor([], "resource"), shared_name=name)
+            for graph in (self._power_on, self)
+        )
+        self._power_on.add("ASSIGN_VARIABLE", [first, constant(power_on, "float32")], [])
+        return self._emit("READ_VARIABLE", [self._handles[name]], power_on[np.newaxis])
+
+    def assign(self, name, x):
+        self.add("ASSIGN_VARIABLE", [self._handles[name], x], [])
 
     def dense(self, x, weights, bias=None, activation="NONE"):
         """`weights` is a tensor, so that steps can share it; `bias` is a tensor or None."""
