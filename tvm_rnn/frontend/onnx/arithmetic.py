@@ -46,7 +46,14 @@ def _add(call: Call) -> Item:
             bias = product.per_output(call.real(1 - position))
             if bias is not None:
                 return product.plus(bias)
-    return ops.elementwise("add", _pair(call))
+    a, b = _pair(call)
+    # TorchScript writes `1 - z` as `-z + 1`.
+    for negated, other in ((a, b), (b, a)):
+        if negated.op == "multiply":
+            x, factor = negated.node.inputs
+            if factor.is_constant and not factor.shape and factor.array == -1:
+                return binary("subtract", other, x)
+    return binary("add", a, b)
 
 
 def _multiply(call: Call) -> Item:

@@ -20,8 +20,6 @@ def multiplied(a: Item, b: Item, transpose_a: bool = False, transpose_b: bool = 
         return linear.swap_last_axes(x) if transpose else x
 
     left, right = alike([turned(tensor_of(a), transpose_a), turned(tensor_of(b), transpose_b)])
-    if left.is_constant and right.is_constant:
-        return constant(left.array @ right.array)
     if _is_matrix(b):
         layer = weights.layer_of(b, lambda w: w if transpose_b else w.T)
         return weights.product(a, layer, lambda x, final: final(turned(x, transpose_a)))
@@ -33,6 +31,15 @@ def multiplied(a: Item, b: Item, transpose_a: bool = False, transpose_b: bool = 
             sums = linear.matmul(*operands, [a.quant.zero_point, b.quant.zero_point])
             return ops.binary("multiply", ops.cast(sums, "float32"), a.quant.scale * b.quant.scale)
     return linear.matmul(left, right)
+
+
+def _matmul(call: Call) -> Item:
+    # Gemm does not fold like this: its constant input is the initial state of an unrolled cell,
+    # whose first step must look like the others.
+    a, b = call.value(0), call.value(1)
+    if a.is_constant and b.is_constant:
+        return constant(a.array @ b.array)
+    return multiplied(call.item(0), call.item(1))
 
 
 def _gemm(call: Call) -> Item:
@@ -75,7 +82,7 @@ def _einsum(call: Call) -> Value:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "MatMul": lambda call: multiplied(call.item(0), call.item(1)),
+    "MatMul": _matmul,
     "Gemm": _gemm,
     "Einsum": _einsum,
 }

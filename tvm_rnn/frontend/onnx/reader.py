@@ -151,7 +151,7 @@ def _tensor(tensor: TensorProto, directory: Path) -> Value:
 
 def _external_data(tensor: TensorProto, directory: Path) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
+    location: str = entries.get("location", "")
     where = f"the data of tensor {tensor.name!r} is in {location!r}"
     try:
         path = (directory / location).resolve()

@@ -108,15 +108,14 @@ class _Layer:
         given = {key: self.call.numbers(f"activation_{key}") for key in ("alpha", "beta")}
         known = {name.lower(): activation for name, activation in RECURRENT.items()}
         functions: list[Callable[[Value], Value]] = []
-        for index, name in enumerate(names):
+        for name in names:
             require(str(name).lower() in known, f"the activation {name} is not supported")
-            activation, parameters = known[name.lower()], []
-            for key, default in activation.defaults.items():
-                # Each takes the next unused number, but an RNN may have one for each direction.
-                if self.gates == 1 and len(given[key]) == count > 1:
-                    parameters.append(given[key][index])
-                else:
-                    parameters.append(given[key].pop(0) if given[key] else default)
+            activation = known[name.lower()]
+            # Each takes the next unused number, if it needs one.
+            parameters = [
+                given[key].pop(0) if given[key] else default
+                for key, default in activation.defaults.items()
+            ]
             functions.append(activation.bound(parameters))
         return functions
 
