@@ -210,6 +210,7 @@ def _tensor_table(tensor, name, buffers):
 def _code_table(name):
     table = schema.OperatorCodeT()
     table.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
+    table.version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has dropped its first
     table.deprecatedBuiltinCode = min(table.builtinCode, 127)
     if table.builtinCode == schema.BuiltinOperator.CUSTOM:
         table.customCode = name

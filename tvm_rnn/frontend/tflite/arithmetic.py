@@ -126,7 +126,7 @@ def _negate(call: Call) -> Value:
     return ops.binary("multiply", x, -1)
 
 
-def _require_output(call: Call, expected: Quant) -> None:
+def require_output(call: Call, expected: Quant) -> None:
     found = quant_of(call.result)
     require(
         math.isclose(found.scale, expected.scale, rel_tol=2e-3)
@@ -139,7 +139,7 @@ def _curve(op: str, call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.value(0, ARITHMETIC_TYPES)
     if x.dtype != "float32":
-        _require_output(call, FIXED_OUTPUTS[op, x.dtype])
+        require_output(call, FIXED_OUTPUTS[op, x.dtype])
         require(x.dtype == "int8" or not call.quant(0).zero_point, "its zero point must be 0")
     return ops.elementwise(op, [x], call.quants(0))
 
@@ -163,11 +163,11 @@ def _softmax(call: Call) -> Value:
     require(0 < beta < math.inf, f"beta is {beta}, but must be positive")
     require(x.shape, "its input must not be a scalar")
     if (x.dtype, dtype) == ("int8", "int16"):
-        _require_output(call, Quant(2**-16, -32768))
+        require_output(call, Quant(2**-16, -32768))
     else:
         require(dtype == x.dtype, f"it turns {x.dtype} into {dtype}")
         if dtype != "float32":
-            _require_output(call, FIXED_OUTPUTS["softmax", dtype])
+            require_output(call, FIXED_OUTPUTS["softmax", dtype])
     return ops.softmax(x, beta, call.quants(0), dtype)
 
 

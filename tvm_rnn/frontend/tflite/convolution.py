@@ -11,7 +11,7 @@ from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
 from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.dense import linear_of
-from tvm_rnn.frontend.tflite.division import divide_rounding
+from tvm_rnn.frontend.tflite.integers import Int
 from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.linear import Dynamic, Linear
@@ -91,7 +91,7 @@ def _average_pool(call: Call) -> Value:
     total, counts = windows.pool("sum", x, window), windows.window_counts(x, window)
     if x.dtype == "float32":
         return finish(call, ops.binary("multiply", total, constant(1 / counts, "float32")))
-    return finish(call, ops.cast(divide_rounding(total, constant(counts)), x.dtype))
+    return finish(call, Int(total).over_rounding(Int.of(counts)).saturated(x.dtype))
 
 
 CONVERTERS: dict[str, Converter] = {

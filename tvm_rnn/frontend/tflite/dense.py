@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from tvm import relax
 
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
 from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
 from tvm_rnn.ir import ops
+from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.ir.linear import Dynamic, Integer, Linear, matmul, requantise, swap_last_axes
+from tvm_rnn.ir.ops import Quant
 
 
 def linear_of(
@@ -89,20 +95,41 @@ def _fully_connected(call: Call) -> Value:
 def _product(call: Call, a: Value, b: Value, bias: Value | None = None) -> Value:
     """Of the first two inputs, where no matrix kernel applies."""
     require(a.dtype == b.dtype, f"a product of {a.dtype} and {b.dtype} needs one constant matrix")
-    require(a.dtype != "int16", "a product of two int16 tensors needs 64-bit sums")
     quants = call.quants(0, 1)
+    if a.dtype == "int16":
+        require(bias is None, "a product of two int16 tensors cannot have a bias")
+        return _int16_product(a, b, quants)
     total = matmul(a, b, [quant.zero_point for quant in quants[:2]])
     if bias is not None:
         require(bias.dtype == total.dtype, f"its bias is {bias.dtype}, not {total.dtype}")
         total = ops.binary("add", total, bias)
     if not quants:
         return total
-    left, right, target = quants
-    return requantise(total, Multiplier.of(left.scale * right.scale / target.scale), target, "int8")
+    return requantise(total, _factor(*quants), quants[-1], "int8")
+
+
+def _factor(left: Quant, right: Quant, target: Quant) -> Multiplier:
+    return Multiplier.of(left.scale * right.scale / target.scale)
+
+
+def _int16_product(a: Value, b: Value, quants: Sequence[Quant]) -> Value:
+    """Its sums need 64 bits, which only TVM's own C generator has."""
+    require(not any(q.zero_point for q in quants), "int16 tensors must have the zero point 0")
+    matmul(a, b)  # checks the shapes
+    factor = _factor(*quants)
+    bits = max(15 - int(factor.shift), 1)
+
+    def body(_: Any, operands: list[Any]) -> Any:
+        op, wide = relax.op, partial(relax.const, dtype="int64")
+        total = op.multiply(op.matmul(*operands, "int64"), wide(int(factor.short_mantissa)))
+        y = op.right_shift(op.add(op.right_shift(total, wide(bits - 1)), wide(1)), wide(1))
+        return op.astype(op.maximum(op.minimum(y, wide(2**15 - 1)), wide(-(2**15))), "int16")
+
+    return foreign("matmul", [a, b], body)[0]
 
 
 def _batch_matmul(call: Call) -> Value:
-    """float32 and int8; hybrid and int16x8 with one constant int8 matrix on the right."""
+    """float32, int8 and int16x8; hybrid with one constant matrix on the right."""
     a, b = call.operand(), call.value(1)
     require(min(len(a.shape), len(b.shape)) >= 2, f"it cannot multiply {a.shape} by {b.shape}")
     a = swap_last_axes(a) if call.option("AdjX") else a

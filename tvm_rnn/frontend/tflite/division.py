@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.arithmetic import finish, operands
+from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
 from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.functions import floor
+from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Value, constant
-
-
-def divide_rounding(x: Value, divisor: Value) -> Value:
-    """An int32 quotient by positive numbers, with ties rounded away from zero."""
-    half = ops.binary("divide", divisor, 2)
-    nudge = ops.elementwise(
-        "select", [ops.binary("less", x, 0), ops.binary("multiply", half, -1), half]
-    )
-    return ops.binary("divide", ops.binary("add", x, nudge), divisor)
+from tvm_rnn.ir.graph import Array, Value, constant
 
 
 def _operands(call: Call) -> list[Value]:
@@ -26,8 +21,37 @@ def _operands(call: Call) -> list[Value]:
 
 
 def _divide(call: Call) -> Value:
-    """float32 and int32."""
+    """float32, int8 and int32."""
+    if call.result.dtype == "int8":
+        return finish(call, _divide_int8(call))
     return finish(call, ops.elementwise("divide", _operands(call)))
+
+
+def _divide_int8(call: Call) -> Value:
+    """The dividend, shifted up as far as it goes, times the divisor's reciprocal."""
+    a, b = call.operand(0), call.operand(1)
+    left, right, target = call.quants(0, 1)
+    dividends, divisors = (np.arange(-128, 128) - quant.zero_point for quant in (left, right))
+
+    def of(x: Value, table: Array, dtype: str = "int32") -> Int:
+        return Int(ops.cast(ops.lookup(x, table.astype(dtype)), "int32"))
+
+    def top_bit(n: Array) -> Array:
+        return np.asarray(np.frexp(n)[1] - 1, np.int64)
+
+    # The sign moves to the dividend. A divisor of zero counts as the smallest positive one.
+    sign, sizes = Int(centred(b, right)), np.maximum(np.abs(divisors), 1)
+    inverses = one_over_one_plus(Int.of((sizes << 31 - top_bit(sizes)) - 2**31)).value.array
+    spare = [of(a, 30 - top_bit(np.maximum(n, ~n)), "int8") for n in (-dividends, dividends)]
+    headroom = sign.if_below(0, *spare).clamped(None, 30)
+    raised = Int(centred(a, left)) * sign.if_below(0, -1, 1) * headroom.power_of_two()
+
+    factor = Multiplier.of(left.scale / (right.scale * target.scale))
+    quotient = raised.times(of(b, inverses)).times(int(factor.mantissa))
+    bits = headroom + of(b, top_bit(sizes), "int8") - int(factor.shift)
+    # All bits but the last are dropped first, so that rounding cannot overflow.
+    doubled = quotient.over((bits - 1).clamped(0, 30).power_of_two()).clamped(-1024, 1024)
+    return (bits.if_below(32, doubled.over_rounding(2), 0) + target.zero_point).saturated("int8")
 
 
 def _floor_quotient(a: Value, b: Value) -> Value:

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from tvm import relax
 
-from tvm_rnn.arithmetic.fixed_point import (
-    INT32_MAX,
-    Ints,
-    Multiplier,
-    multiply_q31,
-    round_half_away,
-    shift_left,
-    shift_right,
-)
+from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.integers import Int, inverse_root
 from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -52,7 +45,7 @@ def _lookup(x: Value, steps: Array, target: Quant) -> Value:
     return ops.lookup(x, np.clip(steps + target.zero_point, -128, 127).astype(np.int8))
 
 
-def _tabulated(function: Callable[[Value], Value], call: Call) -> Value:
+def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool = False) -> Value:
     """float32 and int8."""
     x = call.operand(0, _FLOAT_OR_INT8)
     if x.dtype == "float32":
@@ -60,7 +53,8 @@ def _tabulated(function: Callable[[Value], Value], call: Call) -> Value:
     source, target = call.quants(0)
     real = function(constant((_EVERY_INT8 - source.zero_point) * source.scale, "float32")).array
     with np.errstate(over="ignore"):
-        steps = real * (1 / np.float32(target.scale))
+        scale = np.float32(target.scale)
+        steps = np.trunc(real / scale) if truncates else real * (1 / scale)
     steps = np.clip(np.nan_to_num(steps, nan=-256), -256, 256)
     return _lookup(x, round_half_away(steps), target)
 
@@ -134,43 +128,29 @@ def _abs(call: Call) -> Value:
     return requantise(_unary("abs", centred(x, source)), factor, target, x.dtype)
 
 
-@cache
-def _inverse_roots() -> Ints:
-    """2**20 / sqrt(n) for n below 256, by the reference's five Newton steps in Q3.28."""
-    n = np.maximum(np.arange(256), 2)
-    pairs = (29 - np.frexp(n)[1].astype(np.int64)) // 2
-    half, root = shift_right(n << (2 * pairs) >> 1, 1), np.full(256, 2**28)
-    for _ in range(5):
-        cube = shift_left(multiply_q31(multiply_q31(root, root), root), 6)
-        root = shift_left(multiply_q31(root, 3 * 2**27) - multiply_q31(half, cube), 3)
-    root = multiply_q31(root, round(2**30.5)) << np.maximum(pairs - 11, 0)
-    roots = Multiplier(root, 20 - np.maximum(11 - pairs, 0)).apply(1)
-    roots[:2] = multiply_q31(2**20, INT32_MAX)
-    return roots
-
-
 def _rsqrt(call: Call) -> Value:
-    """float32 and int8."""
-    x = call.operand(0, _FLOAT_OR_INT8)
+    """float32, int8 and int16x8."""
+    x = call.operand()
     if x.dtype == "float32":
         return statistics.reciprocal(_unary("sqrt", x))
     source, target = call.quants(0)
     factor = Multiplier.of(1 / (math.sqrt(source.scale) * target.scale))
-    n = np.maximum(_EVERY_INT8 - source.zero_point, 0)
-    steps = Multiplier(factor.mantissa, factor.shift - 20).apply(_inverse_roots()[n])
-    return _lookup(x, np.where(n > 0, steps, 256), target)
+    factor = Multiplier(factor.mantissa, factor.shift - 20)
+    # Zero gives the largest value, and so does a negative input, which the reference refuses.
+    if x.dtype == "int8":
+        n = _EVERY_INT8 - source.zero_point
+        roots = inverse_root(Int.of(np.maximum(n, 1))).value.array
+        return _lookup(x, np.where(n > 0, factor.apply(roots), 256), target)
+    wide = Int(centred(x, source))
+    steps = Int(ops.rescale(inverse_root(wide.clamped(1, None)).value, factor))
+    return wide.if_below(1, 2**15, steps + target.zero_point).saturated(x.dtype)
 
 
-def _two_slopes(x: Value, below: Value, factors: tuple[float, float], target: Quant) -> Value:
-    """In int32: `below` times the first factor where `x` is negative, or `x` times the second."""
-    sides = [
-        ops.rescale(side, Multiplier.of(f)) for side, f in zip((below, x), factors, strict=True)
-    ]
-    return ops.binary("add", _by_sign(x, *sides), target.zero_point)
-
-
-def _saturated(x: Value, dtype: str) -> Value:
-    return ops.cast(ops.clamp(x, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+def _two_slopes(call: Call, x: Value, below: Value, factors: tuple[float, float]) -> Value:
+    """From int32: `below` times the first factor where `x` is negative, or `x` times the second."""
+    sides = zip((below, x), factors, strict=True)
+    y = Int(_by_sign(x, *(ops.rescale(side, Multiplier.of(factor)) for side, factor in sides)))
+    return (y + quant_of(call.result).zero_point).saturated(call.result.dtype)
 
 
 def _leaky_relu(call: Call) -> Value:
@@ -179,16 +159,14 @@ def _leaky_relu(call: Call) -> Value:
     if x.dtype == "float32":
         return _by_sign(x, ops.binary("multiply", x, alpha), x)
     source, target = call.quants(0)
-    # The reference works these factors out in float32.
-    scale, divisor = np.float32(source.scale), np.float32(target.scale)
-    below, above = float(scale * np.float32(alpha) / divisor), float(scale / divisor)
+    below, above = source.scale * alpha / target.scale, source.scale / target.scale
     if x.dtype == "int8":
         n = _EVERY_INT8 - source.zero_point
         steps = np.where(n < 0, Multiplier.of(below).apply(n), Multiplier.of(above).apply(n))
         return _lookup(x, steps, target)
     wide = centred(x, source)
     signed = wide if below >= 0 else ops.binary("multiply", wide, -1)
-    return _saturated(_two_slopes(wide, signed, (abs(below), above), target), x.dtype)
+    return _two_slopes(call, wide, signed, (abs(below), above))
 
 
 def _prelu(call: Call) -> Value:
@@ -200,7 +178,7 @@ def _prelu(call: Call) -> Value:
     wide = centred(x, source)
     below = ops.binary("multiply", wide, centred(call.value(1, ["int8", x.dtype]), slope))
     factors = source.scale * slope.scale / target.scale, source.scale / target.scale
-    return _saturated(_two_slopes(wide, below, factors, target), x.dtype)
+    return _two_slopes(call, wide, below, factors)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -214,6 +192,8 @@ CONVERTERS: dict[str, Converter] = {
     "SQUARE": _square,
     "POW": _power,
     "RSQRT": _rsqrt,
-    **{op.upper(): partial(_tabulated, partial(_unary, op)) for op in ("sqrt", "exp", "log")},
+    "SQRT": partial(_tabulated, partial(_unary, "sqrt"), truncates=True),  # as LiteRT does
+    "EXP": partial(_tabulated, partial(_unary, "exp")),
+    "LOG": partial(_tabulated, partial(_unary, "log")),
     **{op.upper(): partial(_float_only, op) for op in ("sin", "cos", "floor", "ceil", "round")},
 }

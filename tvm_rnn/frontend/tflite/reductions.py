@@ -8,13 +8,16 @@ from functools import partial, reduce
 
 import numpy as np
 
-from tvm_rnn.arithmetic.fixed_point import Multiplier
+from tvm_rnn.arithmetic.fixed_point import Multiplier, shift_right
+from tvm_rnn.arithmetic.tables import int8_softmax_exponentials
 from tvm_rnn.frontend.shapes import checked_axis, require
-from tvm_rnn.frontend.tflite.arithmetic import finish
+from tvm_rnn.frontend.tflite.arithmetic import finish, require_output
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.integers import Int, logarithm
 from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.linear import requantise
+from tvm_rnn.ir.ops import Quant
 
 _NUMBERS = (*ARITHMETIC_TYPES, "int32")
 _LONGEST_PRODUCT = 64
@@ -95,8 +98,25 @@ def _position(kind: str, call: Call) -> Value:
 
 
 def _log_softmax(call: Call) -> Value:
-    """float32."""
-    return statistics.log_softmax(call.operand(0, ["float32"]), -1)
+    """float32 and int8."""
+    x = call.operand(0, ["float32", "int8"])
+    if x.dtype == "float32":
+        return statistics.log_softmax(x, -1)
+    require_output(call, Quant(1 / 16, 127))
+    require(x.shape[-1] < 2**12, "its rows are too long for the reference's 32-bit sums")
+
+    def along_rows(kind: str, values: Value) -> Value:
+        return statistics.keeping_axes(ops.reduce(kind, [values], [-1]), x, [-1])
+
+    below_peak = Int(ops.cast(along_rows("max", x), "int32")) - Int(ops.cast(x, "int32"))
+    index, scale = (below_peak - 128).saturated("int8"), call.quant(0).scale
+    powers = shift_right(int8_softmax_exponentials(1, scale).astype(np.int64), 12)
+    total = along_rows("sum", ops.lookup(index, powers.astype(np.int32)))
+    # In Q5.26. From -16 down, the result saturates.
+    to_q5 = Multiplier.of(min(scale * 2**26, 2**30))
+    differences = np.maximum(to_q5.apply(-np.arange(256)), -(2**30)).astype(np.int32)
+    y = Int(ops.lookup(index, differences)) - logarithm(Int(total))
+    return (y.over_rounding(2**22) + 127).saturated("int8")
 
 
 def _l2_normalise(call: Call) -> Value:

@@ -12,7 +12,7 @@ from tvm_rnn.arithmetic.fixed_point import round_half_away
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import Call, Converter, stored_zero
-from tvm_rnn.frontend.tflite.division import divide_rounding
+from tvm_rnn.frontend.tflite.integers import Int
 from tvm_rnn.ir import indexing, ops, windows
 from tvm_rnn.ir.graph import Array, Value, constant
 
@@ -108,7 +108,7 @@ def _resize_bilinear(call: Call) -> Value:
         x = ops.elementwise("add", terms)
     if dtype == "float32":
         return x
-    return ops.cast(divide_rounding(x, constant(_ONE**2, "int32")), "int8")
+    return Int(x).over_rounding(_ONE**2).saturated("int8")
 
 
 def _move_blocks(to_space: bool, call: Call) -> Value:
