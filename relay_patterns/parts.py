@@ -44,18 +44,29 @@ def gate_sum() -> Pattern:
     return chained | either_order("add", added, constant()) | added | joined
 
 
-def clipped(x: Pattern) -> Pattern:
-    return op("minimum", op("maximum", x, constant()), constant())
-
-
 def requantised(x: Pattern) -> Pattern:
-    return op("convert", x) | x
+    return op("convert", x) | op("lookup", x) | x
+
+
+def at_least(x: Pattern) -> Pattern:
+    return op("maximum", requantised(x), constant())
+
+
+def clipped(x: Pattern) -> Pattern:
+    return op("minimum", at_least(x), constant()) | at_least(op("minimum", x, constant()))
+
+
+def hard_sigmoid(x: Pattern) -> Pattern:
+    """A clipped line, whether it is scaled before or after the clip."""
+    scaled = either_order("multiply", x, constant()) | x
+    line = either_order("add", scaled, constant()) | scaled
+    return either_order("multiply", clipped(line), constant()) | clipped(line)
 
 
 def activation(x: Pattern) -> Pattern:
-    """tanh, a ReLU with or without a ceiling, or sigmoid."""
-    relu = clipped(requantised(x)) | op("maximum", requantised(x), constant())
-    return op("tanh", x) | relu | op("sigmoid", x)
+    """tanh, sigmoid, hard sigmoid, or a ReLU with or without a ceiling."""
+    limited = x | clipped(x)
+    return op("tanh", limited) | op("sigmoid", limited) | hard_sigmoid(x) | at_least(x)
 
 
 def stateless_sum() -> Pattern:
@@ -64,7 +75,8 @@ def stateless_sum() -> Pattern:
 
 
 def gate() -> Pattern:
-    return op("sigmoid", gate_sum())
+    total = gate_sum()
+    return op("sigmoid", total | clipped(total)) | hard_sigmoid(total)
 
 
 class Match:
@@ -98,7 +110,8 @@ class Match:
         return bindings[expr] if isinstance(expr, ir.Var) and expr in bindings else expr
 
     def same(self, a: Expr, b: Expr) -> bool:
-        return bool(self.definition(a).same_as(self.definition(b)))
+        names = self._context.value_to_bound_var
+        return bool(names.get(a, a).same_as(names.get(b, b)))
 
     def vectors(self, expr: Expr) -> list[Expr]:
         """The vectors that the matrices under `expr` multiply."""

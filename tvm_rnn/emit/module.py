@@ -11,7 +11,7 @@ from tvm_rnn.emit.interface import Interface
 from tvm_rnn.emit.tasks import TaskWriter
 from tvm_rnn.emit.templates import render
 from tvm_rnn.schedule.arena import ALIGNMENT
-from tvm_rnn.schedule.program import Program
+from tvm_rnn.schedule.program import Pass, Program, all_work
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,7 @@ def emit_module(program: Program, interface: Interface, state_note: str) -> Sour
         "cpu": program.cpu,
         "alignment": ALIGNMENT,
         "state_note": state_note,
-        "uses_float": any(b.dtype == "float32" for b in writer.names.buffers)
-        or "rnn_f32" in "".join(writer.functions),
+        "uses_float": _uses_float(program),
         "helpers": writer.helpers,
         "tables": tables,
         "kernels": writer.matvecs.definitions(),
@@ -63,3 +62,11 @@ def emit_module(program: Program, interface: Interface, state_note: str) -> Sour
         {f"{interface.module}_lib0.c": render("module/model.c.j2", **context)},
         sum(buffer.nbytes for buffer in constants) + writer.table_bytes,
     )
+
+
+def _uses_float(program: Program) -> bool:
+    """Whether the kernels need an FPU to run as intended."""
+    works = [work for work, _ in all_work(program.tasks)]
+    nodes = [node for work in works if isinstance(work, Pass) for node in work.nodes]
+    types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs)}
+    return "float32" in types | {ref.buffer.dtype for work in works for ref in work.refs()}

@@ -38,6 +38,4 @@ class Problems:
                 where += f" and {len(nodes) - _NODES_SHOWN} more"
             lines.append(f"  {operator} (node{'s' * (len(nodes) > 1)} {where}): {cause}\n")
         advice = "Export the model without them; docs/models.md lists what is supported."
-        if any(operator == "WHILE" for operator, _ in self._nodes):
-            advice += " A Keras layer with unroll=True needs no WHILE, and costs no more here."
         raise TvmRnnError(f"cannot compile these operators:\n{''.join(lines)}{advice}")

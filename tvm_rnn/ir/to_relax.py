@@ -48,7 +48,7 @@ class _Writer:
     def __init__(self) -> None:
         self.builder = relax.BlockBuilder()
         self._steps: dict[Node, Any] = {}
-        self._constants: dict[Value, Any] = {}
+        self._constants: dict[object, Any] = {}
 
     def function(
         self, name: str, graph: Graph, names: Sequence[str] = (), attrs: Any = None
@@ -73,11 +73,11 @@ class _Writer:
     def _operand(self, value: Value, exprs: dict[Value, Any]) -> Any:
         if not value.is_constant:
             return exprs[value]
-        if value not in self._constants:
-            self._constants[value] = relax.const(_tensor(value.array))
+        if value.digest not in self._constants:
+            self._constants[value.digest] = relax.const(_tensor(value.array))
         if value.is_stepwise:
-            return self._call("stepwise", [self._constants[value]], {}, value)
-        return self._constants[value]
+            return self._call("stepwise", [self._constants[value.digest]], {}, value)
+        return self._constants[value.digest]
 
     def _call(self, op: str, args: list[Any], attrs: dict[str, Any], result: Value) -> Any:
         attrs = {**attrs, "shape": list(result.shape), "dtype": result.dtype}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Graph, Layer, Node
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors
 
 
 def label_layers(graph: Graph) -> None:
@@ -42,3 +42,25 @@ def _label_loop(loop: Node) -> None:
     for node in step.nodes:
         if node.layer and node.layer.hidden:
             node.layer.steps = loop.attrs["steps"]
+    for cell in dict.fromkeys(node.layer for node in step.nodes):
+        if cell and cell.hidden:
+            _adopt_first_steps(loop, cell)
+
+
+def _adopt_first_steps(loop: Node, cell: Layer) -> None:
+    """Count as the cell's own any steps before the loop that differ too much to be part of it."""
+    vectors: dict[object, set[Value]] = {
+        node.inputs[1].digest: set()
+        for node in loop.attrs["step"].nodes
+        if node.op == "dense" and node.layer is cell
+    }
+    initial = loop.inputs[: loop.attrs["states"]]
+    adopted: set[Node | None] = set()
+    for node in ancestors(initial, stop={n for n in ancestors(initial) if n.op == "scan"}):
+        if node.op == "dense" and node.inputs[1].digest in vectors:
+            vectors[node.inputs[1].digest].add(node.inputs[0])
+        elif not any(x.producer in adopted for x in node.inputs) or node.op == "dense":
+            continue
+        adopted.add(node)
+        node.layer = cell
+    cell.steps += max(map(len, vectors.values()), default=0)

@@ -27,7 +27,7 @@ def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
     """
     model = read_module(mod)
     graph = normalise.split_gates(normalise.merge_duplicates(model.graph))
-    graph = quantised.fuse_conversions(quantised.cancel_round_trips(graph))
+    graph = quantised.normalise_integers(graph)
     graph = roll_mapped(roll_unrolled(normalise.merge_duplicates(graph)))
     graph = pull_producers(everywhere(graph, normalise.reveal_constants))
     graph = everywhere(graph, normalise.split_gates)

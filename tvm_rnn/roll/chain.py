@@ -66,8 +66,16 @@ def loop_of(chain: Chain) -> tuple[Scan, dict[Value, Value]]:
 
 def replace_with_loop(graph: Graph, chain: Chain) -> Graph | None:
     """The graph with a loop in place of the chain, unless the loop would feed its own inputs."""
-    template = chain.template
-    made = [[step.values.get(node.output) for step in chain.steps] for node in template]
+    template, outside = chain.template, leaves(chain.template)
+    # An operator that a step lacks passes on a value which that step does not make.
+    given = [{step.values[leaf] for leaf in outside} for step in chain.steps]
+    made = [
+        [
+            value if (value := step.values.get(node.output)) not in inputs else None
+            for step, inputs in zip(chain.steps, given, strict=True)
+        ]
+        for node in template
+    ]
     replaced_nodes = {v.producer for values in made for v in values if v and v.producer}
     scan, inner = loop_of(chain)
     outer = [*scan.captured.values(), *(state.initial for state in scan.states)]

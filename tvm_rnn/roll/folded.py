@@ -7,7 +7,7 @@ the exporter computed. The result is the same to the bit.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,13 @@ def _zeros_like(value: Value) -> Value:
     return constant(np.zeros(value.shape, value.dtype))
 
 
+def _is_zero(node: Node, zeros: Container[Value]) -> bool:
+    zero = [x in zeros for x in node.inputs]
+    if node.op == "dense":
+        return zero[0] and node.inputs[2].is_zero
+    return (node.op == "multiply" and any(zero)) or (node.op in _KEEPS_ZERO and all(zero))
+
+
 class FoldedMatcher(Matcher):
     """`second` is the step that follows; it lends its parameters wherever any would do."""
 
@@ -34,10 +41,9 @@ class FoldedMatcher(Matcher):
         self._zero = set(states)
         self._biases: set[Value] = set()  # products of a zero vector, of which the bias remains
         for node in template:
-            zero = [x in self._zero for x in node.inputs]
-            if node.op == "dense" and zero[0] and node.inputs[2].is_constant:
-                (self._zero if node.inputs[2].is_zero else self._biases).add(node.output)
-            elif (node.op == "multiply" and any(zero)) or (node.op in _KEEPS_ZERO and all(zero)):
+            if node.op == "dense" and node.inputs[0] in self._zero and node.inputs[2].is_constant:
+                self._biases.add(node.output)
+            if _is_zero(node, self._zero):
                 self._zero.add(node.output)
 
     def match(self, roots: Mapping[Value, Value]) -> Step | None:
@@ -46,9 +52,14 @@ class FoldedMatcher(Matcher):
             return None
         for state in self._states:
             step.values[state] = _zeros_like(state)
+        zeros = set(self._states)
         for node in self.template:
             if node not in step.instances:
                 step.instances[node] = self._idle(node)
+                if _is_zero(node, zeros):
+                    zeros.add(node.output)
+                elif node.output in step.values:
+                    return None  # it was taken for zero, but depends on something that is not
             for x in node.inputs:
                 if not x.is_constant and x.producer not in self._members:
                     step.values.setdefault(x, self._second.values[x])
@@ -67,8 +78,11 @@ class FoldedMatcher(Matcher):
         return Instance(constants, attrs)
 
     def _match(self, expected: Value, found: Value, step: Step) -> Step | None:
-        if expected in self._zero:
-            return step if found.is_zero else None
+        if expected in self._zero and found.is_zero and expected.producer not in step.instances:
+            step.values[expected] = _zeros_like(expected)
+            return step
+        if expected in self._states:
+            return None
         if expected in self._biases and found.is_constant:
             if found.shape[-1:] not in ((), (1,), expected.shape[-1:]):
                 return None

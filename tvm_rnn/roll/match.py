@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Node, Value, stepwise_constant
+from tvm_rnn.ir.graph import Node, Value, constant, stepwise_constant
+from tvm_rnn.ir.ops import Quant
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,6 @@ class Instance:
     @staticmethod
     def of(node: Node) -> Instance:
         return Instance([x if x.is_constant else None for x in node.inputs], node.attrs)
-
-
-#: A requantisation that changes nothing.
-UNCHANGED = Instance([None], ops.quantisation(ops.Quant(), ops.Quant()))
 
 
 @dataclass
@@ -120,4 +117,14 @@ class Matcher:
                 yield swapped, list(zip(node.inputs, inputs[::-1], strict=True))
         if node.op == "convert" and not node.inputs[0].is_constant:
             # Exporters leave a requantisation out of the steps that have the right scale already.
-            yield UNCHANGED, [(node.inputs[0], found)]
+            yield Instance([None], ops.quantisation(Quant(), Quant())), [(node.inputs[0], found)]
+        if node.op == "lookup" and found.dtype == "int8":
+            identity = np.arange(-128, 128, dtype=np.int8)
+            yield Instance([None], {"table": identity}), [(node.inputs[0], found)]
+        if node.op == "select" and not any(
+            x.is_constant or x.producer in self._members for x in node.inputs
+        ):
+            # A mask on a state that only the next step reads opens that step. The first has none.
+            condition, *choices = node.inputs
+            never = constant(np.zeros(condition.shape, condition.dtype))
+            yield Instance([None] * 3, {}), [(condition, never), *((x, found) for x in choices)]

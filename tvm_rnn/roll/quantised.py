@@ -1,13 +1,10 @@
-"""Turn a float operator between a dequantisation and a quantisation into its integer form.
-
-That is how ONNX writes integer models. The conversions say what the operator's scales are.
-"""
+"""The normal form of integer models, in which all steps of a layer have the same operators."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tvm_rnn.arithmetic.fixed_point import round_half_away
+from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_half_away
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, apply, constant, rewrite
 from tvm_rnn.ir.ops import Quant
@@ -19,6 +16,18 @@ def _quant(convert: Node, operand: int) -> Quant:
     return Quant(
         float(convert.attrs["scales"][operand]), int(convert.attrs["zero_points"][operand])
     )
+
+
+def normalise_integers(graph: Graph) -> Graph:
+    for transform in (
+        cancel_round_trips,
+        fuse_conversions,
+        tabulate_round_trips,
+        align_relus,
+        fold_constant_products,
+    ):
+        graph = transform(graph)
+    return graph
 
 
 def cancel_round_trips(graph: Graph) -> Graph:
@@ -37,7 +46,66 @@ def cancel_round_trips(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
+def tabulate_round_trips(graph: Graph) -> Graph:
+    """Look up the result of dequantising int8 and quantising it to another scale."""
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op != "convert" or inputs[0].op != "convert" or inputs[0].dtype != "float32":
+            return None
+        first = inputs[0].node
+        if (first.inputs[0].dtype, node.output.dtype) != ("int8", "int8"):
+            return None
+        source, target = _quant(first, 0), _quant(node, 1)
+        real = np.arange(
+            -128 - source.zero_point, 128 - source.zero_point, dtype=np.float32
+        ) * np.float32(source.scale)
+        steps = np.clip(real / np.float32(target.scale), -256, 256)
+        table = np.clip(round_half_away(steps) + target.zero_point, -128, 127)
+        return [ops.lookup(first.inputs[0], table.astype(np.int8))]
+
+    return rewrite(graph, rule)
+
+
+def align_relus(graph: Graph) -> Graph:
+    """Put a requantisation before every integer ReLU, since only some steps come with one."""
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op != "maximum" or node.output.dtype not in ("int8", "int16"):
+            return None
+        x, floor = inputs
+        if x.op == "convert" or not floor.is_constant:
+            return None
+        return node.clone([ops.elementwise("convert", [x], [Quant(), Quant()]), floor])
+
+    return rewrite(graph, rule)
+
+
+def fold_constant_products(graph: Graph) -> Graph:
+    """Replace an integer product with a constant vector by its result, as exporters do in float.
+
+    A quantiser gives a state of zeros a tiny scale, and may then change the first step's weights.
+    """
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op != "dense" or not inputs[0].is_constant or node.output.dtype == "float32":
+            return None
+        x, weights, bias = (value.array.astype(np.int64) for value in inputs)
+        attrs, limits = node.attrs, np.iinfo(node.output.dtype)
+        factor = Multiplier.of(dense_multiplier(attrs["scales"], attrs["weight_scales"]))
+        total = (x - attrs["zero_points"][0]) @ weights.T + bias
+        y = (factor.apply_once if attrs["round_once"] else factor.apply)(total)
+        return [
+            constant(
+                np.clip(y + attrs["zero_points"][1], limits.min, limits.max), node.output.dtype
+            )
+        ]
+
+    return rewrite(graph, rule)
+
+
 def fuse_conversions(graph: Graph) -> Graph:
+    """Make a float operator between conversions an integer one. That is how ONNX writes those."""
+
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
         if node.op != "convert" or (inputs[0].dtype, node.output.dtype) != ("float32", "int8"):
             return None
