@@ -136,7 +136,8 @@ def _depth_to_space(call: Call, x: Value) -> Value:
 def _space_to_depth(call: Call, x: Value) -> Value:
     (batch, channels, height, width), block = x.shape, call.required("blocksize", int)
     y = shapes.reshape(x, (batch, channels, height // block, block, width // block, block))
-    y = ops.transpose(y, (0, 3, 5, 1, 2, 4))
+    depth_first = call.choice("mode", ("DCR", "CRD")) == "DCR"
+    y = ops.transpose(y, (0, 3, 5, 1, 2, 4) if depth_first else (0, 1, 3, 5, 2, 4))
     return shapes.reshape(y, (batch, -1, height // block, width // block))
 
 

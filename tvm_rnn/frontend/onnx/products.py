@@ -43,12 +43,14 @@ def _matmul(call: Call) -> Item:
 
 
 def _gemm(call: Call) -> Item:
-    require(all(len(call.real(k).shape) == 2 for k in (0, 1)), "its inputs are not matrices")
-    y = multiplied(call.item(0), call.item(1), call.flag("transA"), call.flag("transB"))
+    require(len(call.real(1).shape) == 2, "its second input is not a matrix")
+    transpose_a = call.flag("transA") and len(call.real(0).shape) > 1
+    y = multiplied(call.item(0), call.item(1), transpose_a, call.flag("transB"))
     alpha, beta = call.option("alpha", 1.0), call.option("beta", 1.0)
     if alpha != 1:
         y = ops.binary("multiply", tensor_of(y), alpha)
-    if not call.has(2):
+    if not call.has(2) or beta == 0:
+        call.without_effect(2)
         return y
     term = call.real(2) if beta == 1 else ops.binary("multiply", call.real(2), beta)
     if isinstance(y, Product) and (bias := y.per_output(term)) is not None:
