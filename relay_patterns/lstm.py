@@ -9,6 +9,7 @@ from relay_patterns.parts import (
     Match,
     activation,
     clipped,
+    constant,
     either_order,
     gate,
     gate_sum,
@@ -33,7 +34,9 @@ def _single_step() -> CellPattern:
     """With a zero state folded in: h = o * act(i * g)."""
     i, o = op("sigmoid", stateless_sum()), op("sigmoid", stateless_sum())
     g = activation(stateless_sum())
-    h = either_order("multiply", o, activation(either_order("multiply", i, g)))
+    c = either_order("multiply", i, g)
+    forgotten = either_order("multiply", op("sigmoid", stateless_sum()), constant())
+    h = either_order("multiply", o, activation(either_order("add", c, forgotten) | c))
     return CellPattern("lstm", h, {"input": i, "candidate": g, "output": o}, _objection)
 
 

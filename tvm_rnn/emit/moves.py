@@ -4,32 +4,69 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tvm_rnn.emit import c_text
 from tvm_rnn.emit.addresses import Names, Position, byte_count, each_row
 from tvm_rnn.ir.layout import merge_axes
 from tvm_rnn.schedule.program import Copy, Indexed, Ref
 
 
-def emit_copy(copy: Copy, names: Names) -> list[str]:
+#: Shorter runs than this are copied faster by loads and stores than by a call.
+_SHORTEST_MEMCPY_BYTES = 256
+_ELEMENTS_PER_TRIP = 4
+
+
+def emit_copy(copy: Copy, names: Names, functions: dict[str, str]) -> list[str]:
+    """`functions` collects the name of each copy function, by its text after the name."""
     layouts = merge_axes([copy.source.layout, copy.target.layout])
     source, target = Ref(copy.source.buffer, layouts[0]), Ref(copy.target.buffer, layouts[1])
-    (count,) = source.layout.shape[-1:] or (1,)
-    strides = [layout.strides[-1] if layout.shape else 1 for layout in layouts]
-    types = source.buffer.dtype, target.buffer.dtype
+    shape, dtype = target.layout.shape or (1,), target.buffer.dtype
+    byte = source.buffer.repeated_byte
+    packed = [layout.strides[-1:] in ((), (1,)) for layout in layouts]
+    is_long = len(shape) == 1 or shape[-1] * np.dtype(dtype).itemsize >= _SHORTEST_MEMCPY_BYTES
+    if not (
+        is_long and packed[1] and (packed[0] or byte is not None) and source.buffer.dtype == dtype
+    ):
+        text = _copy_function(source, target)
+        name = functions.setdefault(text, f"copy{len(functions)}")
+        return [f"{name}({names.pointer(target)}, {names.pointer(source)});"]
 
     def body(rows: list[Position]) -> list[str]:
-        if types[0] == types[1] and strides == [1, 1]:
-            to, size = names.pointer(target, rows[1]), byte_count(count, target)
-            if (byte := source.buffer.repeated_byte) is not None:
-                return [f"memset({to}, {byte}, {size});"]
-            return [f"memcpy({to}, {names.pointer(source, rows[0])}, {size});"]
-        x = names.element(source, [*rows[0], ("i", strides[0])])
-        if types == ("int64", "int32"):
-            x = f"{x} > INT32_MAX ? INT32_MAX : {x} < INT32_MIN ? INT32_MIN : (int32_t){x}"
-        y = names.element(target, [*rows[1], ("i", strides[1])])
-        return c_text.counted_loop("i", count, [f"{y} = {x};"])
+        to, size = names.pointer(target, rows[1]), byte_count(shape[-1], target)
+        if byte is not None:
+            return [f"memset({to}, {byte}, {size});"]
+        return [f"memcpy({to}, {names.pointer(source, rows[0])}, {size});"]
 
     return each_row([source, target], body)
+
+
+def _copy_function(source: Ref, target: Ref) -> str:
+    # The longest axis goes inside. Its loads stand together, so that they pipeline.
+    order = np.argsort(target.layout.shape, kind="stable").tolist()
+    layouts = [ref.layout.transposed(order) for ref in (source, target)]
+    *outer, count = layouts[0].shape or (1,)
+    types = [c_text.c_type(ref.buffer.dtype) for ref in (source, target)]
+
+    def element(side: int, start: int, looped: bool) -> str:
+        *strides, stride = layouts[side].strides or (0,)
+        rows = ((f"row{axis}", s) for axis, s in enumerate(strides))
+        return f"{('from', 'to')[side]}[{c_text.linear(start * stride, *rows, ('i', stride * looped))}]"
+
+    def run(starts: range, looped: bool) -> list[str]:
+        value = "v{0} > INT32_MAX ? INT32_MAX : v{0} < INT32_MIN ? INT32_MIN : (int32_t)v{0}"
+        value = value if types == ["int64_t", "int32_t"] else "v{0}"
+        loads = [f"const {types[0]} v{k} = {element(0, k, looped)};" for k in starts]
+        return [*loads, *(f"{element(1, k, looped)} = {value.format(k)};" for k in starts)]
+
+    whole = count - count % _ELEMENTS_PER_TRIP if count > 2 * _ELEMENTS_PER_TRIP else 0
+    head = f"for (int32_t i = 0; i < {whole}; i += {_ELEMENTS_PER_TRIP})"
+    body = c_text.block(head, run(range(_ELEMENTS_PER_TRIP), True)) if whole else []
+    body += run(range(whole, count), False)
+    for axis, length in reversed(list(enumerate(outer))):
+        body = c_text.counted_loop(f"row{axis}", length, body)
+    signature = f"({types[1]} *to, const {types[0]} *from)"
+    return c_text.wrapped(c_text.block(signature, body)) + "\n"
 
 
 def emit_indexed(task: Indexed, names: Names) -> list[str]:

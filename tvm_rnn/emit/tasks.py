@@ -23,6 +23,7 @@ class TaskWriter:
     def __init__(self, program: Program) -> None:
         self._lane_count = _LANES[program.cpu.isa]
         self._layer_numbers = {layer: number for number, layer in enumerate(program.layers)}
+        self._copies: dict[str, str] = {}
         self._externs: dict[CFunction, str] = {}
 
         self.names = Names(program)
@@ -45,6 +46,7 @@ class TaskWriter:
                 self.statements += c_text.counted_loop("t", task.steps, body)
                 straight = []
         self.statements += self._layers(straight, in_loop=False)
+        self.functions += [f"RNN_KERNEL void {name}{text}" for text, name in self._copies.items()]
 
     def _layers(self, works: Sequence[Work], in_loop: bool) -> list[str]:
         """The statements of this work, with the hooks around each layer's part of it."""
@@ -77,7 +79,7 @@ class TaskWriter:
             return self._extern(work)
         if isinstance(work, Indexed):
             return emit_indexed(work, self.names)
-        return emit_copy(work, self.names)
+        return emit_copy(work, self.names, self._copies)
 
     def _function_name(self, work: Work, suffix: str) -> str:
         return self.names.fresh(f"{work.layer.name if work.layer else 'model'}_{suffix}")

@@ -68,7 +68,8 @@ class Scan:
         """The name of an outer tensor inside the step."""
         if outer.is_constant:
             return outer
-        if outer.op == "view":
+        # A view of a view needs a copy, which is better made once, before the loop.
+        if outer.op == "view" and outer.node.inputs[0].op != "view":
             layout = outer.node.attrs["layout"]
             return ops.view(self.capture(outer.node.inputs[0]), layout)
         for inner, known in self.captured.items():

@@ -39,7 +39,10 @@ def _roll_first_chain(graph: Graph) -> Graph | None:
 
 
 def _last_products(graph: Graph) -> list[tuple[Node, bool]]:
-    """The last use of each matrix, earlier layers first, and whether it is the only use."""
+    """The last use of each matrix, earlier layers first, and whether it is the only use.
+
+    The uses before those follow, for a layer whose last step lacks what nothing reads.
+    """
     depth: dict[Node | None, int] = {None: 0}
     uses: dict[object, list[Node]] = defaultdict(list)
     for node in graph.nodes:
@@ -50,14 +53,18 @@ def _last_products(graph: Graph) -> list[tuple[Node, bool]]:
             ].append(node)
     if all(len(nodes) == 1 for nodes in uses.values()):
         return []
-    last = [(max(nodes, key=depth.__getitem__), len(nodes) == 1) for nodes in uses.values()]
-    return sorted(last, key=lambda pair: depth[pair[0]])
+    ordered = [sorted(nodes, key=depth.__getitem__) for nodes in uses.values()]
+    products: list[tuple[Node, bool]] = []
+    for back in (1, 2):
+        found = [(nodes[-back], len(nodes) == 1) for nodes in ordered if len(nodes) >= 2 * back - 1]
+        products += sorted(found, key=lambda pair: depth[pair[0]])
+    return products
 
 
 def _computed_sources(value: Value) -> list[Value]:
-    if value.op in ("view", "concat", "convert"):
+    if value.op in ("view", "concat", "convert", "lookup"):
         behind = [source for x in value.node.inputs for source in _computed_sources(x)]
-        return [value, *behind] if value.op == "convert" and behind else behind
+        return [value, *behind] if value.op in ops.ELEMENTWISE and behind else behind
     return [] if value.op in (None, "scan") else [value]
 
 

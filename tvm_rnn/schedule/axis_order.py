@@ -14,7 +14,9 @@ from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
 
 def sink_transposes(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        movable = node.op == "concat" or (node.op in ops.ELEMENTWISE and node.op != "rescale")
+        movable = (node.op == "concat" and not _feeds_windows(graph, node.output)) or (
+            node.op in ops.ELEMENTWISE and node.op != "rescale"
+        )
         variable = [x for x in inputs if not x.is_constant]
         if not movable or not variable or (node.layer and node.layer.hidden):
             return ops.rebuild(node, inputs)
@@ -31,6 +33,17 @@ def sink_transposes(graph: Graph) -> Graph:
         return [ops.transpose(result, np.argsort(order).tolist())]
 
     return rewrite(graph, rule)
+
+
+def _feeds_windows(graph: Graph, value: Value) -> bool:
+    """Whether this is the padded input of a convolution, which wants its channels side by side."""
+    for user in graph.users[value]:
+        if user.op == "concat" and _feeds_windows(graph, user.output):
+            return True
+        is_view = user.op == "view"
+        if is_view and (user.output.size > value.size or len(user.output.shape) > len(value.shape)):
+            return True
+    return False
 
 
 def _stored_order(x: Value) -> list[int] | None:

@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Graph, Node, Value
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.ir.scan import Scan
 from tvm_rnn.schedule.groups import group_nodes, is_pass_node
 from tvm_rnn.schedule.placement import can_update_in_place, destinations
 from tvm_rnn.schedule.products import Operand, ProductPlanner
-from tvm_rnn.schedule.program import Copy, Extern, Indexed, Loop, Pass, Ref, Softmax, Task
+from tvm_rnn.schedule.program import Buffer, Copy, Extern, Indexed, Loop, Pass, Ref, Softmax, Task
 from tvm_rnn.schedule.tir import compile_foreign
 
 
@@ -63,6 +63,8 @@ class _Lowering:
         self._refs: dict[Value, Ref] = {}
         self._sums: dict[Node, list[Ref]] = {}
         self._tasks: list[Task] = []
+        joins = (wanted[node.output][0].buffer for node in graph.nodes if node.op == "concat")
+        self._waiting: dict[Buffer, list[Task]] = {buffer: [] for buffer in joins}
 
         self._single = {
             "scan": self._scan,
@@ -86,7 +88,7 @@ class _Lowering:
         for value, ref in inputs.items():
             self._define(value, ref)
         for value in [value for value in self._wanted if value.is_constant]:
-            self._define(value, self._planner.constants.ref(value))
+            self._define(value, self._planner.constants.compact_ref(value))
         for group in groups:
             node = group[0]
             if is_pass_node(node):
@@ -100,7 +102,11 @@ class _Lowering:
         self._refs[value] = ref
         for target in self._wanted[value]:
             if target != ref and target not in written:
-                self._tasks.append(Copy(ref, target))
+                # What nothing overwrites waits for its join, which keeps that buffer's life short.
+                waits = (
+                    ref.buffer.region in ("input", "constant") and target.buffer in self._waiting
+                )
+                (self._waiting[target.buffer] if waits else self._tasks).append(Copy(ref, target))
         for view in self._graph.users[value]:
             if view.op == "view":
                 source, layout = ref, view.attrs["layout"]
@@ -113,18 +119,20 @@ class _Lowering:
     def _ref(self, value: Value) -> Ref:
         return self._planner.constants.ref(value) if value.is_constant else self._refs[value]
 
-    def _packed_copy(self, ref: Ref) -> Ref:
+    def _packed_copy(self, ref: Ref, layer: Layer | None = None) -> Ref:
         copy = Ref.fresh(ref.layout.shape, ref.buffer.dtype)
-        self._tasks.append(Copy(ref, copy))
+        self._tasks.append(Copy(ref, copy, layer))
         return copy
 
-    def _rows(self, value: Value) -> Ref:
-        ref = self._ref(value)
-        return ref if _has_packed_rows(ref) else self._packed_copy(ref)
+    def _packed(self, value: Value, layer: Layer | None = None) -> Ref:
+        if not self._ref(value).layout.is_packed:
+            self._refs[value] = self._packed_copy(self._ref(value), layer)
+        return self._ref(value)
 
-    def _packed(self, value: Value) -> Ref:
-        ref = self._ref(value)
-        return ref if ref.layout.is_packed else self._packed_copy(ref)
+    def _rows(self, value: Value, layer: Layer | None) -> Ref:
+        return (
+            self._ref(value) if _has_packed_rows(self._ref(value)) else self._packed(value, layer)
+        )
 
     def _packed_home(self, value: Value) -> Ref:
         packed = (ref for ref in self._wanted[value] if ref.layout.is_packed)
@@ -161,7 +169,9 @@ class _Lowering:
     def _products(self, node: Node) -> None:
         if node not in self._sums:
             vectors = _vectors(node)
-            operands = [Operand(x, self._rows(x), x in self._starting_at_zero) for x in vectors]
+            operands = [
+                Operand(x, self._rows(x, node.layer), x in self._starting_at_zero) for x in vectors
+            ]
             tasks, sums = self._planner.plan(self._siblings[vectors, node.layer], operands)
             self._tasks += tasks
             self._sums.update(sums)
@@ -170,11 +180,15 @@ class _Lowering:
         value = node.output
         fresh = Ref.fresh(value.shape, value.dtype)
         target = next(filter(_has_packed_rows, self._wanted[value]), fresh)
-        self._tasks.append(Softmax(node.layer, node, self._rows(node.inputs[0]), target))
+        self._tasks.append(
+            Softmax(node.layer, node, self._rows(node.inputs[0], node.layer), target)
+        )
         self._define(value, target)
 
     def _concat(self, node: Node) -> None:
-        self._define(node.output, self._wanted[node.output][0])  # its parts are already there
+        home = self._wanted[node.output][0]  # the computed parts are already there
+        self._tasks += self._waiting.pop(home.buffer, [])
+        self._define(node.output, home)
 
     def _wide_cast(self, node: Node) -> None:
         target = self._packed_home(node.output)
@@ -213,7 +227,11 @@ class _Lowering:
                 strict=True,
             )
         ]
-        inputs = {inner: self._ref(outer) for inner, outer in scan.captured.items()}
+        inputs, users = {}, scan.step.users
+        for inner, outer in scan.captured.items():
+            layout, views = self._ref(outer).layout, (u for u in users[inner] if u.op == "view")
+            direct = all(layout.then(view.attrs["layout"]) for view in views)
+            inputs[inner] = self._ref(outer) if direct else self._packed(outer)
         for state, home in zip(scan.states, homes, strict=False):
             if self._ref(state.initial) != home:
                 self._tasks.append(Copy(self._ref(state.initial), home))

@@ -30,6 +30,13 @@ class Constants:
             self._buffers.setdefault(value.digest, fresh), Layout.per_step(value.shape, steps)
         )
 
+    def compact_ref(self, value: Value) -> Ref:
+        """Like `ref`, but a constant of one repeated number is stored as that number."""
+        first = value.array.reshape(-1)[:1]
+        if first.tobytes() * value.array.size != value.array.tobytes():
+            return self.ref(value)
+        return Ref(self.ref(constant(first)).buffer, Layout.packed(()).broadcast(value.shape))
+
 
 @dataclass(frozen=True)
 class Operand:
