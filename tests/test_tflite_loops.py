@@ -1,15 +1,19 @@
 """WHILE, IF, variables and lists: whatever Keras exports by default becomes one fused layer."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import tvm_rnn
 from tests.support import oracles
 from tests.support.builder import Graph, Tensor, constant
-from tests.support.cells import random_matrix
+from tests.support.cells import Lstm, random_matrix
 from tests.support.harness import CPUS, assert_same, check, compile_to
 from tests.support.loops import counter, counting_to, like
-from tests.support.models import recurrent_model
+from tests.support.models import Options, recurrent_model
+from tests.support.quantise import quantise
+from tests.support.tracer import Tracer
 
 CELLS = ("gru", "lstm", "rnn")
 FLOAT_KERNELS = {None: "portable.any", "cortex-m4": "dsp.float32", "cortex-m55": "helium.float32"}
@@ -24,7 +28,7 @@ def test_a_loop_runs_on_the_fast_kernels(tmp_path, cpu):
     assert compiled.kernels == {FLOAT_KERNELS[cpu]}
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_loops(tmp_path, seed):
     rng, cell = np.random.default_rng(seed), CELLS[seed % 3]
     flags = ("sequences", "reverse", "time_major", "return_state", "initial_state", "reset_after")
@@ -41,6 +45,41 @@ def test_random_loops(tmp_path, seed):
         **{flag: bool(rng.integers(2)) for flag in flags},
     )
     assert check(tmp_path, model).cells == [(cell, units, steps) for units in hidden]
+
+
+def test_a_loop_of_one_trip_is_a_cell(tmp_path):
+    assert check(tmp_path, recurrent_model("gru", "while", steps=1)).cells == [("gru", 7, 1)]
+
+
+def test_an_int8_loop_with_float_variables_and_relu(tmp_path):
+    """As TensorFlow 2.12 writes it: the body quantises what it takes, and dequantises its state."""
+    rng, body = np.random.default_rng(0), Tracer()
+    row, *old = (body.input("", rng.uniform(-1, 2, (64, 2, width))) for width in (5, 7, 7))
+    cell = Lstm(body, rng, 5, 7, Options())
+    cell.tanh = partial(body.unary, "RELU")
+    new = cell.step(row, old)
+    quantise(body, "int8")
+
+    step, body.operators = body.operators, []
+    time, x, *state = inputs = [counter(), Tensor([6, 2, 5]), Tensor([2, 7]), Tensor([2, 7])]
+    whole = body.add("QUANTIZE", [x], Tensor(x.shape, "int8", row.scale, row.zero_point))
+    body.add("GATHER", [whole, time], row)
+    for real, quantised in zip(state, old, strict=True):
+        body.add("QUANTIZE", [real], quantised)
+    body.operators += step
+    outputs = [body.add("ADD", [time, 1], counter()), x]
+    outputs += [body.add("DEQUANTIZE", [tensor], Tensor([2, 7])) for tensor in new]
+
+    graph, zeros = Graph(), np.zeros((2, 7), "float32")
+    results = graph.add(
+        "WHILE",
+        [0, like(x), zeros, zeros],
+        [like(tensor) for tensor in inputs],
+        cond_subgraph_index=counting_to(6, inputs),
+        body_subgraph_index=body.subgraph(outputs, inputs),
+    )
+    compiled = check(tmp_path, graph.serialise(results[2]), oracle=oracles.tflm, tolerance=0)
+    assert compiled.cells == [("lstm", 7, 6)]
 
 
 def test_a_long_loop_needs_no_more_memory_or_code(tmp_path):

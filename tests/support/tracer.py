@@ -15,7 +15,7 @@ def _softmax(x):
 
 
 _ACTIVATIONS = {"NONE": lambda x: x, "RELU": lambda x: np.maximum(x, 0)}
-_UNARY = {"LOGISTIC": _sigmoid, "TANH": np.tanh, "SOFTMAX": _softmax}
+_UNARY = {"LOGISTIC": _sigmoid, "TANH": np.tanh, "SOFTMAX": _softmax, "RELU": _ACTIVATIONS["RELU"]}
 _BINARY = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
 
 

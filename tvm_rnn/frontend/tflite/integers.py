@@ -38,7 +38,7 @@ class Int:
         return Int(ops.elementwise("abs", [self.value]))
 
     def __rshift__(self, bits: int) -> Int:
-        return (self - 2 ** (bits - 1)).rounded(bits)
+        return (self - (1 << bits - 1)).rounded(bits)
 
     def over(self, divisor: Int | int) -> Int:
         """Rounded towards zero."""

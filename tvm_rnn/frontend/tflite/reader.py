@@ -142,16 +142,18 @@ def _subgraph(
     def pick(owner: Any, field: str) -> list[Tensor]:
         return [tensors[index] for index in _vector(owner, field).tolist()]
 
-    operators = [
-        Operator(
-            *names[op.OpcodeIndex()],
+    def operator(op: Any) -> Operator:
+        name, custom_code = names[op.OpcodeIndex()]
+        return Operator(
+            name,
+            custom_code,
             [None if i == -1 else tensors[i] for i in _vector(op, "Inputs").tolist()],
             pick(op, "Outputs"),
             pick(op, "Intermediates"),
-            _options(schema, op, names[op.OpcodeIndex()][1]),
+            _options(schema, op, custom_code),
         )
-        for op in _items(table, "Operators")
-    ]
+
+    operators = [operator(op) for op in _items(table, "Operators")]
     return Subgraph(pick(table, "Inputs"), pick(table, "Outputs"), operators)
 
 
