@@ -11,7 +11,6 @@ from tvm_rnn.emit.addresses import Names, Position, byte_count, each_row
 from tvm_rnn.ir.layout import merge_axes
 from tvm_rnn.schedule.program import Copy, Indexed, Ref
 
-
 #: Shorter runs than this are copied faster by loads and stores than by a call.
 _SHORTEST_MEMCPY_BYTES = 256
 _ELEMENTS_PER_TRIP = 4
@@ -51,7 +50,8 @@ def _copy_function(source: Ref, target: Ref) -> str:
     def element(side: int, start: int, looped: bool) -> str:
         *strides, stride = layouts[side].strides or (0,)
         rows = ((f"row{axis}", s) for axis, s in enumerate(strides))
-        return f"{('from', 'to')[side]}[{c_text.linear(start * stride, *rows, ('i', stride * looped))}]"
+        index = c_text.linear(start * stride, *rows, ("i", stride * looped))
+        return f"to[{index}]" if side else f"from[{index}]"
 
     def run(starts: range, looped: bool) -> list[str]:
         value = "v{0} > INT32_MAX ? INT32_MAX : v{0} < INT32_MIN ? INT32_MIN : (int32_t)v{0}"

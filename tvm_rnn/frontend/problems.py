@@ -37,5 +37,5 @@ class Problems:
             if len(nodes) > _NODES_SHOWN:
                 where += f" and {len(nodes) - _NODES_SHOWN} more"
             lines.append(f"  {operator} (node{'s' * (len(nodes) > 1)} {where}): {cause}\n")
-        advice = "Export the model without them; docs/models.md lists what is supported."
+        advice = "Export the model without them; docs/operators.md lists what is supported."
         raise TvmRnnError(f"cannot compile these operators:\n{''.join(lines)}{advice}")

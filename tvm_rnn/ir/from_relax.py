@@ -61,7 +61,7 @@ def from_relax(mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None
     if reader.unsupported:
         raise TvmRnnError(
             f"the IRModule uses unsupported operators: {', '.join(sorted(reader.unsupported))}. "
-            "docs/models.md lists the supported ones."
+            "docs/operators.md lists the supported ones."
         )
     if INTERFACE_ATTR not in main.attrs:
         outputs = [f"output{i}" for i in range(len(graph.outputs))]

@@ -17,7 +17,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ir.linear import Linear
+from tvm_rnn.ir.linear import Dynamic, Linear
 
 Pads = Sequence[tuple[int, int]]  # before and after, for each axis
 
@@ -89,6 +89,8 @@ def convolve(x: Value, layer: Linear, window: Window) -> Value:
     if remainder or not groups or outputs % groups or layer.weights.ndim != len(x.shape):
         raise TvmRnnError(f"its weights {layer.weights.shape} do not fit its input {x.shape}")
     layer, share = replace(layer, role="conv"), outputs // groups
+    if isinstance(layer.mode, Dynamic):  # runtimes quantise the input, not each window of it
+        layer = replace(layer, mode=replace(layer.mode, per_row=False))
     patches = windows(x, window, layer.padding)
     positions = patches.shape[: len(x.shape) - 1]
     if per_group == 1 and groups > share:

@@ -10,8 +10,8 @@ from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
 from tvm_rnn.ir.scan import Scan
 from tvm_rnn.roll.match import Step, merge_instances, same_value
 
-#: No cell has more operators. The limit also bounds the matcher's recursion.
-LARGEST_STEP = 256
+#: No cell has more operators. The limit also bounds the depth of the matcher's calls.
+LARGEST_STEP = 2048
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -80,8 +81,15 @@ class Matcher:
     def match(self, roots: Mapping[Value, Value]) -> Step | None:
         """The step in which these values of the template are these values of the graph."""
         step: Step | None = Step()
-        for expected, found in roots.items():
-            step = step and self._match(expected, found, step)
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(
+            limit + 2 * len(self.template)
+        )  # two calls for each operator on a path
+        try:
+            for expected, found in roots.items():
+                step = step and self._match(expected, found, step)
+        finally:
+            sys.setrecursionlimit(limit)
         return step
 
     def _match(self, expected: Value, found: Value, step: Step) -> Step | None:

@@ -148,12 +148,7 @@ def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.value(0, ARITHMETIC_TYPES)
     source, target = call.quants(0) or (Quant(), Quant())
-    if source != target:
-        # The reference divides these two scales in float32.
-        ratio = float(np.float32(source.scale) / np.float32(target.scale))
-        quants = [Quant(ratio, source.zero_point), Quant(1, target.zero_point)]
-        x = ops.elementwise("convert", [x], quants)
-    return _clamp(x, bounds, target)
+    return _clamp(ops.convert(x, source, target, x.dtype), bounds, target)
 
 
 def _softmax(call: Call) -> Value:
