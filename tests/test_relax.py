@@ -279,3 +279,36 @@ print(tvm.target.Target("rnn-mcu").kind.name, *sorted(names))
         [sys.executable, "-W", "error", "-c", script], capture_output=True, text=True
     )
     assert done.stdout.split() == ["c", "rnn_mcu.gru", "rnn_mcu.lstm", "rnn_mcu.rnn"], done.stderr
+
+
+def independent_rnn(f, x, h):
+    w, u, b = weights(f, (HIDDEN, INPUTS), HIDDEN, HIDDEN)
+    return [f.tanh(f.linear(x, w) + b + u * h)]
+
+
+def minimal_gru(f, x, h):
+    z, n = f.split(f.linear(x, *weights(f, (2 * HIDDEN, INPUTS))), 2, 1)
+    return [(f.const(1) - f.sigmoid(z)) * h + f.sigmoid(z) * n]
+
+
+@pytest.mark.parametrize("steps", [2, 7])
+@pytest.mark.parametrize("cell", [independent_rnn, minimal_gru])
+def test_a_cell_with_no_recurrent_matrix_is_a_loop(tmp_path, cell, steps):
+    compiled = compile_to(tmp_path, cell_module(cell, steps))
+    assert compiled.cells == [("custom", HIDDEN, steps)]
+    rng = np.random.default_rng(1)
+    x, h = (rng.standard_normal(shape, "float32") for shape in shapes_of(cell, steps))
+    assert_same(compiled.run([x[None], h[None]]), [unroll(Numpy, cell, x, [h], steps)[0][None]])
+
+
+def gru_with_its_bias_last(f, x, h):
+    w, u, b = (weights(f, *[shape] * 3) for shape in ((HIDDEN, INPUTS), (HIDDEN, HIDDEN), HIDDEN))
+    z, r = (f.sigmoid(f.linear(x, w[k]) + f.linear(h, u[k]) + b[k]) for k in (0, 1))
+    n = f.tanh(f.linear(x, w[2]) + r * f.linear(h, u[2]) + b[2])
+    return [(f.const(1) - z) * n + z * h]
+
+
+@pytest.mark.parametrize("steps", [1, 4])
+def test_a_gru_that_adds_the_candidates_bias_last_is_fused(tmp_path, steps):
+    compiled = compile_to(tmp_path, cell_module(gru_with_its_bias_last, steps))
+    assert compiled.cells == [("gru", HIDDEN, steps)]

@@ -13,7 +13,7 @@ class LayerReport:
     """One layer, in the order in which the layer hooks number them."""
 
     name: str
-    #: gru, lstm, rnn or custom for a recurrent layer; otherwise dense, softmax or elementwise.
+    #: gru, lstm, rnn, custom or a plug-in's name if recurrent; otherwise dense, conv, softmax...
     kind: str
     #: Units and time steps of a recurrent layer, and None for any other.
     hidden: int | None

@@ -1,7 +1,7 @@
 """Turn unrolled steps into a loop, whatever the cell is.
 
-The last use of a recurrent matrix lies in the last step, and the vector that it multiplies is the
-result of the step before. That cuts out a template, which is then matched step by step back to the
+The last use of a recurrent matrix (the anchor) lies in the last step, and multiplies the result of
+the step before. That cuts out a template, which is then matched step by step back to the
 start. Only data flow counts, so the order of the operators in the file does not.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +19,16 @@ from tvm_rnn.roll.chain import LARGEST_STEP, Chain, cut_template, leaves, replac
 from tvm_rnn.roll.folded import FoldedMatcher
 from tvm_rnn.roll.match import Instance, Matcher, Step
 
+#: Element-wise operators are everywhere, so only a few are tried, and only followed a short way.
+_ELEMENTWISE_ANCHORS = 6
+_ELEMENTWISE_REACH = 48
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    node: Node
+    only_use: bool = False  # of its matrix
+
 
 def roll_unrolled(graph: Graph) -> Graph:
     while rolled := _roll_first_chain(graph):
@@ -26,39 +37,52 @@ def roll_unrolled(graph: Graph) -> Graph:
 
 
 def _roll_first_chain(graph: Graph) -> Graph | None:
+    return next(filter(None, (replace_with_loop(graph, chain) for chain in _chains(graph))), None)
+
+
+def _chains(graph: Graph) -> Iterator[Chain]:
     tried: set[Value] = set()
-    for product, only_use in _last_products(graph):
-        for state in _computed_sources(product.inputs[0]):
-            if state in tried:
-                continue
+    unsure = []
+    for anchor in _anchors(graph):
+        for state in (source for x in anchor.node.inputs for source in _computed_sources(x)):
+            chain = None if state in tried else _find_chain(graph, anchor, state)
             tried.add(state)
-            chain = _find_chain(graph, product, state, only_use)
-            if chain and (rolled := replace_with_loop(graph, chain)):
-                return rolled
-    return None
+            if chain and anchor.node.op == "dense":
+                yield chain
+            elif chain:
+                unsure.append(chain)
+    # With no matrix to point at the state, a cut in mid-step fits too, but one time fewer.
+    yield from sorted(unsure, key=lambda chain: -len(chain.steps))
 
 
-def _last_products(graph: Graph) -> list[tuple[Node, bool]]:
-    """The last use of each matrix, earlier layers first, and whether it is the only use.
-
-    The uses before those follow, for a layer whose last step lacks what nothing reads.
-    """
+def _anchors(graph: Graph) -> Iterator[_Anchor]:
+    """Operators that may read the state in a last step: likelier ones and earlier layers first."""
     depth: dict[Node | None, int] = {None: 0}
-    uses: dict[object, list[Node]] = defaultdict(list)
+    matrices: dict[object, list[Node]] = defaultdict(list)
+    others: dict[object, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        depth[node] = 1 + max(depth[x.producer] for x in node.inputs) if node.inputs else 1
+        depth[node] = 1 + max((depth[x.producer] for x in node.inputs), default=0)
         if node.op == "dense":
-            uses[
-                node.inputs[1].digest, np.asarray(node.attrs.get("weight_scales", 1)).tobytes()
-            ].append(node)
-    if all(len(nodes) == 1 for nodes in uses.values()):
-        return []
-    ordered = [sorted(nodes, key=depth.__getitem__) for nodes in uses.values()]
-    products: list[tuple[Node, bool]] = []
-    for back in (1, 2):
-        found = [(nodes[-back], len(nodes) == 1) for nodes in ordered if len(nodes) >= 2 * back - 1]
-        products += sorted(found, key=lambda pair: depth[pair[0]])
-    return products
+            scales = np.asarray(node.attrs.get("weight_scales", 1))
+            matrices[node.inputs[1].digest, scales.tobytes()].append(node)
+        elif node.op in ("add", "subtract", "multiply"):
+            others[node.op, node.output.shape, node.output.dtype].append(node)
+    if any(len(uses) > 1 for uses in matrices.values()):
+        ordered = [sorted(uses, key=depth.__getitem__) for uses in matrices.values()]
+        # The use before the last serves a layer whose last step lacks what nothing reads.
+        for back in (1, 2):
+            found = [
+                _Anchor(uses[-back], len(uses) == 1)
+                for uses in ordered
+                if len(uses) >= 2 * back - 1
+            ]
+            yield from sorted(found, key=lambda anchor: depth[anchor.node])
+    # In cells such as the IndRNN, SRU and minGRU no matrix touches the state.
+    for uses in others.values():
+        if len(uses) > 1:
+            yield from map(
+                _Anchor, sorted(uses, key=depth.__getitem__)[::-1][:_ELEMENTWISE_ANCHORS]
+            )
 
 
 def _computed_sources(value: Value) -> list[Value]:
@@ -68,12 +92,13 @@ def _computed_sources(value: Value) -> list[Value]:
     return [] if value.op in (None, "scan") else [value]
 
 
-def _candidate_steps(graph: Graph, product: Node, state: Value) -> Iterator[list[Node]]:
+def _candidate_steps(graph: Graph, anchor: Node, state: Value) -> Iterator[list[Node]]:
     """The nodes between `state` and each later value that could be its successor."""
     earlier = set(ancestors([state]))
-    later, seen = [product], {product}
+    later, seen = [anchor], {anchor}
+    reach = LARGEST_STEP if anchor.op == "dense" else _ELEMENTWISE_REACH
     for node in later:
-        if node.op == "scan" or len(later) > LARGEST_STEP:
+        if node.op == "scan" or len(later) > reach:
             continue
         fresh = [user for user in graph.users[node.output] if user not in seen]
         later += fresh
@@ -95,9 +120,9 @@ def _states_between(template: list[Node], before: Step) -> dict[Value, Value]:
     return {leaf: made[leaf] for leaf in leaves(template) if leaf in made}
 
 
-def _find_chain(graph: Graph, product: Node, state: Value, only_use: bool) -> Chain | None:
-    candidates = list(_candidate_steps(graph, product, state))
-    if only_use:
+def _find_chain(graph: Graph, anchor: _Anchor, state: Value) -> Chain | None:
+    candidates = _candidate_steps(graph, anchor.node, state)
+    if anchor.only_use:
         # Two steps, the first one folded. Part of a step can match that too: try the whole first.
         for template in sorted(candidates, key=len, reverse=True):
             if chain := _folded_pair(template, state):
@@ -106,8 +131,17 @@ def _find_chain(graph: Graph, product: Node, state: Value, only_use: bool) -> Ch
     for template in candidates:
         matcher = Matcher(template)
         if before := matcher.match({template[-1].output: state}):
-            return _extend(matcher, Chain(template, _states_between(template, before), []))
+            chain = _extend(matcher, Chain(template, _states_between(template, before), []))
+            if anchor.node.op == "dense" or _reads_a_sequence(chain):
+                return chain
     return None
+
+
+def _reads_a_sequence(chain: Chain) -> bool:
+    """Tells a cell from arithmetic that merely repeats, such as an iteration or a long sum."""
+    inputs = (leaf for leaf in leaves(chain.template) if leaf not in chain.updates)
+    moves = any(leaf.op == "view" and chain.steps[0].values[leaf] is not leaf for leaf in inputs)
+    return moves and sum(node.op != "view" for node in chain.template) > 1
 
 
 def _folded_pair(template: list[Node], state: Value) -> Chain | None:
