@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,45 +21,69 @@ _FLOAT_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Case:
+    name: str
     model: Path
     #: For whatever is built from the model.
     directory: Path
-    #: The model as portable C. Every contender's archive has the same inputs and outputs.
-    portable: Archive
+    #: One build of the model, which `prepare_case` makes as portable C. Every contender's archive
+    #: has the same inputs and outputs.
+    archive: Archive
     macs: int
     #: Axis 0 of each array counts invocations.
     inputs: dict[str, Array]
     expected: list[Array]
-
-    @property
-    def name(self) -> str:
-        return self.model.stem
+    #: The absolute error that each output may have.
+    tolerances: list[float]
 
     @property
     def is_float(self) -> bool:
-        return _is_float(self.portable)
+        return _is_float(self.archive)
 
     @property
     def buffer_bytes(self) -> int:
-        return sum(tensor.size for tensor in self.portable.inputs + self.portable.outputs)
+        return sum(tensor.size for tensor in self.archive.inputs + self.archive.outputs)
 
     def accepts(self, outputs: Sequence[Array]) -> bool:
-        return all(_agree(*pair) for pair in zip(outputs, self.expected, strict=True))
+        triples = zip(outputs, self.expected, self.tolerances, strict=True)
+        return all(_agree(*triple) for triple in triples)
 
 
 def prepare_case(model: Path, directory: Path) -> Case:
     directory.mkdir(parents=True, exist_ok=True)
     report = compile_model(model, directory / "portable.tar")
     portable = read_archive(directory / "portable.tar")
-    generator = np.random.default_rng(0)
-    inputs = {tensor.name: _draw(tensor, generator) for tensor in portable.inputs}
+    inputs = draw_inputs(portable)
     if _is_float(portable):
         expected = litert.run(model, list(inputs.values()))
     else:
         # LiteRT rounds integers differently from TensorFlow Lite Micro, which the tests hold
         # the portable C to.
         expected = list(run_archive(portable.path, inputs).outputs.values())
-    return Case(model, directory, portable, report.macs, inputs, expected)
+    tolerances = default_tolerances(expected)
+    return Case(model.stem, model, directory, portable, report.macs, inputs, expected, tolerances)
+
+
+def draw_inputs(archive: Archive) -> dict[str, Array]:
+    generator = np.random.default_rng(0)
+    return {tensor.name: _draw(tensor, generator) for tensor in archive.inputs}
+
+
+def same_function(case: Case, model: Path, archive: Path) -> Case:
+    """`case` for another model of its function, whose inputs may have other names and shapes."""
+    built = read_archive(archive)
+    inputs = {
+        tensor.name: array.reshape(-1, *tensor.shape)
+        for tensor, array in zip(built.inputs, case.inputs.values(), strict=True)
+    }
+    return replace(case, name=model.name, model=model, archive=built, inputs=inputs)
+
+
+def default_tolerances(expected: Sequence[Array]) -> list[float]:
+    """Integers are exact. Floats are relative to the peak, where that is above 1."""
+    return [
+        _FLOAT_TOLERANCE * max(1.0, float(np.abs(array).max())) if array.dtype.kind == "f" else 0
+        for array in expected
+    ]
 
 
 def _is_float(archive: Archive) -> bool:
@@ -76,8 +100,5 @@ def _draw(tensor: TensorInfo, generator: np.random.Generator) -> Array:
     return values.astype(tensor.dtype)
 
 
-def _agree(actual: Array, expected: Array) -> bool:
-    if expected.dtype.kind != "f":
-        return np.array_equal(actual, expected)
-    tolerance = _FLOAT_TOLERANCE * max(1.0, float(np.abs(expected).max()))
+def _agree(actual: Array, expected: Array, tolerance: float) -> bool:
     return actual.shape == expected.shape and np.allclose(actual, expected, rtol=0, atol=tolerance)

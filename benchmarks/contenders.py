@@ -20,7 +20,7 @@ def _tuned(case: Case, core: str) -> list[Path]:
 
 
 def _portable(case: Case, core: str) -> list[Path]:
-    return [case.portable.path]
+    return [case.archive.path]
 
 
 def _emx(case: Case, core: str) -> list[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import subprocess
 import sys
 import tarfile
@@ -58,11 +59,24 @@ int32_t tvmgen_emx_run(struct tvmgen_emx_inputs *inputs, struct tvmgen_emx_outpu
 """)
 
 
-def build_archives(case: Case) -> list[Path]:
-    """One archive for each way of compiling the C. They suit every core, so are made once."""
+class RefusedError(BenchmarkError):
+    """emx-onnx-cgen does not compile the model."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__(f"emx-onnx-cgen failed:\n{output}")
+        # What follows the cause is a hint, or a dump of the node.
+        cause = re.search(r"^Result: (.+?)(?:\. | \(|$)", output, re.MULTILINE)
+        self.cause = cause[1] if cause else output.strip().rpartition("\n")[2]
+
+
+def build_archives(case: Case, twin: Twin | None = None) -> list[Path]:
+    """One archive for each way of compiling the C. They suit every core, so are made once.
+
+    `twin` is what it compiles; by default that is derived from the case's .tflite model.
+    """
     paths = {case.directory / f"emx-{name}.tar": text for name, text in _PRELUDES.items()}
     if not all(path.exists() for path in paths):
-        twin = build_twin(case.model)
+        twin = twin or build_twin(case.model)
         source = _generate(twin, case.directory) + _wrapper(case, twin)
         for path, prelude in paths.items():
             _write_archive(path, case, prelude + source)
@@ -75,14 +89,14 @@ def _generate(twin: Twin, directory: Path) -> str:
     command = [sys.executable, "-m", "emx_onnx_cgen", "compile", "--model-name=network", *_OPTIONS]
     result = subprocess.run([*command, model, source], capture_output=True, text=True)
     if result.returncode:
-        raise BenchmarkError(f"emx-onnx-cgen failed:\n{result.stdout}{result.stderr}")
+        raise RefusedError(result.stdout + result.stderr)
     return source.read_text(encoding="utf-8")
 
 
 def _wrapper(case: Case, twin: Twin) -> str:
-    arguments = [f"inputs->tensor[{i}]" for i in range(len(case.portable.inputs))]
+    arguments = [f"inputs->tensor[{i}]" for i in range(len(case.archive.inputs))]
     arguments += [f"(void *)state[{i}]" for i in range(twin.carried)]
-    arguments += [f"outputs->tensor[{i}]" for i in range(len(case.portable.outputs))]
+    arguments += [f"outputs->tensor[{i}]" for i in range(len(case.archive.outputs))]
     arguments += [f"(void *)next[{i}]" for i in range(twin.carried)]
     declare = reset = carry = ""
     if twin.carried:
@@ -97,7 +111,7 @@ def _wrapper(case: Case, twin: Twin) -> str:
 
 
 def _write_archive(path: Path, case: Case, source: str) -> None:
-    inputs, outputs = case.portable.inputs, case.portable.outputs
+    inputs, outputs = case.archive.inputs, case.archive.outputs
     module = {"inputs": list(map(_describe, inputs)), "outputs": list(map(_describe, outputs))}
     header = _HEADER.substitute(inputs=len(inputs), outputs=len(outputs))
     files = {

@@ -28,8 +28,8 @@ class Twin:
     model: Any
     #: ONNX has no variables. State that the .tflite model keeps between invocations follows the
     #: other inputs and outputs, as this many of each, and starts at zero.
-    carried: int
-    hidden: int
+    carried: int = 0
+    hidden: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Keeping the generated part of docs/performance.md current."""
+"""Keeping the generated parts of docs/performance.md current."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from pathlib import Path
 from benchmarks.errors import BenchmarkError
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "performance.md"
-BEGIN, END = "<!-- begin figures -->", "<!-- end figures -->"
 
 
-def update_page(page: Path, figures: str) -> None:
-    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not end:
-        raise BenchmarkError(f"{page} needs the lines {BEGIN} and {END} around its figures.")
-    page.write_text(f"{before}{BEGIN}\n\n{figures}\n\n{END}{after}", encoding="utf-8")
+def update_page(page: Path, study: str, figures: str) -> None:
+    """Replace the figures of one study, and leave the rest as it is."""
+    begin, end = f"<!-- begin {study} -->", f"<!-- end {study} -->"
+    before, _, rest = page.read_text(encoding="utf-8").partition(begin)
+    _, found, after = rest.partition(end)
+    if not found:
+        raise BenchmarkError(f"{page} needs the lines {begin} and {end} around its figures.")
+    page.write_text(f"{before}{begin}\n\n{figures}\n\n{end}{after}", encoding="utf-8")

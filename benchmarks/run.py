@@ -5,28 +5,35 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks import tables, tools
-from benchmarks.cases import MODELS, Case, prepare_case
-from benchmarks.contenders import CONTENDERS
-from benchmarks.errors import BenchmarkError
-from benchmarks.measure import CORES, Row, fastest
+from benchmarks import tools
+from benchmarks.cases import MODELS
+from benchmarks.errors import BenchmarkError, SkippedError
+from benchmarks.measure import CORES
 from benchmarks.page import PAGE, update_page
-from benchmarks.stated import stated_figures
+from benchmarks.progress import progress
+from benchmarks.settings import Settings
+from benchmarks.studies import custom, forms, public, scaling, suite
 from tvm_rnn import TvmRnnError
+
+STUDIES: dict[str, tuple[str, Callable[[Settings], str]]] = {
+    "suite": ("The suite", suite.run),
+    "public": ("Public models", public.run),
+    "forms": ("Forms of one layer", forms.run),
+    "custom": ("Custom cells", custom.run),
+    "scaling": ("Compiling long sequences", scaling.run),
+}
+_CORPUS = Path("../shared/corpus/public")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse(argv)
+    print("Costs are emulated, and † marks a build by Clang. Stated ones are not from this run.")
     try:
-        rows = list(_measure_suite(options.models, options.cores, options.compilers))
-        figures = f"{tools.describe(options.compilers)}\n\n{tables.render(rows)}"
-        print("All figures are emulated. Those marked as stated were not measured in this run.")
-        print(figures)
-        if options.update_docs:
-            update_page(PAGE, figures)
+        for name in options.studies:
+            _run_study(name, options)
     except (BenchmarkError, TvmRnnError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -35,15 +42,39 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _run_study(name: str, options: argparse.Namespace) -> None:
+    title, study = STUDIES[name]
+    progress(title)
+    corpus = options.corpus or _CORPUS
+    with tempfile.TemporaryDirectory(prefix="tvm-rnn-bench-") as scratch:
+        settings = Settings(options.models, options.cores, options.compilers, corpus, Path(scratch))
+        try:
+            figures = f"{study(settings)}\n\n{tools.describe(options.compilers)}"
+        except SkippedError as reason:
+            print(f"\n## {title}\n\nThis study is skipped: {reason}.", flush=True)
+            return
+    print(f"\n## {title}\n\n{figures}", flush=True)
+    if options.update_docs:
+        update_page(PAGE, name, figures)
+
+
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
+    parser.add_argument(
+        "--studies",
+        nargs="+",
+        choices=STUDIES,
+        help="default: all, or only the suite if --models is given",
+    )
+    parser.add_argument(
+        "--corpus", type=Path, help=f"the public models; default: {_CORPUS}, if it exists"
+    )
     parser.add_argument(
         "--models",
         nargs="+",
         choices=MODELS,
-        default=list(MODELS),
         metavar="MODEL",
-        help=f"default: all of {', '.join(MODELS)}",
+        help=f"of the suite; default: all of {', '.join(MODELS)}",
     )
     parser.add_argument(
         "--cores", nargs="+", choices=CORES, default=list(CORES), help="default: all"
@@ -56,36 +87,19 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="the fastest build counts; default: gcc, and clang if it is installed",
     )
     parser.add_argument(
-        "--update-docs", action="store_true", help="also rewrite the tables of docs/performance.md"
+        "--update-docs",
+        action="store_true",
+        help="also rewrite these studies in docs/performance.md",
     )
     options = parser.parse_args(argv)
+    options.studies = options.studies or (["suite"] if options.models else list(STUDIES))
+    options.models = options.models or list(MODELS)
+    if options.corpus and not options.corpus.is_dir():
+        parser.error(f"--corpus {options.corpus} is not a directory")
     chosen = {*options.models, *options.cores, *options.compilers}
     if options.update_docs and chosen != {*MODELS, *CORES, *tools.COMPILERS}:
         parser.error("--update-docs needs every model and core, and both GCC and Clang")
     return options
-
-
-def _measure_suite(models: list[str], cores: list[str], compilers: list[str]) -> Iterator[Row]:
-    for number, name in enumerate(models, 1):
-        _progress(f"[{number}/{len(models)}] {name}")
-        with tempfile.TemporaryDirectory(prefix="tvm-rnn-bench-") as directory:
-            case = prepare_case(MODELS[name], Path(directory))
-            for core in cores:
-                yield _measure_row(case, core, compilers)
-
-
-def _measure_row(case: Case, core: str, compilers: list[str]) -> Row:
-    figures = {}
-    for name, build in CONTENDERS.items():
-        if archives := build(case, core):
-            best = figures[name] = fastest(case, archives, core, compilers)
-            _progress(f"    {core:12}{name:15}{best.cost:12,.0f} {CORES[core].unit}")
-    return Row(case.name, core, case.macs, figures | stated_figures(case.name, core))
-
-
-def _progress(line: str) -> None:
-    """On standard error, so that standard output is only Markdown."""
-    print(line, file=sys.stderr)
 
 
 if __name__ == "__main__":

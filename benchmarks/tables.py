@@ -1,4 +1,4 @@
-"""The figures as Markdown."""
+"""The suite's figures as Markdown."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 
 from benchmarks.contenders import CONTENDERS, OURS
+from benchmarks.markdown import ABSENT, cost, memory, table
 from benchmarks.measure import CORES, Figures, Row
 from benchmarks.stated import PEERS
 
 _COLUMNS = [*CONTENDERS, *PEERS.values()]
-_ABSENT = "-"
 
 
 def render(rows: Sequence[Row]) -> str:
@@ -24,10 +24,10 @@ def render(rows: Sequence[Row]) -> str:
         core = CORES[name]
         parts += [
             f"### {core.title} (`{core.board}`)",
-            f"{core.unit.capitalize()} per invocation, and per MAC. † marks a build by Clang.",
+            f"{core.unit.capitalize()} per invocation, and per MAC.",
             _by_model(group, _cost),
             "Flash / RAM of the same builds, in bytes.",
-            _by_model(group, _memory),
+            _by_model(group, lambda _, figures: memory(figures)),
         ]
     return "\n\n".join(parts)
 
@@ -50,38 +50,23 @@ def _summary(by_core: dict[str, list[Row]]) -> str:
                     _mean_ratio([(ours.ram, theirs.ram) for ours, theirs in pairs]),
                 ]
             )
-    return _table(["Against", "Models", "Speed-up", "Least", "Flash", "RAM"], lines)
+    return table(["Against", "Models", "Speed-up", "Least", "Flash", "RAM"], lines)
 
 
 def _mean_ratio(sizes: list[tuple[int | None, int | None]]) -> str:
     """A mean over fewer models than its line names would mislead, so there is none then."""
     ratios = [ours / theirs for ours, theirs in sizes if ours and theirs]
-    return f"{geometric_mean(ratios):.2f}x" if len(ratios) == len(sizes) else _ABSENT
+    return f"{geometric_mean(ratios):.2f}x" if len(ratios) == len(sizes) else ABSENT
 
 
 def _by_model(rows: list[Row], cell: Callable[[Row, Figures], str]) -> str:
     lines = [
         [f"`{row.model}`"]
-        + [cell(row, row.figures[name]) if name in row.figures else _ABSENT for name in _COLUMNS]
+        + [cell(row, row.figures[name]) if name in row.figures else ABSENT for name in _COLUMNS]
         for row in rows
     ]
-    return _table(["Model", *_COLUMNS], lines)
+    return table(["Model", *_COLUMNS], lines)
 
 
 def _cost(row: Row, figures: Figures) -> str:
-    mark = "† " if figures.compiler == "clang" else ""
-    return f"{mark}{figures.cost:,.0f} ({figures.cost / row.macs:.2f})"
-
-
-def _memory(row: Row, figures: Figures) -> str:
-    return _ABSENT if figures.flash is None else f"{figures.flash:,} / {figures.ram:,}"
-
-
-def _table(header: list[str], lines: list[list[str]]) -> str:
-    """Padded, so that it reads in a terminal too. Only the first column is aligned left."""
-    first, *rest = (max(map(len, column)) for column in zip(header, *lines, strict=True))
-    rule = ["-" * first] + ["-" * (width - 1) + ":" for width in rest]
-    return "\n".join(
-        f"| {' | '.join([line[0].ljust(first), *map(str.rjust, line[1:], rest)])} |"
-        for line in [header, rule, *lines]
-    )
+    return f"{cost(figures)} ({figures.cost / row.macs:.2f})"

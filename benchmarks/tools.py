@@ -1,12 +1,15 @@
-"""The programs that the figures depend on."""
+"""The programs and the computer that the figures depend on."""
 
 from __future__ import annotations
 
+import os
+import platform
 import re
 import shutil
 import subprocess
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 COMPILERS = ("gcc", "clang")
 # In the order in which the boards' server looks for them.
@@ -23,8 +26,23 @@ def default_compilers() -> list[str]:
 
 
 def describe(compilers: Sequence[str]) -> str:
-    programs = [f"{_PROGRAMS[tool][0]} {_version(tool)}" for tool in (*compilers, "qemu")]
+    programs = [f"{title(tool)} {_version(tool)}" for tool in (*compilers, "qemu")]
     return f"Measured with {', '.join(programs)} and emx-onnx-cgen {version('emx-onnx-cgen')}."
+
+
+def title(tool: str) -> str:
+    return _PROGRAMS[tool][0]
+
+
+def describe_host() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text(encoding="utf-8") if cpuinfo.exists() else ""
+    name = re.search(r"^model name\s*: (.+)$", text, re.MULTILINE)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return (
+        f"{name[1] if name else platform.machine()} ({os.cpu_count()} cores, {memory:.0f} GiB) "
+        f"with Python {platform.python_version()}"
+    )
 
 
 def _find(tool: str) -> str | None:

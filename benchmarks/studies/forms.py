@@ -1,0 +1,65 @@
+"""Whether the form in which a recurrent layer arrives changes what it costs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import generated
+from benchmarks.cases import Case, prepare_case, same_function
+from benchmarks.markdown import cost, table, verdict
+from benchmarks.measure import CORES, Figures, fastest
+from benchmarks.progress import progress
+from benchmarks.settings import Settings
+from tvm_rnn import compile_model
+
+_MAX_SPREAD = 0.10
+# The first form of each cell is the one that `weights_of` understands.
+_TFLITE = {"gru": ("unrolled", "while"), "lstm": ("fused", "unrolled", "while")}
+_ONNX = ("fused", "unrolled", "loop", "scan")
+_TITLES = {"while": "`WHILE`", "loop": "`Loop`", "scan": "`Scan`"}
+
+
+def run(settings: Settings) -> str:
+    parts = [
+        f"Float, {generated.STEPS} steps, {generated.SIZE}. The spread is the largest figure over "
+        f"the smallest, less one. Target: at most {_MAX_SPREAD:.0%}."
+    ]
+    parts += [_study_cell(cell, settings) for cell in _TFLITE]
+    return "\n\n".join(parts)
+
+
+def write_forms(directory: Path, cell: str) -> tuple[Case, dict[str, Path]]:
+    """The models by title, and the one case that all must pass, which proves them the same."""
+    tflite = {form: generated.write_tflite(directory, cell, form) for form in _TFLITE[cell]}
+    weights = generated.weights_of(tflite[_TFLITE[cell][0]])
+    onnx = {form: generated.write_onnx(directory, cell, form, weights) for form in _ONNX}
+    models = {
+        f"{kind}, {_TITLES.get(form, form)}": path
+        for kind, paths in ((".tflite", tflite), ("ONNX", onnx))
+        for form, path in paths.items()
+    }
+    return prepare_case(tflite["unrolled"], directory / cell), models
+
+
+def _study_cell(cell: str, settings: Settings) -> str:
+    case, models = write_forms(settings.directory, cell)
+    lines, values = [], []
+    for title, model in models.items():
+        progress(f"    {model.name}")
+        builds = [_measure(case, model, core, settings.compilers) for core in settings.cores]
+        lines.append([title, *(text for b in builds for text in (cost(b), f"{b.flash:,}"))])
+        values.append([value for b in builds for value in (b.cost, b.flash or 0)])
+    spreads = [max(column) / min(column) - 1 for column in zip(*values, strict=True)]
+    lines.append(["Spread", *(f"{spread:.1%}" for spread in spreads)])
+    lines.append(["Target", *(verdict(spread <= _MAX_SPREAD) for spread in spreads)])
+    cores = [CORES[name] for name in settings.cores]
+    header = [f"{core.title} {what}" for core in cores for what in (core.unit, "flash")]
+    return table([cell.upper(), *header], lines)
+
+
+def _measure(case: Case, model: Path, core: str, compilers: Sequence[str]) -> Figures:
+    archive = case.directory / f"{model.name}-{core}.tar"
+    # A fused .tflite LSTM would carry its state over. Every other form starts from zero.
+    compile_model(model, archive, cpu=core, state="reset")
+    return fastest(same_function(case, model, archive), [archive], core, compilers)
