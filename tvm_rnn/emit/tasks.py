@@ -42,11 +42,16 @@ class TaskWriter:
                 straight += task.body
             else:
                 self.statements += self._layers(straight, in_loop=False)
-                body = self._layers(task.body, in_loop=True)
-                self.statements += c_text.counted_loop("t", task.steps, body)
+                self.statements += self._loop(task)
                 straight = []
         self.statements += self._layers(straight, in_loop=False)
         self.functions += [f"RNN_KERNEL void {name}{text}" for text, name in self._copies.items()]
+
+    def _loop(self, loop: Loop) -> list[str]:
+        count = self.names.fresh("steps")
+        head = f"for (int32_t t = 0, end = RNN_READ({count}); t < end; t++)"
+        body = c_text.block(head, self._layers(loop.body, in_loop=True))
+        return [f"static const int32_t {count} = {loop.steps};", *body]
 
     def _layers(self, works: Sequence[Work], in_loop: bool) -> list[str]:
         """The statements of this work, with the hooks around each layer's part of it."""

@@ -233,8 +233,10 @@ class _Lowering:
             direct = all(layout.then(view.attrs["layout"]) for view in views)
             inputs[inner] = self._ref(outer) if direct else self._packed(outer)
         for state, home in zip(scan.states, homes, strict=False):
-            if self._ref(state.initial) != home:
-                self._tasks.append(Copy(self._ref(state.initial), home))
+            initial, constants = state.initial, self._planner.constants
+            start = constants.compact_ref(initial) if initial.is_constant else self._ref(initial)
+            if start != home:
+                self._tasks.append(Copy(start, home))
             inputs[state.current] = home
         rows = [_row_of(home) for home in homes[len(scan.states) :]]
         body = lower(
