@@ -12,6 +12,7 @@ from relay_patterns.parts import (
     constant,
     either_order,
     gate,
+    input_term,
     op,
     product,
     stateless_sum,
@@ -53,13 +54,13 @@ def _single_step() -> CellPattern:
 
 
 def _reset_after(r: Pattern) -> Pattern:
-    return either_order("add", either_order("multiply", r, product()), product())
+    return either_order("add", either_order("multiply", r, product()), input_term())
 
 
 def _reset_before(r: Pattern) -> Pattern:
     reset = either_order("multiply", r, wildcard())
     recurrent = op("dense", reset, is_const(), constant())
-    added = either_order("add", recurrent, product())
+    added = either_order("add", recurrent, input_term())
     return (
         op("dense", reset, is_const(), product())
         | op("dense", wildcard(), is_const(), recurrent)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from tvm import ir
-from tvm.relax.dpl import is_const, is_op, wildcard
+from tvm.relax.dpl import is_const, is_dfv, is_op, is_var, wildcard
 from tvm_ffi import structural_equal
 
 Pattern = Any
@@ -36,10 +36,15 @@ def product() -> Pattern:
     return op("dense", wildcard(), is_const(), constant())
 
 
+def input_term() -> Pattern:
+    """W x + b, which a loop is given ready-made if x is the same at every step."""
+    return product() | (is_var() & ~is_dfv())
+
+
 def gate_sum() -> Pattern:
     """W x + R h + b. Float products are chained; integer ones are rounded, then added."""
     chained = op("dense", wildcard(), is_const(), product())
-    added = op("add", product(), product())
+    added = either_order("add", product(), input_term())
     joined = op("dense", op("concat", wildcard(), wildcard()), is_const(), constant())
     return chained | either_order("add", added, constant()) | added | joined
 
@@ -102,6 +107,18 @@ class Match:
         users = context.var_usages.get(context.value_to_bound_var[self.root], [])
         return any(isinstance(user.ty, ir.TupleType) for user in users)
 
+    @property
+    def feeds_itself(self) -> bool:
+        """Whether a matched value reaches another through one outside, so no call holds both."""
+        matched, usages = set(self._context.matched_bindings.keys()), self._context.var_usages
+        pending = [user for var in matched for user in usages.get(var, []) if user not in matched]
+        seen = set(pending)
+        for var in pending:
+            fresh = [user for user in usages.get(var, []) if user not in seen]
+            seen.update(fresh)
+            pending += fresh
+        return bool(seen & matched)
+
     def has_result_type(self, expr: Expr) -> bool:
         return bool(structural_equal(expr.ty, self.root.ty))
 
@@ -154,5 +171,5 @@ class CellPattern:
             f"rnn_mcu.{self.name}",
             self.root,
             dict(self.parts),
-            lambda context: self.objection(Match(context)) is None,
+            lambda context: not (self.objection(Match(context)) or Match(context).feeds_itself),
         )

@@ -26,12 +26,14 @@ class Numpy:
     linear = staticmethod(lambda x, w: x @ w.T)
     concat = staticmethod(np.concatenate)
     step = staticmethod(lambda x, t: x[:, t])
+    bind = staticmethod(lambda x: x)
 
 
 class Relax:
     tanh, sigmoid = staticmethod(op.tanh), staticmethod(op.sigmoid)
     const = staticmethod(lambda x: relax.const(np.asarray(x, "float32")))
     linear, concat = staticmethod(op.linear), staticmethod(op.concat)
+    bind = staticmethod(lambda x: relax.BlockBuilder.current().emit(x))
     step = staticmethod(lambda x, t: op.take(x, relax.const(t, "int64"), axis=1))
 
     @staticmethod
@@ -110,7 +112,7 @@ def module(shapes, body):
 
 def cell_module(cell, steps):
     def emitted(f, *operands):
-        return [relax.BlockBuilder.current().emit(state) for state in cell(f, *operands)]
+        return [f.bind(state) for state in cell(f, *operands)]
 
     return module(shapes_of(cell, steps), lambda x, *s: unroll(Relax, emitted, x, s, steps))
 
@@ -291,9 +293,20 @@ def minimal_gru(f, x, h):
     return [(f.const(1) - f.sigmoid(z)) * h + f.sigmoid(z) * n]
 
 
+def partial_feedback(f, x, h):
+    w, r = weights(f, (HIDDEN, INPUTS), (HIDDEN, 1))
+    return [f.tanh(f.linear(x, w) + f.linear(f.split(h, HIDDEN, 1)[0], r))]
+
+
+def product_used_twice(f, x, h):
+    w, r = weights(f, (HIDDEN, INPUTS), (HIDDEN, 2 * HIDDEN))
+    p = f.bind(f.linear(x, w))
+    return [f.tanh(f.linear(f.concat([h, p], 1), r) + p)]
+
+
 @pytest.mark.parametrize("steps", [2, 7])
-@pytest.mark.parametrize("cell", [independent_rnn, minimal_gru])
-def test_a_cell_with_no_recurrent_matrix_is_a_loop(tmp_path, cell, steps):
+@pytest.mark.parametrize("cell", [independent_rnn, minimal_gru, product_used_twice])
+def test_any_repeated_step_is_a_loop(tmp_path, cell, steps):
     compiled = compile_to(tmp_path, cell_module(cell, steps))
     assert compiled.cells == [("custom", HIDDEN, steps)]
     rng = np.random.default_rng(1)
@@ -312,3 +325,56 @@ def gru_with_its_bias_last(f, x, h):
 def test_a_gru_that_adds_the_candidates_bias_last_is_fused(tmp_path, steps):
     compiled = compile_to(tmp_path, cell_module(gru_with_its_bias_last, steps))
     assert compiled.cells == [("gru", HIDDEN, steps)]
+
+
+@pytest.mark.parametrize(("cell", "kind"), [(keras_gru, "gru"), (lstm, "lstm"), (rnn, "rnn")])
+def test_a_decoder_whose_input_repeats_is_recognised(tmp_path, cell, kind):
+    def decode(f, x, *states):
+        for _ in range(4):
+            states = [f.bind(state) for state in cell(f, x, *states)]
+        return states
+
+    shapes = [(2, INPUTS), *shapes_of(cell, 1)[1:]]
+    compiled = compile_to(tmp_path, module(shapes, lambda *given: decode(Relax, *given)))
+    assert compiled.cells == [(kind, HIDDEN, 4)]
+    given = [np.random.default_rng(1).standard_normal(shape, "float32") for shape in shapes]
+    assert_same(compiled.run([a[None] for a in given]), [y[None] for y in decode(Numpy, *given)])
+
+
+def test_a_last_step_that_differs_is_counted_with_its_layer(tmp_path):
+    def body(x, h):
+        (h,) = unroll(Relax, lambda *a: [Relax.bind(rnn(*a)[0])], x, [h], 4)
+        w, r, b = weights(Relax, (HIDDEN, INPUTS), (HIDDEN, HIDDEN), HIDDEN)
+        return [op.sigmoid(op.linear(Relax.step(x, 4), w) + b + op.linear(h, r))]
+
+    assert compile_to(tmp_path, module(shapes_of(rnn, 5), body)).cells == [("rnn", HIDDEN, 5)]
+
+
+def test_a_first_step_is_not_filled_in_with_operators_that_would_give_nan(tmp_path):
+    def body(f, x):
+        w, r = weights(f, (HIDDEN, INPUTS), (HIDDEN, HIDDEN))
+        h = f.tanh(f.linear(f.step(x, 0), w))
+        for t in range(1, 4):
+            h = f.bind(h)
+            h = f.tanh(f.linear(f.step(x, t), w) + f.linear(h, r) * (f.const(0.01) / (h * h)))
+        return [h]
+
+    compiled = compile_to(tmp_path, module([(2, 4, INPUTS)], lambda x: body(Relax, x)))
+    x = np.random.default_rng(1).standard_normal((2, 4, INPUTS), "float32")
+    assert_same(compiled.run([x[None]]), [body(Numpy, x)[0][None]], tolerance=1e-3)
+    assert compiled.cells == [("custom", HIDDEN, 4)]
+
+
+def test_a_cell_that_feeds_back_part_of_its_state_is_a_loop(tmp_path):
+    def body(f, x, h):
+        rows = []
+        for t in range(5):
+            (h,) = partial_feedback(f, f.step(x, t), h)
+            rows.append(h := f.bind(h))
+        return [f.concat(rows, 0)]
+
+    shapes = shapes_of(partial_feedback, 5)
+    compiled = compile_to(tmp_path, module(shapes, lambda *given: body(Relax, *given)))
+    assert [cell[1:] for cell in compiled.cells] == [(HIDDEN, 5)]
+    given = [np.random.default_rng(1).standard_normal(shape, "float32") for shape in shapes]
+    assert_same(compiled.run([a[None] for a in given]), [body(Numpy, *given)[0][None]])

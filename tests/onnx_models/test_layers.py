@@ -47,6 +47,9 @@ def test_functions_that_tvm_compiles(tmp_path):
     x = net.Tanh(net.input((3, 5)))
     for kind in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Erf"):
         net.output(getattr(net, kind)(x))
+    net.output(net.Asinh(x), net.Acosh(net.Add(x, 2.5)), net.Atanh(net.Mul(x, 0.9)))
+    for exclusive, reverse in ((0, 0), (0, 1), (1, 0), (1, 1)):
+        net.output(net.CumSum(x, -1, exclusive=exclusive, reverse=reverse))
     ties = net.input((4,), values=[[0.5, 1.5, -2.5, 0.7]] * RUNS)
     net.output(net.Floor(ties), net.Ceil(ties), net.Round(ties))
     check(tmp_path, net)

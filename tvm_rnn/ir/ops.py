@@ -268,6 +268,11 @@ def dense(x: Value, weights: Value, addend: Value) -> Value:
     return apply("dense", [x, weights, addend], [(shape, "float32")], {})[0]
 
 
+def matrix_key(node: Node) -> object:
+    """Equal for dense nodes that multiply by the same real matrix."""
+    return node.inputs[1].digest, np.asarray(node.attrs.get("weight_scales", 1)).tobytes()
+
+
 def dense_terms(node: Node) -> tuple[list[tuple[Value, Value]], Value]:
     """The (vector, weights) pairs of a chain of dense nodes, and the bias at its start."""
     x, weights, addend = node.inputs

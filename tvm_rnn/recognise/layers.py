@@ -12,7 +12,7 @@ def label_layers(graph: Graph) -> None:
     """Give a layer to every node that computes. Those of recognised cells already have one."""
     for node in graph.nodes:
         if node.op == "scan":
-            _label_loop(node)
+            _label_loop(graph, node)
         elif node.layer is None and node.op not in ("view", "concat"):
             kind = "elementwise" if node.op in ops.ELEMENTWISE else node.attrs.get("role", node.op)
             node.layer = _inherited(node) or Layer(re.sub(r"[^a-z0-9]+", "_", kind.lower()))
@@ -31,7 +31,7 @@ def _inherited(node: Node) -> Layer | None:
     return next((layer for layer in layers if layer and not layer.hidden), None)
 
 
-def _label_loop(loop: Node) -> None:
+def _label_loop(graph: Graph, loop: Node) -> None:
     step = loop.attrs["step"]
     if loop.attrs["states"] and not any(node.layer for node in step.nodes):
         hidden = max(state.shape[-1:] or (1,) for state in step.inputs[: loop.attrs["states"]])[0]
@@ -42,25 +42,39 @@ def _label_loop(loop: Node) -> None:
     for node in step.nodes:
         if node.layer and node.layer.hidden:
             node.layer.steps = loop.attrs["steps"]
+    initial = loop.inputs[: loop.attrs["states"]]
+    before = ancestors(initial, stop={node for node in graph.nodes if node.op == "scan"})
     for cell in dict.fromkeys(node.layer for node in step.nodes):
         if cell and cell.hidden:
-            _adopt_first_steps(loop, cell)
+            for side in (before, _followers(graph, loop)):
+                _adopt_steps(graph, cell, step, side)
 
 
-def _adopt_first_steps(loop: Node, cell: Layer) -> None:
-    """Count as the cell's own any steps before the loop that differ too much to be part of it."""
+def _followers(graph: Graph, loop: Node) -> list[Node]:
+    """What depends on the loop, up to the next one."""
+    found: dict[Node | None, None] = {loop: None}
+    for node in graph.nodes:
+        if node.op != "scan" and any(x.producer in found for x in node.inputs):
+            found[node] = None
+    return [node for node in found if node and node is not loop]
+
+
+def _adopt_steps(graph: Graph, cell: Layer, step: Graph, nodes: list[Node]) -> None:
+    """Count as the cell's own any steps among `nodes`, which differ too much to be in its loop."""
     vectors: dict[object, set[Value]] = {
-        node.inputs[1].digest: set()
-        for node in loop.attrs["step"].nodes
+        ops.matrix_key(node): set()
+        for node in step.nodes
         if node.op == "dense" and node.layer is cell
     }
-    initial = loop.inputs[: loop.attrs["states"]]
     adopted: set[Node | None] = set()
-    for node in ancestors(initial, stop={n for n in ancestors(initial) if n.op == "scan"}):
-        if node.op == "dense" and node.inputs[1].digest in vectors:
-            vectors[node.inputs[1].digest].add(node.inputs[0])
-        elif not any(x.producer in adopted for x in node.inputs) or node.op == "dense":
-            continue
-        adopted.add(node)
-        node.layer = cell
+    for node in nodes:
+        if node.op == "dense" and ops.matrix_key(node) in vectors:
+            vectors[ops.matrix_key(node)].add(node.inputs[0])
+            adopted.add(node)
+        elif node.op in ops.ELEMENTWISE and any(x.producer in adopted for x in node.inputs):
+            adopted.add(node)
+    named = {node.layer for node in adopted if node and node.layer and node.layer.hidden}
+    for node in graph.nodes:
+        if node in adopted or node.layer in named:
+            node.layer = cell
     cell.steps += max(map(len, vectors.values()), default=0)

@@ -21,7 +21,9 @@ class Chain:
     steps: list[Step]  # in time order
 
 
-def cut_template(result: Value, earlier: Container[Node | None]) -> list[Node]:
+def cut_template(
+    result: Value, earlier: Container[Node | None], state: Value | None = None
+) -> list[Node]:
     """The operators that `result` needs beyond the `earlier` ones, if they can be a step."""
     nodes = ancestors([result], stop=earlier)
     if len(nodes) > LARGEST_STEP or any(node.op == "scan" for node in nodes):
@@ -33,6 +35,7 @@ def cut_template(result: Value, earlier: Container[Node | None]) -> list[Node]:
         for node in nodes
         if node.op != "view"
         or node.inputs[0].producer in members
+        or node.inputs[0] is state
         or node.output.size == node.inputs[0].size
     ]
 

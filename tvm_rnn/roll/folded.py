@@ -17,6 +17,8 @@ from tvm_rnn.ir.graph import Node, Value, constant
 from tvm_rnn.ir.ops import Quant
 from tvm_rnn.roll.match import Instance, Matcher, Step
 
+#: An idle operator still runs, and zero times infinity is not zero.
+_MAY_BE_INFINITE = ("divide", "log", "exp", "sqrt", "foreign")
 _KEEPS_ZERO = ("view", "convert", "tanh", "add", "subtract", "concat")
 
 
@@ -55,6 +57,8 @@ class FoldedMatcher(Matcher):
         zeros = set(self._states)
         for node in self.template:
             if node not in step.instances:
+                if node.op in _MAY_BE_INFINITE:
+                    return None
                 step.instances[node] = self._idle(node)
                 if _is_zero(node, zeros):
                     zeros.add(node.output)

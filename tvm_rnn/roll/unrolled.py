@@ -11,8 +11,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
 from tvm_rnn.roll.chain import LARGEST_STEP, Chain, cut_template, leaves, replace_with_loop
@@ -63,11 +61,14 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
     for node in graph.nodes:
         depth[node] = 1 + max((depth[x.producer] for x in node.inputs), default=0)
         if node.op == "dense":
-            scales = np.asarray(node.attrs.get("weight_scales", 1))
-            matrices[node.inputs[1].digest, scales.tobytes()].append(node)
+            matrices[ops.matrix_key(node)].append(node)
         elif node.op in ("add", "subtract", "multiply"):
             others[node.op, node.output.shape, node.output.dtype].append(node)
-    if any(len(uses) > 1 for uses in matrices.values()):
+    # Steps share their matrices, unless one product for all steps was hoisted and is sliced.
+    sliced = (
+        sum(u.op == "view" for u in graph.users[uses[0].output]) for uses in matrices.values()
+    )
+    if any(len(uses) > 1 for uses in matrices.values()) or any(count > 1 for count in sliced):
         ordered = [sorted(uses, key=depth.__getitem__) for uses in matrices.values()]
         # The use before the last serves a layer whose last step lacks what nothing reads.
         for back in (1, 2):
@@ -105,7 +106,7 @@ def _candidate_steps(graph: Graph, anchor: Node, state: Value) -> Iterator[list[
         seen.update(fresh)
         if (node.output.shape, node.output.dtype) != (state.shape, state.dtype):
             continue
-        if template := cut_template(node.output, earlier):
+        if template := cut_template(node.output, earlier, state):
             yield template
 
 
@@ -131,7 +132,9 @@ def _find_chain(graph: Graph, anchor: _Anchor, state: Value) -> Chain | None:
     for template in candidates:
         matcher = Matcher(template)
         if before := matcher.match({template[-1].output: state}):
-            chain = _extend(matcher, Chain(template, _states_between(template, before), []))
+            if not (updates := _states_between(template, before)):
+                continue
+            chain = _extend(matcher, Chain(template, updates, []))
             if anchor.node.op == "dense" or _reads_a_sequence(chain):
                 return chain
     return None
@@ -148,7 +151,11 @@ def _folded_pair(template: list[Node], state: Value) -> Chain | None:
     states = [leaf for leaf in leaves(template) if leaf.op in (*ops.ELEMENTWISE, "dense")]
     last = _itself(template)
     first = FoldedMatcher(template, states, last).match({template[-1].output: state})
-    if first is None or set(updates := _states_between(template, first)) != set(states):
+    if (
+        not states
+        or first is None
+        or set(updates := _states_between(template, first)) != set(states)
+    ):
         return None
     return Chain(template, updates, [first, last])
 

@@ -92,7 +92,8 @@ class _Lowering:
         for group in groups:
             node = group[0]
             if is_pass_node(node):
-                self._pass([member for member in group if member not in self._addends])
+                if members := [member for member in group if member not in self._addends]:
+                    self._pass(members)
             else:
                 self._single[node.op](node)
         return self._tasks

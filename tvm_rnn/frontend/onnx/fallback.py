@@ -10,6 +10,8 @@ import numpy as np
 from tvm import relax
 
 from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.shapes import checked_axis
+from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Value, constant
 
@@ -23,6 +25,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Atan": np.arctan,
     "Sinh": np.sinh,
     "Cosh": np.cosh,
+    "Asinh": np.arcsinh,
+    "Acosh": np.arccosh,
+    "Atanh": np.arctanh,
     "Erf": np.vectorize(math.erf, otypes=[float]),
     "Floor": np.floor,
     "Ceil": np.ceil,
@@ -46,4 +51,19 @@ def _function(call: Call) -> Value:
     return function(call.operator.kind, call.real(0))
 
 
-CONVERTERS: dict[str, Converter] = dict.fromkeys(_FUNCTIONS, _function)
+def _cumulative_sum(call: Call) -> Value:
+    """Compiled by TVM's own C generator; float, along a constant axis."""
+    x = call.real(0)
+    axis = checked_axis(int(call.array(1, "axis").reshape(())), len(x.shape))
+    order = slice(None, None, -1 if call.flag("reverse") else 1)
+    x = ops.slice_axis(x, axis, order)
+    if call.flag("exclusive"):
+        x = windows.pad(x, [(1, -1) if a == axis else (0, 0) for a in range(len(x.shape))])
+    (sums,) = foreign("cumsum", [x], lambda _, operands: relax.op.cumsum(operands[0], axis))
+    return ops.slice_axis(sums, axis, order)
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(_FUNCTIONS, _function),
+    "CumSum": _cumulative_sum,
+}
