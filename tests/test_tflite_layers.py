@@ -298,3 +298,20 @@ def test_an_integer_form_that_would_not_be_exact_is_refused(tmp_path, name, dtyp
     model = single_operator(name, [Tensor([3], dtype, 0.1)], Tensor([3], dtype, 0.1))
     with pytest.raises(tvm_rnn.TvmRnnError, match=rf"{name} \(node 0\): .*{cause}"):
         compile_to(tmp_path, model)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_int16_division_and_resizing_follow_litert(tmp_path, cpu):
+    graph, x = Graph(), Tensor([1, 9, 7, 31], "int16", 1e-3)
+    divisor = Tensor(x.shape, "int16", 7e-4)
+    # On a coarser output scale LiteRT shifts the smallest quotients by over 31 bits, and saturates.
+    results = [graph.add("DIV", [x, divisor], Tensor(x.shape, "int16", s)) for s in (3e-4, 2e-4)]
+    for size, options in (([18, 14], {}), ([13, 5], {"half_pixel_centers": True})):
+        y = Tensor([1, *size, 31], "int16", x.scale)
+        results.append(graph.add("RESIZE_BILINEAR", [x, size], y, **options))
+    model = graph.serialise(results)
+    inputs = oracles.random_inputs(model)
+    for array in inputs:
+        array[1] >>= 7
+    inputs[1][inputs[1] == 0] = 1
+    check(tmp_path, model, cpu, oracle=oracles.litert, inputs=inputs)

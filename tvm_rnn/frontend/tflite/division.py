@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tvm_rnn.arithmetic.fixed_point import Multiplier
@@ -11,7 +13,8 @@ from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.functions import floor
 from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.ops import Quant
 
 
 def _operands(call: Call) -> list[Value]:
@@ -21,37 +24,49 @@ def _operands(call: Call) -> list[Value]:
 
 
 def _divide(call: Call) -> Value:
-    """float32, int8 and int32."""
-    if call.result.dtype == "int8":
-        return finish(call, _divide_int8(call))
+    """float32, int8, int16x8 and int32."""
+    if call.quants():
+        return finish(call, _divide_quantised(call))
     return finish(call, ops.elementwise("divide", _operands(call)))
 
 
-def _divide_int8(call: Call) -> Value:
+def _divide_quantised(call: Call) -> Value:
     """The dividend, shifted up as far as it goes, times the divisor's reciprocal."""
-    a, b = call.operand(0), call.operand(1)
+    dtype = call.result.dtype
+    a, b = call.operand(0, [dtype]), call.operand(1, [dtype])
     left, right, target = call.quants(0, 1)
-    dividends, divisors = (np.arange(-128, 128) - quant.zero_point for quant in (left, right))
 
-    def of(x: Value, table: Array, dtype: str = "int32") -> Int:
-        return Int(ops.cast(ops.lookup(x, table.astype(dtype)), "int32"))
+    def of(x: Value, quant: Quant, formula: Callable[[Int], Int]) -> Int:
+        if dtype == "int16":
+            return formula(Int(centred(x, quant)))
+        table = formula(Int.of(np.arange(-128, 128) - quant.zero_point)).value.array
+        return Int(ops.lookup(x, table))
 
-    def top_bit(n: Array) -> Array:
-        return np.asarray(np.frexp(n)[1] - 1, np.int64)
+    def top_bit(n: Int) -> Int:
+        return n.count_reached([2**bits for bits in range(16)]) - 1
 
-    # The sign moves to the dividend. A divisor of zero counts as the smallest positive one.
-    sign, sizes = Int(centred(b, right)), np.maximum(np.abs(divisors), 1)
-    inverses = one_over_one_plus(Int.of((sizes << 31 - top_bit(sizes)) - 2**31)).value.array
-    spare = [of(a, 30 - top_bit(np.maximum(n, ~n)), "int8") for n in (-dividends, dividends)]
+    def size(divisor: Int) -> Int:
+        return abs(divisor).clamped(1, None)  # zero counts as the smallest positive divisor
+
+    def inverse(divisor: Int) -> Int:
+        normalised = size(divisor) * (Int.of(30) - top_bit(size(divisor))).power_of_two()
+        return one_over_one_plus((normalised - 2**30) * 2)
+
+    def spare_bits(n: Int) -> Int:
+        return Int.of(30) - top_bit(n.if_below(0, n * -1 - 1, n))
+
+    # The sign moves to the dividend.
+    sign = Int(centred(b, right))
+    spare = of(a, left, lambda n: spare_bits(n * -1)), of(a, left, spare_bits)
     headroom = sign.if_below(0, *spare).clamped(None, 30)
     raised = Int(centred(a, left)) * sign.if_below(0, -1, 1) * headroom.power_of_two()
 
     factor = Multiplier.of(left.scale / (right.scale * target.scale))
-    quotient = raised.times(of(b, inverses)).times(int(factor.mantissa))
-    bits = headroom + of(b, top_bit(sizes), "int8") - int(factor.shift)
+    quotient = raised.times(of(b, right, inverse)).times(int(factor.mantissa))
+    bits = headroom + of(b, right, lambda n: top_bit(size(n))) - int(factor.shift)
     # All bits but the last are dropped first, so that rounding cannot overflow.
-    doubled = quotient.over((bits - 1).clamped(0, 30).power_of_two()).clamped(-1024, 1024)
-    return (bits.if_below(32, doubled.over_rounding(2), 0) + target.zero_point).saturated("int8")
+    doubled = quotient.over((bits - 1).clamped(0, 30).power_of_two()).clamped(-(2**18), 2**18)
+    return (bits.if_below(32, doubled.over_rounding(2), 0) + target.zero_point).saturated(dtype)
 
 
 def _floor_quotient(a: Value, b: Value) -> Value:

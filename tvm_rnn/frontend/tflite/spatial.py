@@ -11,7 +11,7 @@ from tflite import MirrorPadMode
 from tvm_rnn.arithmetic.fixed_point import round_half_away
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, Converter, stored_zero
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, stored_zero
 from tvm_rnn.frontend.tflite.integers import Int
 from tvm_rnn.ir import indexing, ops, windows
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -93,10 +93,25 @@ def _neighbours(call: Call, old: int, new: int) -> tuple[Array, Array, Array]:
 
 
 def _resize_bilinear(call: Call) -> Value:
-    """float32 and int8; a constant size."""
-    x = call.operand(0, ["float32", "int8"])
+    """float32, int8 and int16x8; a constant size."""
+    x = call.operand(0, ARITHMETIC_TYPES)
     both = call.option("AlignCorners") and call.option("HalfPixelCenters")
     require(not both, "align_corners and half_pixel_centers exclude each other")
+    if x.dtype == "float32":
+        return _interpolated(call, x)
+    if x.dtype == "int8":
+        return Int(_interpolated(call, x)).over_rounding(_ONE**2).saturated("int8")
+    # The sums of int16 need 36 bits, so its high and low bytes are interpolated apart.
+    whole = Int(ops.cast(x, "int32"))
+    parts = whole >> 8, whole - (whole >> 8) * 256
+    high, low = (Int(_interpolated(call, part.value)) for part in parts)
+    floor = high + (low >> 8)
+    truncated = floor.if_below(0, high + (low + 255 >> 8), floor)
+    return truncated.over_rounding(_ONE**2 // 256).saturated("int16")
+
+
+def _interpolated(call: Call, x: Value) -> Value:
+    """Integers come out in int32, times `_ONE` for each axis."""
     dtype, one = ("float32", 1) if x.dtype == "float32" else ("int32", _ONE)
     for axis, new in _new_size(call):
         lower, upper, share = _neighbours(call, x.shape[axis], new)
@@ -106,9 +121,7 @@ def _resize_bilinear(call: Call) -> Value:
             for order, weight in ((lower, one - share), (upper, share))
         ]
         x = ops.elementwise("add", terms)
-    if dtype == "float32":
-        return x
-    return Int(x).over_rounding(_ONE**2).saturated("int8")
+    return x
 
 
 def _move_blocks(to_space: bool, call: Call) -> Value:
