@@ -208,3 +208,8 @@ def rewrite(graph: Graph, rule: Rule, replaced: Mapping[Value, Value] | None = N
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return Graph(graph.inputs, [new.get(value, value) for value in graph.outputs])
+
+
+def first_change(graph: Graph, attempt: Callable[[Graph, Node], Graph | None]) -> Graph | None:
+    """The graph that the first successful attempt gives, trying the nodes in order."""
+    return next(filter(None, (attempt(graph, node) for node in graph.nodes)), None)

@@ -46,6 +46,12 @@ class Scan:
             step.outputs[count:],
         )
 
+    @staticmethod
+    def rows_of(node: Node) -> dict[Value, Value]:
+        """Each sequence that a scan node makes, with the value inside the loop that is its row."""
+        count = node.attrs["states"]
+        return dict(zip(node.outputs[count:], node.attrs["step"].outputs[count:], strict=True))
+
     @property
     def step(self) -> Graph:
         return Graph(

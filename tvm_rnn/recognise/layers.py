@@ -39,15 +39,14 @@ def _label_loop(graph: Graph, loop: Node) -> None:
         for node in step.nodes:
             node.layer = cell
     label_layers(step)
-    for node in step.nodes:
-        if node.layer and node.layer.hidden:
-            node.layer.steps = loop.attrs["steps"]
     initial = loop.inputs[: loop.attrs["states"]]
     before = ancestors(initial, stop={node for node in graph.nodes if node.op == "scan"})
-    for cell in dict.fromkeys(node.layer for node in step.nodes):
-        if cell and cell.hidden:
-            for side in (before, _followers(graph, loop)):
-                _adopt_steps(graph, cell, step, side)
+    after = _followers(graph, loop)
+    for layer in dict.fromkeys(node.layer for node in step.nodes):
+        if layer and layer.hidden:
+            layer.steps = loop.attrs["steps"]
+            for side in (before, after):
+                _adopt_steps(graph, layer, step, side)
 
 
 def _followers(graph: Graph, loop: Node) -> list[Node]:

@@ -90,7 +90,7 @@ class FoldedMatcher(Matcher):
         if expected in self._biases and found.is_constant:
             if found.shape[-1:] not in ((), (1,), expected.shape[-1:]):
                 return None
-            if found.shape[-1:] in ((), (found.size,)):  # one row serves the whole batch
+            if found.is_row:  # one row serves the whole batch
                 found = constant(np.broadcast_to(found.array.reshape(-1), expected.shape))
         return super()._match(expected, found, step)
 

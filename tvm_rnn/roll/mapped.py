@@ -7,13 +7,13 @@ which scheduling joins to the loop that feeds it.
 from __future__ import annotations
 
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Graph, Node, ancestors
+from tvm_rnn.ir.graph import Graph, Node, ancestors, first_change
 from tvm_rnn.roll.chain import Chain, cut_template, leaves, loop_of
 from tvm_rnn.roll.match import Matcher
 
 
 def roll_mapped(graph: Graph) -> Graph:
-    while rolled := next(filter(None, (_roll(graph, node) for node in graph.nodes)), None):
+    while rolled := first_change(graph, _roll):
         graph = rolled
     return graph
 

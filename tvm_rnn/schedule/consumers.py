@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
+from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, first_change
 from tvm_rnn.ir.layout import Indices, Layout
 from tvm_rnn.ir.scan import Scan
 from tvm_rnn.roll.rowwise import is_addend
 
 
 def push_consumers(graph: Graph) -> Graph:
-    while moved := next(filter(None, (_push(graph, node) for node in graph.nodes)), None):
+    while moved := first_change(graph, _push):
         graph = moved
     return graph
 
@@ -37,9 +37,7 @@ def _push(graph: Graph, node: Node) -> Graph | None:
         source = operand
         while source.op == "view" and source.node.inputs[0].size == source.size:
             source = source.node.inputs[0]
-        is_sequence = (
-            source.op == "scan" and source in source.node.outputs[source.node.attrs["states"] :]
-        )
+        is_sequence = source.op == "scan" and source in Scan.rows_of(source.node)
         if not is_sequence or operand.shape[:-1] != node.output.shape[:-1]:
             continue
         rows = _rows_by_trip(operand, source)
@@ -72,7 +70,6 @@ def _move(
     graph: Graph, node: Node, operands: list[Value], loop: Node, rows: Indices
 ) -> Graph | None:
     scan, positions, width = Scan.of(loop), node.output.shape[:-1], node.output.shape[-1]
-    sequences = dict(zip(loop.outputs[len(scan.states) :], scan.emitted, strict=True))
     inner = {}
     for x in operands:
         (length,) = x.shape[-1:] or (1,)
@@ -80,15 +77,15 @@ def _move(
             return None
         inner[x] = scan.read(ops.broadcast(x, (*positions, length)), layout)
     scan.emitted.append(_rebuilt(node, inner, (*rows.shape[1:], width)))
-    if not scan.read_directly(sequences) or loop in ancestors(list(scan.captured.values())):
+    if not scan.read_directly(Scan.rows_of(loop)) or loop in ancestors(
+        list(scan.captured.values())
+    ):
         return None
 
     *results, result = scan.build()
     made_at = np.argsort(rows, axis=None)
-    for shape in (
-        positions,
-        rows.shape[1:] + rows.shape[:1],
-    ):  # the second undoes a batch-major reshape
+    # The second shape undoes a batch-major reshape.
+    for shape in (positions, rows.shape[1:] + rows.shape[:1]):
         if layout := _elements(made_at.reshape(1, *shape), width):
             moved = ops.reshape(ops.view(result, layout), node.output.shape)
             replaced = dict(zip(loop.outputs, results, strict=True))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Graph, Node, ancestors, constant
+from tvm_rnn.ir.graph import Graph, Node, ancestors, constant, first_change
 from tvm_rnn.ir.scan import Scan
 from tvm_rnn.roll.rowwise import loop_over_rows, pull_producers
 from tvm_rnn.schedule.consumers import push_consumers
@@ -15,22 +13,20 @@ from tvm_rnn.schedule.consumers import push_consumers
 
 def optimise_loops(graph: Graph) -> Graph:
     graph = push_consumers(loop_over_rows(pull_producers(push_consumers(graph))))
-    while fused := _first_change(graph, _fuse):
+    while fused := first_change(graph, _fuse):
         graph = push_consumers(fused)  # an operator on both loops' results can now move too
-    while trimmed := _first_change(graph, _trim):
+    while trimmed := first_change(graph, _trim):
         graph = trimmed
     return graph
 
 
-def _first_change(graph: Graph, transform: Callable[[Graph, Node], Graph | None]) -> Graph | None:
-    return next(filter(None, (transform(graph, n) for n in graph.nodes if n.op == "scan")), None)
-
-
 def _fuse(graph: Graph, second: Node) -> Graph | None:
     """Join a loop to an earlier one whose rows it reads in the order in which they are made."""
+    if second.op != "scan":
+        return None
     for first in dict.fromkeys(x.node for x in second.inputs if x.op == "scan"):
         a, b = Scan.of(first), Scan.of(second)
-        rows = dict(zip(first.outputs[len(a.states) :], a.emitted, strict=True))
+        rows = Scan.rows_of(first)
         others = [state.initial for state in b.states]
         others += [outer for outer in b.captured.values() if outer not in rows]
         if a.steps != b.steps or first in ancestors(others):
@@ -50,6 +46,8 @@ def _fuse(graph: Graph, second: Node) -> Graph | None:
 
 def _trim(graph: Graph, node: Node) -> Graph | None:
     """Drop one sequence that is unused, or of which only the last row is used."""
+    if node.op != "scan":
+        return None
     scan = Scan.of(node)
     finals, sequences = node.outputs[: len(scan.states)], node.outputs[len(scan.states) :]
     for position, (sequence, row) in enumerate(zip(sequences, scan.emitted, strict=True)):
