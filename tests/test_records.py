@@ -8,7 +8,15 @@ import pytest
 from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model
 from tvm_rnn.choose import lookup
-from tvm_rnn.choose.records import ErrorNo, Log, Record, append_records, encode, read_records
+from tvm_rnn.choose.records import (
+    ErrorNo,
+    Log,
+    Record,
+    append_records,
+    config_key,
+    encode,
+    read_records,
+)
 from tvm_rnn.compiler import prepare_model
 from tvm_rnn.cpus import find_cpu
 from tvm_rnn.options import CompileOptions
@@ -32,9 +40,10 @@ def database(monkeypatch):
     return log.records
 
 
-def chosen(records, board="mine", workload=WORK):
+def chosen(records, board="mine", workload=WORK, compiler=None):
     forwards, backwards = (
-        lookup.Lookup(CPU, board, order)(CPU, workload) for order in (records, records[::-1])
+        lookup.Lookup(CPU, board, order, compiler)(CPU, workload)
+        for order in (records, records[::-1])
     )
     assert forwards == backwards
     return forwards.config, forwards.source
@@ -111,8 +120,45 @@ def test_wrong_answers_are_never_used(database):
     assert chosen([trial(USUAL, error_no=ErrorNo.WRONG_ANSWER)])[0] != USUAL
 
 
+FAILURES = [ErrorNo.DEVICE_COMPILE, ErrorNo.DEVICE_RUN, ErrorNo.BUILD_TIMEOUT, ErrorNo.RUN_TIMEOUT]
+
+
+@pytest.mark.parametrize("error_no", FAILURES)
+def test_what_failed_is_not_used_wherever_it_comes_from(database, error_no):
+    usual, a = (trial(config, error_no=error_no) for config in (USUAL, A))
+    assert chosen([usual])[0] != USUAL
+    assert chosen([usual, trial(A, 5), trial(B, 4)]) == (B, "records")
+    assert config_key(A) not in lookup.Lookup(CPU, "mine", [a]).allowed(WORK)
+    database += [trial(USUAL, 10), trial(A, 5), trial(B, 7)]
+    assert chosen([a]) == chosen([a], board="other") == (B, "database")
+    near = replace(WORK, trips=11)
+    assert chosen([replace(a, workload=near)], workload=near) == (B, "nearest")
+
+
+def test_a_failure_is_forgiven_where_the_kernel_was_seen_to_work():
+    too_large = trial(A, board="small", error_no=ErrorNo.DEVICE_COMPILE)
+    records = [trial(USUAL, 10), trial(A, 5), too_large, trial(USUAL, board="small")]
+    assert chosen([*records, trial(B, 2, board="small")], "small")[0] == USUAL
+    assert chosen(records)[0] == A
+
+
+def test_failures_that_say_nothing_about_a_kernel_bar_none():
+    assert chosen([trial(USUAL, error_no=ErrorNo.UNKNOWN)]) == (USUAL, "heuristic")
+    everything = [trial(config, error_no=ErrorNo.DEVICE_COMPILE) for config in WORK.space(CPU)]
+    assert chosen(everything) == (USUAL, "heuristic")
+    with pytest.raises(TvmRnnError, match="every kernel"):
+        chosen([replace(record, error_no=ErrorNo.WRONG_ANSWER) for record in everything])
+
+
+def test_the_users_compiler_decides_in_a_mixed_file():
+    gcc = [trial(c, n, compiler="gcc") for c, n in ((USUAL, 10), (A, 5))]
+    clang = [trial(c, n, compiler="clang") for c, n in ((USUAL, 10), (A, 12), (B, 7))]
+    assert chosen(gcc + clang)[0] == chosen(gcc + clang, compiler="gcc")[0] == A
+    assert chosen(gcc + clang, compiler="clang")[0] == chosen(clang)[0] == B
+
+
 def test_a_partial_run_does_no_harm(database):
-    assert chosen([trial(A, 5), trial(USUAL, error_no=ErrorNo.DEVICE_RUN)]) == (USUAL, "heuristic")
+    assert chosen([trial(A, 5)]) == (USUAL, "heuristic")
     database += [trial(USUAL, 10), trial(A, 5)]
     assert chosen([trial(USUAL, 100), trial(B, 90)]) == (A, "database")
     assert chosen([trial(USUAL, 100), trial(B, 90), trial(A, 95)]) == (B, "records")
@@ -142,3 +188,26 @@ def test_compile_follows_records_and_says_so(tmp_path):
     assert "nothing for this model" in compile_model(model, output, tuning_records=log).notes[-1]
     with pytest.raises(TvmRnnError, match="a file of tuning records"):
         compile_model(model, log, tuning_records=[log])
+
+
+def test_compile_says_whose_records_it_took(tmp_path):
+    model, log = tmp_path / "m.tflite", tmp_path / "log"
+    model.write_bytes(recurrent_model("lstm", "fused", "int8", inputs=5, hidden=7, steps=4, head=3))
+    work = prepare_model(model, CompileOptions(cpu=CPU.name)).schedule().choices[0].workload
+
+    def add(config, count, compiler):
+        append_records(log, [trial(config, count, workload=work, compiler=compiler)])
+
+    def report(**options):
+        return compile_model(model, tmp_path / "m.tar", cpu=CPU.name, tuning_records=log, **options)
+
+    add(work.space(CPU)[-1], 5, "clang")
+    assert "too few good trials" in report().notes[-1]
+    add(work.heuristic(CPU), 10, "clang")
+    assert not report().notes
+    assert "chosen by trials with clang. Tune with gcc" in report(compiler="gcc").notes[-1]
+    add(work.heuristic(CPU), 10, "gcc")
+    add(work.space(CPU)[-1], 15, "gcc")
+    mixed, clang = report(), report(compiler="clang")
+    assert "those of gcc were used. Name yours with --compiler" in mixed.notes[-1]
+    assert not clang.notes and clang.layers[0].kernels != mixed.layers[0].kernels

@@ -17,7 +17,7 @@ import pytest
 import tvm_rnn
 from tests.support.harness import needs_arm
 from tests.support.models import recurrent_model
-from tvm_rnn.choose.records import ErrorNo, Record, read_records
+from tvm_rnn.choose.records import ErrorNo, Record, encode, read_records
 from tvm_rnn.cli.main import main
 from tvm_rnn.cpus import find_cpu
 from tvm_rnn.farm import runner
@@ -131,6 +131,34 @@ def test_a_killed_run_resumes_without_repeating_a_trial(model, log, capsys):
     assert "9 trials of these tasks, 0 of them new" in capsys.readouterr().out
 
 
+def test_a_trial_that_the_clock_was_too_coarse_for_is_tried_again(model, log):
+    tvm_rnn.tune_model(model, log, tuner="random", tasks=[0], trials=1)
+    (first,) = records_in(log)
+    log.write_text(encode(replace(first, error_no=ErrorNo.UNKNOWN)))
+    tvm_rnn.tune_model(model, log, tuner="random", tasks=[0], trials=1)
+    assert [(r.config, r.error_no) for r in records_in(log)[1:]] == [(first.config, 0)]
+
+
+@needs_arm
+def test_weights_are_tuned_in_tcm_on_a_board_whose_ram_it_is(model, log, tmp_path, monkeypatch):
+    board, dtcm = tmp_path / "tcm.json", {"origin": "0x20000000", "length": "512K"}
+    board.write_text(json.dumps({"tcm": {"extends": "mps3-an547", "memories": {"RAM": dtcm}}}))
+    workspaces, sizes = [], runner._sizes
+
+    def spy(firmware):
+        symbols = subprocess.run(["arm-none-eabi-nm", firmware], capture_output=True, check=False)
+        if found := re.search(rb"(\w+) b workspace\n", symbols.stdout):  # not the host's
+            workspaces.append(int(found[1], 16))
+        return sizes(firmware)
+
+    monkeypatch.setattr(runner, "_sizes", spy)
+    tvm_rnn.tune_model(model, log, board=board, tuner="gridsearch", tasks=[0], trials=4, parallel=1)
+    assert ("tcm", "ram", 0) in {
+        (r.board, r.config["weights"], r.error_no) for r in records_in(log)
+    }
+    assert workspaces and all(0x20000000 <= address < 0x20080000 for address in workspaces)
+
+
 def test_a_broken_toolchain_is_an_error_and_not_a_record(tasks, monkeypatch):
     host = runner.LocalRunner(tvm_rnn.boards.find_board("host"))
     monkeypatch.setenv("PATH", "")
@@ -154,6 +182,8 @@ def test_tasks_are_listed_without_an_output(model, tasks, capsys):
         (["--optimize=size"], "it is for tvmc compile"),
         (["--tuner=best"], "unknown tuner 'best'"),
         (["--trials=0"], "--trials is 0"),
+        (["--timeout=1000000000"], "--timeout is 1000000000"),
+        (["--compiler=gcc", "--project-option", "compiler=clang"], "Keep one"),
         (["--tasks=3-1"], "cannot read --tasks"),
         (["--tasks=0,99"], "there is no task 99"),
         (["--target-rnn-mcu-mcpu=cortex-m55"], "such as mps3-an547"),

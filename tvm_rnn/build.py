@@ -105,6 +105,7 @@ def finish(prepared: Prepared, progress: Callable[[str], None] = lambda _step: N
     request = Request(
         cpu=cpu,
         board=options.found_board.name if options.found_board else None,
+        compiler=options.compiler,
         budget=options.budget,
         record_files=options.record_files,
         sizes_only=options.sizes_only,

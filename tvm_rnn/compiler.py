@@ -45,6 +45,7 @@ def compile_model(
     keep_precision: Mapping[str, str] | None = None,
     min_snr: float | None = None,
     tuning_records: FilePath | Sequence[FilePath] = (),
+    compiler: Literal["gcc", "clang"] | None = None,
     optimize: Literal["speed", "size", "ram"] = "speed",
     max_flash: int | str | None = None,
     max_ram: int | str | None = None,
@@ -63,9 +64,10 @@ def compile_model(
     inputs that they feed, and `keep_precision` maps a layer's name to a higher precision. `min_snr`
     raises the precisions until the outputs reach that many decibels.
 
-    `tuning_records` are files from the tuner. `optimize` asks for the fastest code, the least flash
-    or the least RAM, within `max_flash` and `max_ram`: bytes, or sizes such as "64K", by default
-    the board's. A model that cannot fit is refused.
+    `tuning_records` are files from the tuner; those of `compiler`, by default GCC, count first.
+    `optimize` asks for the fastest code, the least flash or the least RAM, within `max_flash` and
+    `max_ram`: bytes, or sizes such as "64K", by default the board's. A model that cannot fit is
+    refused.
 
     `progress` is told of each long step. On any `TvmRnnError` an existing `output` stays as it was.
     """

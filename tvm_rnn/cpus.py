@@ -8,6 +8,8 @@ from typing import Any, Literal
 from tvm_rnn.errors import TvmRnnError
 
 TARGET = "rnn-mcu"
+DEFAULT_COMPILER = "gcc"
+COMPILERS = (DEFAULT_COMPILER, "clang")
 
 Isa = Literal["portable", "dsp", "helium"]
 

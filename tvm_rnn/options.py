@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import tvm
 from numpy.typing import ArrayLike
 
 from tvm_rnn.boards import Board, find_board
 from tvm_rnn.choose.budget import Budget, Goal, make_budget
-from tvm_rnn.cpus import Cpu, cpu_of_target, find_cpu
+from tvm_rnn.cpus import COMPILERS, Cpu, cpu_of_target, find_cpu
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.transform.quantise.options import Quantisation
 from tvm_rnn.transform.quantise.samples import Data
@@ -40,6 +40,7 @@ class CompileOptions:
     keep_precision: Mapping[str, str] | None = None
     min_snr: float | None = None
     tuning_records: FilePath | Sequence[FilePath] = ()
+    compiler: str | None = None
     optimize: Goal = "speed"
     max_flash: int | str | None = None
     max_ram: int | str | None = None
@@ -49,6 +50,8 @@ class CompileOptions:
     def __post_init__(self) -> None:
         if self.state not in ("carry", "reset"):
             raise TvmRnnError(f"state is {self.state!r}. Choose 'carry' or 'reset'.")
+        if self.compiler not in (None, *COMPILERS):
+            raise TvmRnnError(f"compiler is {self.compiler!r}. Choose {' or '.join(COMPILERS)}.")
         if self.cpu and self.target is not None:
             raise TvmRnnError("both cpu and target are given. Pass one of them.")
         if self.streaming and self.state == "reset":
@@ -93,3 +96,15 @@ class CompileOptions:
     def record_files(self) -> Sequence[FilePath]:
         given = self.tuning_records or ()
         return [given] if isinstance(given, str | os.PathLike) else given
+
+
+def with_compiler(
+    project_options: Mapping[str, Any] | None, compiler: str | None
+) -> dict[str, Any]:
+    """For a command that also builds the C, `compiler` and the project option are one setting."""
+    options = dict(project_options or {})
+    if compiler and options.setdefault("compiler", compiler) != compiler:
+        raise TvmRnnError(
+            f"--compiler is {compiler}, and the project option {options['compiler']}. Keep one."
+        )
+    return options

@@ -19,7 +19,7 @@ from tvm_rnn.choose.records import (
     read_records,
     space_of,
 )
-from tvm_rnn.cpus import Cpu
+from tvm_rnn.cpus import DEFAULT_COMPILER, Cpu
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.files import data_directory
 from tvm_rnn.schedule.workloads import Decision, Workload
@@ -57,17 +57,25 @@ def read_database(cpu: Cpu) -> Log:
 class Lookup:
     """A `Chooser`. Its answers do not depend on the order of the records."""
 
-    def __init__(self, cpu: Cpu, board: str | None = None, records: Iterable[Record] = ()) -> None:
+    def __init__(
+        self,
+        cpu: Cpu,
+        board: str | None = None,
+        records: Iterable[Record] = (),
+        compiler: str | None = None,
+    ) -> None:
         database = read_database(cpu)
         own = [record for record in records if record.cpu == cpu]
         self.warnings = database.warnings
         self._cpu, self._board = cpu, model_name(board or "")
+        self._compiler = compiler or DEFAULT_COMPILER
         self._own, self._shipped = _by_workload(own), _by_workload(database.records)
         self._wrong = {
             (record.workload, config_key(record.config))
             for record in (*own, *database.records)
             if record.error_no == ErrorNo.WRONG_ANSWER
         }
+        self._allowed: dict[Workload, list[ConfigKey]] = {}
 
     def __call__(self, cpu: Cpu, workload: Workload) -> Decision:
         assert cpu == self._cpu
@@ -79,54 +87,74 @@ class Lookup:
         if (own := self._timings(workload, self._own)) is not None:
             best = self._best(workload, own, "records")
             # A run that was cut short may never have tried what it would displace.
-            if pick.key in own.costs or best.share < pick.share:
+            if pick.key in own.costs or best.share <= pick.share:
                 pick = best
         return Decision(space_of(workload, cpu)[pick.key], pick.source)
 
     def allowed(self, workload: Workload) -> list[ConfigKey]:
-        """The configurations that never gave a wrong answer, in their order."""
-        space = space_of(workload, self._cpu)
-        return [key for key in space if (workload, key) not in self._wrong]
+        """In their order, the configurations that no trial speaks against.
+
+        If every one failed, the cause is more likely the board or the build than the kernels.
+        Then only wrong answers count.
+        """
+        if workload not in self._allowed:
+            space = space_of(workload, self._cpu)
+            right = [key for key in space if (workload, key) not in self._wrong]
+            if not right:
+                raise TvmRnnError(
+                    f"the tuning records say that every kernel for {workload} gave a wrong answer. "
+                    "Check the board and its compiler with tvmc validate, and tune again."
+                )
+            failed = self._failed(workload)
+            self._allowed[workload] = [key for key in right if key not in failed] or right
+        return self._allowed[workload]
 
     def timings(self, workload: Workload) -> list[Timings]:
-        """Of this very shape: the user's and then the database's, each with the heuristic's."""
+        """Of this very shape: the user's and then the database's."""
         found = (self._timings(workload, records) for records in (self._own, self._shipped))
         return [timings for timings in found if timings]
 
+    def _failed(self, workload: Workload) -> set[ConfigKey]:
+        """What failed anywhere, unless the setup whose costs count has seen it work."""
+        records = self._own.get(workload, ())
+        failed = {config_key(record.config) for record in records if record.blames_code}
+        timings = self._most_telling(workload, records) if failed else None
+        return failed - timings.costs.keys() if timings else failed
+
     def _usual(self, workload: Workload) -> ConfigKey:
-        """The heuristic's configuration, or the one most like it if that gave a wrong answer."""
+        """The heuristic's configuration, or the allowed one that is most like it."""
         key = config_key(workload.heuristic(self._cpu))
-        if (workload, key) not in self._wrong:
-            return key
-        if not (allowed := self.allowed(workload)):
-            raise TvmRnnError(
-                f"the tuning records say that every kernel for {workload} gave a wrong answer. "
-                "Check the board and its compiler with tvmc validate, and tune again."
-            )
-        return min(allowed, key=lambda other: len(other ^ key))
+        return min(self.allowed(workload), key=lambda other: len(other ^ key))
 
     def _timings(self, workload: Workload, records: dict[Workload, list[Record]]) -> Timings | None:
-        """From the most telling setup, among those that can be compared with the heuristic."""
+        timings = self._most_telling(workload, records.get(workload, ()))
+        if timings is None:
+            return None
+        costs = {key: timings.costs[key] for key in self.allowed(workload) if key in timings.costs}
+        return Timings(timings.setup, costs) if costs else None
+
+    def _most_telling(self, workload: Workload, records: Sequence[Record]) -> Timings | None:
+        """Of the setups that tried the heuristic's configuration, the one most like the user's."""
+        heuristic = config_key(workload.heuristic(self._cpu))
         samples: dict[Setup, dict[ConfigKey, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for record in records.get(workload, ()):
+        comparable = set()
+        for record in records:
             key = config_key(record.config)
             if not record.error_no and (workload, key) not in self._wrong:
                 samples[record.setup][key].append(record.cost)
+            if key == heuristic and (record.blames_code or not record.error_no):
+                comparable.add(record.setup)
 
         def rank(setup: Setup) -> tuple[object, ...]:
             count = len(samples[setup])
-            is_elsewhere = setup.board != self._board
-            return count == 1, is_elsewhere, setup.emulated, setup.unit != "cycles", -count, setup
+            is_foreign = setup.board != self._board, setup.compiler != self._compiler
+            return count == 1, is_foreign, setup.emulated, setup.unit != "cycles", -count, setup
 
-        heuristic = config_key(workload.heuristic(self._cpu))
-        is_wrong = (workload, heuristic) in self._wrong
-        usable = [setup for setup in samples if is_wrong or heuristic in samples[setup]]
+        usable = [s for s in samples if s in comparable or (workload, heuristic) in self._wrong]
         if not usable:
             return None
         setup = min(usable, key=rank)
-        measured = samples[setup]
-        order = (key for key in space_of(workload, self._cpu) if key in measured)
-        return Timings(setup, {key: median(measured[key]) for key in order})
+        return Timings(setup, {key: median(costs) for key, costs in samples[setup].items()})
 
     def _fastest(
         self, workload: Workload, records: dict[Workload, list[Record]], source: str
@@ -149,7 +177,7 @@ class Lookup:
         near = [other for other in self._shipped if workload.distance(other) <= _FARTHEST]
         near.sort(key=lambda other: (workload.distance(other), repr(other)))
         usual = self._usual(workload)
-        found = (self._timings(other, self._shipped) for other in near)
+        found = (self._most_telling(other, self._shipped[other]) for other in near)
         tables = [t.costs for t in found if t and usual in t.costs][:_NEIGHBOURS]
         shares = {
             key: max(costs[key] / costs[usual] for costs in tables if key in costs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tvm_rnn.choose.budget import Budget
@@ -31,6 +31,8 @@ class Request:
     cpu: Cpu
     #: Its records count before those of other boards.
     board: str | None
+    #: Likewise. None if the user has not said.
+    compiler: str | None
     budget: Budget
     record_files: Sequence[str | os.PathLike[str]]
     #: The C will only be measured, so it need not hold the weights.
@@ -55,7 +57,7 @@ def make_plan(
     """If nothing fits the budget, the plan is the one that comes nearest."""
     cpu, budget = request.cpu, request.budget
     log = read_records(request.record_files, cpu)
-    lookup = Lookup(cpu, request.board, log.records)
+    lookup = Lookup(cpu, request.board, log.records, request.compiler)
     io_bytes = sum(tensor.size for tensor in (*interface.inputs, *interface.outputs))
 
     def generate(choose: Chooser, *, is_candidate: bool = False) -> Plan:
@@ -80,7 +82,7 @@ def make_plan(
     plan = generate(lookup)
     notes = [*log.warnings, *lookup.warnings]
     if request.record_files:
-        notes += _unused_records(plan.program, log)
+        notes += _notes_on_records(plan.program, log, lookup, request.compiler)
     if budget.goal != "speed" or budget.excess(plan.footprint):
         progress("Choosing kernels for the budget")
         search = Search(plan.program, plan.footprint, lookup, budget, measure, _candidates(plan))
@@ -112,14 +114,24 @@ def _drop_weights(program: Program) -> None:
             buffer.data = buffer.data[:_SAMPLE_WEIGHTS]
 
 
-def _unused_records(program: Program, log: Log) -> list[str]:
+def _notes_on_records(
+    program: Program, log: Log, lookup: Lookup, compiler: str | None
+) -> Iterator[str]:
     recorded = {record.workload for record in log.records}
     sources = {c.workload: c.decision.source for c in program.choices if c.workload in recorded}
     if not sources:
-        return ["The tuning records have nothing for this model on this CPU."]
+        yield "The tuning records have nothing for this model on this CPU."
     if unused := [str(workload) for workload, source in sources.items() if source != "records"]:
-        return [
-            f"The tuning records for {', '.join(unused)} have no good trial of the default kernel "
-            "to compare with, so they were not used. Run tvmc tune again to complete them."
-        ]
-    return []
+        yield (
+            f"The tuning records for {', '.join(unused)} were not used: they have too few good "
+            "trials to compare with the default kernels. Run tvmc tune again with more --trials."
+        )
+    used = {lookup.timings(w)[0].setup.compiler for w in sources if sources[w] == "records"} - {""}
+    present = {record.compiler for record in log.records if record.workload in sources} - {""}
+    if compiler and (others := sorted(used - {compiler})):
+        yield f"Some kernels were chosen by trials with {others[0]}. Tune with {compiler} too."
+    elif not compiler and used and len(present) > 1:
+        yield (
+            f"The tuning records are from several compilers, and those of "
+            f"{' and '.join(sorted(used))} were used. Name yours with --compiler."
+        )

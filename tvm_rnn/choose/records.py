@@ -102,6 +102,11 @@ class Record:
         return sum(self.costs) / len(self.costs) if self.count is None else self.count
 
     @property
+    def blames_code(self) -> bool:
+        """It failed for a reason that would recur, unlike a clock that did not advance."""
+        return self.error_no not in (ErrorNo.NONE, ErrorNo.UNKNOWN)
+
+    @property
     def setup(self) -> Setup:
         return Setup(model_name(self.board), self.emulated, self.unit, self.compiler)
 

@@ -10,6 +10,7 @@ from typing import Any
 from tvm_rnn.cli import targets
 from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.summary import format_compilation
+from tvm_rnn.cpus import COMPILERS
 from tvm_rnn.errors import TvmRnnError
 
 
@@ -48,6 +49,11 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, choosing: bool = Tru
     )
     parser.add_argument(
         "--streaming", action="store_true", help="take one time step on each call, not a window"
+    )
+    parser.add_argument(
+        "--compiler",
+        choices=COMPILERS,
+        help="yours, whose tuning records count first",
     )
     add = parser.add_argument_group("quantising a float model").add_argument
     add("--quantize", choices=("int8", "int16x8", "hybrid"), help="the precision of the layers")
@@ -112,6 +118,7 @@ def compile_options(args: argparse.Namespace) -> dict[str, Any]:
             for layer, _, precision in (part.strip().partition("=") for part in text.split(","))
         },
         "min_snr": args.min_snr,
+        "compiler": args.compiler,
         **{name: getattr(args, name) for name in choosing if name in args},
     }
 

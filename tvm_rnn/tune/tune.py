@@ -20,7 +20,7 @@ from tvm_rnn.cpus import Cpu, find_cpu
 from tvm_rnn.deploy.options import OptionValues
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.runner import LocalRunner, Runner
-from tvm_rnn.options import CompileOptions, FilePath
+from tvm_rnn.options import CompileOptions, FilePath, with_compiler
 from tvm_rnn.schedule.workloads import Chooser, Config
 from tvm_rnn.tune.farm import farm_runners
 from tvm_rnn.tune.measurer import Measurer
@@ -31,6 +31,7 @@ from tvm_rnn.tune.tasks import Task, experience_of, tasks_of
 from tvm_rnn.tune.tuners import check_tuner, make_tuner
 
 _MOST_EMULATORS = 4
+_LONGEST_TIMEOUT = 86_400
 _BUDGETS = ("optimize", "max_flash", "max_ram")
 
 
@@ -93,15 +94,16 @@ def tune_model(
     _require_at_least(1, trials=trials, early_stopping=early_stopping, parallel=parallel)
     _require_at_least(1, number=number, repeat=repeat, timeout=timeout)
     _require_at_least(0, min_repeat_ms=min_repeat_ms)
+    if timeout > _LONGEST_TIMEOUT:
+        raise TvmRnnError(f"--timeout is {timeout}. Give at most {_LONGEST_TIMEOUT} seconds.")
     check_tuner(tuner)
     if budget := next((name for name in _BUDGETS if name in compile_options), None):
         raise TvmRnnError(f"{budget} chooses among the records. Give it to compile_model.")
     options, log = CompileOptions(**compile_options), Path(output)
     with contextlib.ExitStack() as stack:
         if rpc_tracker is None and rpc_key is None:
-            runners = _local_runners(
-                find_board(board or "host", platform), project_options, parallel
-            )
+            settings = with_compiler(project_options, options.compiler)
+            runners = _local_runners(find_board(board or "host", platform), settings, parallel)
         elif project_options or parallel:
             raise TvmRnnError(
                 "a farm uses all of its boards, each with the options of its tvmc worker. "
@@ -113,14 +115,19 @@ def tune_model(
                 farm_runners(rpc_tracker, rpc_key, wanted, platform, progress)
             )
         pool = Pool(runners, Timing(number, repeat, min_repeat_ms, timeout), progress)
-        cpu, name = pool.cpu, pool.facts["board"]
+        cpu, name, compiler = pool.cpu, pool.facts["board"], pool.facts["compiler"]
         _require_same_cpu(options.core, cpu, name)
+        if options.compiler not in (None, compiler):
+            raise TvmRnnError(
+                f"the farm's boards build with {compiler}. Leave --compiler out, or start the "
+                f"workers with --project-option compiler={options.compiler}."
+            )
         # Records that are given may be the output itself, which the first run has yet to make.
         given = read_records([p for p in options.record_files if Path(p) != log], cpu)
         earlier = _read_output(log, cpu)
         progress("Reading the model")
         prepared = prepare_model(model, replace(options, cpu=cpu.name, target=None), progress)
-        before = Lookup(cpu, name, given.records)
+        before = Lookup(cpu, name, given.records, compiler)
         every = tasks_of(prepared.schedule(), Lookup(cpu, name), before)
         chosen = _selected(every, tasks)
         append_records(log, [])
@@ -138,7 +145,7 @@ def tune_model(
                 done = sum(len(task.measured) for task in chosen)
                 progress(f"Trial {done} of {most}: {_describe(record)}")
 
-    after = Lookup(cpu, name, given.records + earlier.records + new)
+    after = Lookup(cpu, name, given.records + earlier.records + new, compiler)
     units = (record.unit for record in new + earlier.records if measurer.is_comparable(record))
     return TuningResult(
         board=name,
@@ -212,6 +219,8 @@ def _resume(tasks: Sequence[Task], measurer: Measurer, records: Sequence[Record]
     """Give the tasks the trials that they have had already, and return the other records."""
     by_workload, others = {task.workload: task for task in tasks}, []
     for record in records:
+        if record.error_no and not record.blames_code:
+            continue  # worth another try
         if (task := by_workload.get(record.workload)) and measurer.is_comparable(record):
             task.add(task.space.index(record.config), record.cost)
         else:
