@@ -20,8 +20,6 @@ from tvm_rnn.schedule.program import Buffer, Matvec, Program, all_work
 from tvm_rnn.schedule.schedule import schedule
 from tvm_rnn.schedule.workloads import Chooser, Decision, Workload
 
-#: Enough of a matrix to stand for it in a candidate, whose C is never built.
-_SAMPLE_WEIGHTS = 64
 _FEWEST_CANDIDATES, _MOST_CANDIDATES = 40, 150
 _TABLE_BYTES_TO_SPEND = 4_000_000
 
@@ -62,9 +60,8 @@ def make_plan(
 
     def generate(choose: Chooser, *, is_candidate: bool = False) -> Plan:
         program = schedule(model, cpu, choose)
-        if is_candidate or request.sizes_only:
-            _drop_weights(program)
-        sources = emit_module(program, interface, state_note)
+        with_data = not (is_candidate or request.sizes_only)
+        sources = emit_module(program, interface, state_note, with_data=with_data)
         return Plan(program, sources, replace(estimate_footprint(program, sources), io=io_bytes))
 
     def following(selection: Selection) -> Chooser:
@@ -105,13 +102,6 @@ def _candidates(plan: Plan) -> int:
 
 def _weights(program: Program) -> list[Buffer]:
     return [work.weights for work, _ in all_work(program.tasks) if isinstance(work, Matvec)]
-
-
-def _drop_weights(program: Program) -> None:
-    """Printing the weights is most of the time that C takes to make. Their sizes stay."""
-    for buffer in _weights(program):
-        if buffer.data is not None:
-            buffer.data = buffer.data[:_SAMPLE_WEIGHTS]
 
 
 def _notes_on_records(

@@ -36,6 +36,14 @@ def _narrowed(array: Array) -> Array:
     return array.astype(next(i for i in limits if i.min <= low and high <= i.max).dtype)
 
 
+def _distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """As `np.unique` along axis 0, which takes milliseconds for each long row."""
+    keys = [tuple(row) for row in rows.tolist()]
+    places = {key: place for place, key in enumerate(sorted(dict.fromkeys(keys)))}
+    chosen = np.array([places[key] for key in keys])
+    return rows[np.unique(chosen, return_index=True)[1]], chosen
+
+
 class Lanes:
     """The pass handles `RNN_LANES` units at a time, from index `i` of `width`.
 
@@ -121,7 +129,7 @@ class Lanes:
 
     def table(self, name: str, rows: Array) -> str:
         """The current trip's row of an array of [trip, entry]."""
-        distinct, chosen = np.unique(rows, axis=0, return_inverse=True)
+        distinct, chosen = _distinct_rows(rows)
         if len(distinct) == 1:
             self.fixed[name] = rows[0]
             return f"fixed->{name}"
@@ -142,23 +150,26 @@ class Lanes:
         self.fixed = {name: array for name, array in self.fixed.items() if name in names}
         self.stepwise = {name: array for name, array in self.stepwise.items() if name in names}
 
-    def definitions(self) -> str:
+    @property
+    def table_bytes(self) -> int:
+        return sum(array.nbytes for array in (*self.fixed.values(), *self.stepwise.values()))
+
+    def definitions(self, *, with_data: bool) -> str:
         """The structs that hold the parameters."""
         text = ""
         if self.fixed:
-            text += self._struct("fixed", self.fixed)
-            text += f"{self.name}_fixed = {_designated(self.fixed, '')};\n\n"
+            values = _designated(self.fixed, "") if with_data else "{0}"
+            text += f"{self._struct('fixed', self.fixed)}{self.name}_fixed = {values};\n\n"
         if self.stepwise:
             steps = len(next(iter(self.stepwise.values())))
-            rows = [
-                {name: np.asarray(array[t]) for name, array in self.stepwise.items()}
-                for t in range(steps)
-            ]
-            body = "".join(f"{INDENT}{_designated(row, INDENT)},\n" for row in rows)
-            text += (
-                self._struct("step", rows[0]) + f"{self.name}_steps[{steps}] = {{\n{body}}};\n\n"
-            )
+            rows = (f"{INDENT}{_designated(self._row(t), INDENT)},\n" for t in range(steps))
+            values = f"{{\n{''.join(rows)}}}" if with_data else "{0}"
+            struct = self._struct("step", self._row(0))
+            text += f"{struct}{self.name}_steps[{steps}] = {values};\n\n"
         return text
+
+    def _row(self, trip: int) -> dict[str, Array]:
+        return {name: np.asarray(array[trip]) for name, array in self.stepwise.items()}
 
     def _struct(self, kind: str, fields: dict[str, Array]) -> str:
         # Scalars come first, within reach of short offsets, and wide types before narrow ones.

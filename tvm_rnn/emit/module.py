@@ -29,8 +29,11 @@ class Sources:
         return source
 
 
-def emit_module(program: Program, interface: Interface, state_note: str) -> Sources:
-    writer = TaskWriter(program)
+def emit_module(
+    program: Program, interface: Interface, state_note: str, *, with_data: bool = True
+) -> Sources:
+    """Printing weights and tables takes most of the time, and estimates can do without them."""
+    writer = TaskWriter(program, with_data=with_data)
     statements = c_text.wrapped(c_text.INDENT + line for line in writer.statements)
     mentioned = set(re.findall(r"\w+", statements))
     buffers = {buffer: name for buffer, name in writer.names.buffers.items() if name in mentioned}
@@ -50,6 +53,7 @@ def emit_module(program: Program, interface: Interface, state_note: str) -> Sour
         "transcendental": transcendental,
         "kernels": writer.matvecs.definitions(),
         "constants": constants,
+        "with_data": with_data,
         "buffers": {b: name for b, name in buffers.items() if b not in constants},
         "functions": writer.functions,
         "statements": statements,

@@ -31,12 +31,11 @@ _MOST_UNROLLED_TERMS = 10
 
 @dataclass(frozen=True)
 class PassFunction:
+    #: Has the tables and helpers that `definition` uses.
+    lanes: Lanes
     definition: str
     #: Each pointer argument, as the element that it points to.
     arguments: list[Ref]
-    needs_trip: bool
-    helpers: set[str]
-    table_bytes: int
 
 
 #: The range of each integer that an earlier pass has stored.
@@ -123,11 +122,9 @@ class _PassWriter:
             body.insert(0, f"const struct {lanes.name}_fixed *fixed = &{lanes.name}_fixed;")
         head = f"RNN_KERNEL void {lanes.name}({', '.join(parameters)})"
         return PassFunction(
-            definition=lanes.definitions() + c_text.wrapped(c_text.block(head, body)) + "\n",
+            lanes=lanes,
+            definition=c_text.wrapped(c_text.block(head, body)) + "\n",
             arguments=[ref for _, ref in pointers],
-            needs_trip=bool(lanes.stepwise),
-            helpers=lanes.helpers,
-            table_bytes=sum(t.nbytes for t in (*lanes.fixed.values(), *lanes.stepwise.values())),
         )
 
     def _address(self, ref: Ref, taps: Position = (), extra: int = 0) -> tuple[str, str, int]:

@@ -20,7 +20,8 @@ _LANES = {"portable": 1, "dsp": 1, "helium": 4}
 
 
 class TaskWriter:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, with_data: bool) -> None:
+        self._with_data = with_data
         self._lane_count = _LANES[program.cpu.isa]
         self._layer_numbers = {layer: number for number, layer in enumerate(program.layers)}
         self._result_types = program.result_types
@@ -97,11 +98,12 @@ class TaskWriter:
     def _pass(self, task: Pass) -> list[str]:
         name = self._function_name(task, "pass")
         function = emit_pass(name, task, self._lane_count, self.names.buffers, self._ranges)
-        self.functions.append(function.definition)
-        self.helpers |= function.helpers
-        self.table_bytes += function.table_bytes
+        lanes = function.lanes
+        self.functions.append(lanes.definitions(with_data=self._with_data) + function.definition)
+        self.helpers |= lanes.helpers
+        self.table_bytes += lanes.table_bytes
         arguments = [self.names.pointer(ref) for ref in function.arguments]
-        if function.needs_trip:
+        if lanes.stepwise:
             arguments.append(f"&{name}_steps[t]")
         return [f"{name}({', '.join(arguments)});"]
 
