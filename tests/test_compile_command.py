@@ -1,7 +1,11 @@
 """`tvmc compile`: its flags, its report and its errors."""
 
 import json
+import os
+import subprocess
+import sys
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -176,3 +180,31 @@ def test_mutated_files_compile_or_are_refused(tvmc):
             mutated[rng.integers(len(mutated))] = rng.integers(256)
             statuses.add(tvmc(bytes(mutated))[0])
     assert statuses == {0, 4}
+
+
+def run_tvmc(*arguments, stdout, **environment):
+    command = [sys.executable, "-m", "tvm_rnn", *arguments]
+    return subprocess.run(
+        command, stdout=stdout, stderr=subprocess.PIPE, env=os.environ | environment, check=False
+    )
+
+
+def test_names_are_printed_in_any_encoding(tmp_path):
+    model, output = tmp_path / "m.tflite", tmp_path / os.fsdecode("模".encode() + b"\xff.tar")
+    model.write_bytes(MODEL)
+    done = run_tvmc(
+        "compile", model, "-o", output, stdout=subprocess.PIPE, PYTHONIOENCODING="ascii"
+    )
+    assert done.returncode == 0 and output.exists()
+    assert rb"\u6a21\udcff.tar" in done.stdout
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_or_a_full_disk_gives_no_traceback(unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe, Path("/dev/full").open("wb") as disk:
+        closed = run_tvmc("boards", stdout=pipe, PYTHONUNBUFFERED=unbuffered)
+        full = run_tvmc("boards", stdout=disk, PYTHONUNBUFFERED=unbuffered)
+    assert (closed.returncode, closed.stderr) == (141, b"")
+    assert (full.returncode, full.stderr) == (4, b"Error: [Errno 28] No space left on device\n")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import io
+import os
 import shlex
 import signal
 import sys
@@ -18,6 +20,7 @@ EXIT_NO_COMMAND = 1
 EXIT_REPORTED_ERROR = 4
 EXIT_MISSING_PACKAGE = 5
 EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
 
 #: The extra of the distribution that brings each optional package.
 _EXTRAS = dict.fromkeys(("ai_edge_litert", "onnxruntime", "tflite_micro"), "validate")
@@ -46,6 +49,23 @@ def _terminating_cleanly() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+@contextmanager
+def _printing_safely() -> Iterator[None]:
+    """Print any name in any encoding, and meet a full disk or closed pipe here, not at exit."""
+    if not isinstance(stream := sys.stdout, io.TextIOWrapper):
+        yield
+        return
+    stream.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    finally:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     args = parser.parse_args(argv)
@@ -53,9 +73,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return EXIT_NO_COMMAND
     try:
-        with _terminating_cleanly():
+        with _terminating_cleanly(), _printing_safely():
             return int(args.execute(args) or 0)
-    except TvmRnnError as error:
+    except BrokenPipeError:  # as in `tvmc boards | head -1`
+        return EXIT_BROKEN_PIPE
+    except (TvmRnnError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return EXIT_REPORTED_ERROR
     except ModuleNotFoundError as error:
