@@ -11,7 +11,8 @@ from tvm_rnn.ir.scan import all_nodes
 from tvm_rnn.recognise.layers import label_layers
 from tvm_rnn.report import Streaming
 from tvm_rnn.roll.axis_order import sink_transposes
-from tvm_rnn.transform.stream.convert import STARTS_LATE, convert
+from tvm_rnn.transform.stream.convert import convert
+from tvm_rnn.transform.stream.refusals import STARTS_LATE
 
 _MOST_BY_CHANCE = 2
 

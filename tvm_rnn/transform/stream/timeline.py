@@ -15,23 +15,10 @@ from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.transform.stream.memory import Clock, Memory
+from tvm_rnn.transform.stream.refusals import DIFFERS_BY_STEP, LOOKS_AHEAD, NotStreamableError
 
 #: The time of what does not depend on the window.
 TIMELESS = -1
-
-
-class NotStreamableError(Exception):
-    """Says why, as the rest of a sentence about a layer, and what to do."""
-
-
-LOOKS_AHEAD = (
-    "reads later steps than its own, as padding at the end makes a convolution do. "
-    "Train it with causal padding or none"
-)
-DIFFERS_BY_STEP = (
-    "does something else at each position of the window. "
-    "Move that part out of the model, and stream the rest"
-)
 
 
 @dataclass(frozen=True)
