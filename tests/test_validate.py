@@ -17,6 +17,7 @@ from tests.support.models import recurrent_model
 from tvm_rnn.cli.main import main
 from tvm_rnn.validation import validate
 from tvm_rnn.validation.compare import errors
+from tvm_rnn.validation.data import stated_outputs
 
 MODELS = Path(__file__).parent.parent / "benchmarks/models"
 
@@ -84,6 +85,14 @@ def test_stated_outputs_that_are_one_step_off_fail(tmp_path, capsys):
     np.savez(tmp_path / "out.npz", output_0=y[:2])
     assert main(command) == 4
     assert "'output_0' has shape (2, 1, 7)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["by position", "by name"])
+def test_stated_outputs_of_a_model_that_numbers_its_own_from_one(first):
+    results = [np.full((1, 2), 3.0), np.full((1, 2), 4.0)]
+    given = {f"output_{number}": y for number, y in enumerate(results, first)}
+    (row,) = stated_outputs(["output_1", "output_2"], results, given).outputs
+    assert [y.tolist() for y in row] == [[3, 3], [4, 4]]
 
 
 def test_a_fault_of_the_board_alone_is_traced_to_its_layer(tmp_path):

@@ -14,7 +14,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.npz import read_arrays, read_npz
 from tvm_rnn.package.archive import TensorInfo
-from tvm_rnn.transform.quantise.samples import Data as Calibration
+from tvm_rnn.transform.quantise.samples import Data as CalibrationData
 from tvm_rnn.transform.quantise.samples import windows_of, with_axes
 from tvm_rnn.validation.ports import Ports
 from tvm_rnn.validation.reference import Reference
@@ -53,7 +53,7 @@ def _random(tensor: TensorInfo, generator: np.random.Generator) -> Array:
     return np.asarray(generator.integers(limits.min, limits.max + 1, tensor.shape), tensor.dtype)
 
 
-def typical_inputs(ports: Ports, calibration: Calibration) -> dict[str, Array]:
+def typical_inputs(ports: Ports, calibration: CalibrationData) -> dict[str, Array]:
     """The first few samples of data that the quantiser has accepted."""
     given = (
         read_arrays(Path(calibration))
@@ -85,9 +85,12 @@ def _as_windows(array: Array, step: tuple[int, ...], axis: int, length: int) -> 
 def stated_outputs(names: Sequence[str], results: Arrays, data: Data) -> Reference:
     """Arrays like `results`, under the outputs' names or as `output_0`, `output_1`..."""
     given, source = _named(data, "expected")
+    numbered = [f"output_{index}" for index in range(len(names))]
+    # Some exporters call the first output `output_1`, so a complete set of either kind goes first.
+    mixed = [name if name in given else other for name, other in zip(names, numbered, strict=True)]
+    keys = next((keys for keys in (names, numbered) if set(keys) <= given.keys()), mixed)
     columns = []
-    for index, (name, result) in enumerate(zip(names, results, strict=True)):
-        key = name if name in given else f"output_{index}"
+    for key, name, result in zip(keys, names, results, strict=True):
         if key not in given:
             raise TvmRnnError(
                 f"{source} has no array {key!r} or {name!r}. Give one for every output."

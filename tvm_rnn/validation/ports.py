@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.package.archive import Archive, TensorInfo
 from tvm_rnn.report import CompileReport
+from tvm_rnn.transform.quantise.formats import Format
 from tvm_rnn.validation.runtimes import Arrays
 
 
@@ -75,11 +76,9 @@ class Ports:
         return Feed(calls, stacked=True, reset_every=self.calls if self.report.streaming else None)
 
     def _stored(self, tensor: TensorInfo, real: NDArray[Any]) -> NDArray[Any]:
-        if not self._is_ours(tensor):
+        if tensor.scale is None or not self._is_ours(tensor):
             return real
-        limits = np.iinfo(tensor.dtype)
-        steps = np.rint(np.nan_to_num(real) / tensor.scale) + (tensor.zero_point or 0)
-        return np.asarray(np.clip(steps, limits.min, limits.max), tensor.dtype)
+        return Format.of_port(tensor.dtype.name, tensor.scale, tensor.zero_point).encode(real)
 
     def results(self, outputs: Arrays) -> Arrays:
         """From each output's values on every call, to those of every invocation of the file."""

@@ -73,6 +73,11 @@ class Format:
             scale = 2.0 ** math.ceil(math.log2(scale))
         return Format(dtype, bits, float(np.float32(scale)))
 
+    @staticmethod
+    def of_port(dtype: str, scale: float, zero_point: int | None) -> Format:
+        """An input or output uses all the bits of its type."""
+        return Format(dtype, np.iinfo(dtype).bits, scale, zero_point or 0)
+
     @property
     def limits(self) -> tuple[int, int]:
         return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1

@@ -99,7 +99,7 @@ def _side_by_side(
 def _encoded(array: Array, port: Port, x: Value) -> Array:
     if port.scale is None or array.dtype.kind != "f":
         return array
-    return Format(x.dtype, np.iinfo(x.dtype).bits, port.scale, port.zero_point or 0).encode(array)
+    return Format.of_port(x.dtype, port.scale, port.zero_point).encode(array)
 
 
 def _decoded(array: Array, port: Port) -> Array:
