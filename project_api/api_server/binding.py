@@ -55,8 +55,8 @@ def hooks_macro(module_name: str) -> str:
 
 def binding_source(model: Model) -> str:
     """Tensors are placed by position, so that none of their names reaches the C."""
-    inputs = {f"input{i}": size for i, size in enumerate(model.input_sizes)}
-    outputs = {f"output{i}": size for i, size in enumerate(model.output_sizes)}
+    inputs = {f"input{i}": x.size for i, x in enumerate(model.inputs)}
+    outputs = {f"output{i}": y.size for i, y in enumerate(model.outputs)}
     sizes = {**inputs, **outputs}
     return _SOURCE.substitute(
         name=model.name,

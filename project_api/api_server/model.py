@@ -45,14 +45,6 @@ class Model:
     outputs: list[Tensor]
     layer_count: int
 
-    @property
-    def input_sizes(self) -> list[int]:
-        return [tensor.size for tensor in self.inputs]
-
-    @property
-    def output_sizes(self) -> list[int]:
-        return [tensor.size for tensor in self.outputs]
-
 
 def describe(archive: Path, unpacked: Path) -> Model:
     """The module's name and all numbers are safe to print into C; other text is not."""

@@ -123,6 +123,19 @@ def common_options(boards: tuple[str, ...] | None) -> list[Option]:
     ]
 
 
+def macros(compile_definitions: str | None) -> dict[str, str]:
+    """The value of each macro that the option defines. A -D before a name is allowed."""
+    found = {}
+    for definition in (compile_definitions or "").split():
+        parts = re.fullmatch(r"(?:-D)?([A-Za-z_]\w*)(?:=(.*))?", definition, re.ASCII)
+        if parts is None:
+            raise ProjectError(
+                f"compile_definitions holds {definition!r}. Give NAME or NAME=VALUE."
+            )
+        found[parts[1]] = "1" if parts[2] is None else parts[2]
+    return found
+
+
 def values_for(
     method: str, options: list[Option], given: dict[str, Any], earlier: dict[str, Any] | None = None
 ) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from api_server.boards import Board
 from api_server.build import Build
 from api_server.errors import ProjectError, TransportClosedError
 from api_server.jsonrpc import InvalidParamsError
-from api_server.options import DEFAULT_TIMEOUT_SEC, DEMO, Option, common_options, values_for
+from api_server.options import DEFAULT_TIMEOUT_SEC, DEMO, Option, common_options, macros, values_for
 from api_server.transport import Transport
 
 PROTOCOL_VERSION = 1
@@ -115,6 +115,7 @@ class Project(ABC):
         if not self.is_template:
             raise ProjectError(f"{self.directory} is a generated project. Use its template.")
         values = values_for("generate_project", self.options, options)
+        macros(values["compile_definitions"])  # refused now, since a build cannot correct them
         project = Path(project_dir).resolve()
         if self.directory in project.parents:
             raise ProjectError(f"{project} is inside the template. Choose another directory.")
@@ -150,7 +151,8 @@ class Project(ABC):
 
     def build(self, options: dict[str, Any]) -> None:
         values = self._values("build", options)
-        definitions = (values["compile_definitions"] or "").split()
+        defined = macros(values["compile_definitions"])
+        definitions = [f"{name}={value}" for name, value in defined.items()]
         if values["layer_hooks"]:
             if values["project_type"] == DEMO:
                 raise ProjectError(f"{DEMO} measures no layers. Build it without layer_hooks.")

@@ -22,7 +22,7 @@ from api_server.boards import Board
 from api_server.build import Build, run_tool
 from api_server.errors import ProjectError
 from api_server.main import main
-from api_server.options import GENERATE, Option
+from api_server.options import GENERATE, Option, macros
 from api_server.project import Project
 from api_server.transport import ProcessTransport, Transport
 
@@ -105,7 +105,7 @@ class ZephyrProject(Project):
         _refuse_unsuitable(settings, board)
         _check_workspace(project, settings)
         _rename_awkward_sources(project / "model/codegen/host/src")
-        (project / "definitions.h").write_text(_definitions(settings["compile_definitions"] or ""))
+        (project / "definitions.h").write_text(_definitions(settings["compile_definitions"]))
         (project / "project.cmake").write_text(
             "# The choices that the project was generated with.\n"
             f"set(TVM_RNN_BOARD {board.zephyr})\n"
@@ -249,16 +249,10 @@ def _stack_size(settings: dict[str, Any], board: Board) -> int:
     return size
 
 
-def _definitions(text: str) -> str:
+def _definitions(text: str | None) -> str:
     """A header, because CMake would interpret semicolons and `$<` in a macro's value."""
     lines = ["/* The project option compile_definitions. */"]
-    for definition in text.split():
-        parts = re.fullmatch(r"(?:-D)?([A-Za-z_]\w*)(?:=(.*))?", definition, re.ASCII)
-        if parts is None:
-            raise ProjectError(
-                f"compile_definitions holds {definition!r}. Give NAME or NAME=VALUE."
-            )
-        lines.append(f"#define {parts[1]} {'1' if parts[2] is None else parts[2]}")
+    lines += [f"#define {name} {value}" for name, value in macros(text).items()]
     return "\n".join(lines) + "\n"
 
 

@@ -267,14 +267,23 @@ def test_a_malformed_request_stops_the_server(start, line, codes):
 
 
 def test_definitions_and_extra_files_reach_the_build(start, tmp_path):
-    archive = write_archive(tmp_path / "m.tar", running("return A + B + C;", '#include "extra.h"'))
+    archive = write_archive(
+        tmp_path / "m.tar", running("return A + B + C + D;", '#include "extra.h"')
+    )
     header, extra = tmp_path / "extra.h", tmp_path / "extra.tar"
     header.write_text("enum { C };")
     with tarfile.open(extra, "w") as tar:
         tar.add(header, "model/codegen/host/include/extra.h")
-    options = {"compile_definitions": ["A", "B=2"], "extra_files_tar": str(extra)}
+    options = {"compile_definitions": ["A", "B=2", "-DD=3"], "extra_files_tar": str(extra)}
     start(HOST).call("generate_project", **generation(archive, tmp_path / "project", **options))
     start(tmp_path / "project").call("build", options={})
+
+
+def test_a_definition_that_names_no_macro_is_refused_at_once(start, archive, tmp_path):
+    request = generation(archive, tmp_path / "project", compile_definitions="A 1x")
+    _, message = start(HOST).error("generate_project", **request)
+    assert "holds '1x'" in message
+    assert not (tmp_path / "project").exists()
 
 
 @pytest.mark.parametrize("escape", ["parent", "absolute", "link"])
