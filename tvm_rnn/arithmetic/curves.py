@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 
 from tvm_rnn.arithmetic import tables
@@ -16,12 +14,9 @@ RESULT_SCALE = 2.0**-15
 INPUT_BITS = 18
 RESULT_RANGES = {"sigmoid": (0, 32768), "tanh": (-32767, 32767)}
 
-_lines = cache(tables.int16_sigmoid_lines)
-_softmax_tables = cache(tables.int16_softmax_tables)
-
 
 def curve(name: str, x: Ints) -> Ints:
-    intercepts, slopes = _lines()
+    intercepts, slopes = tables.int16_sigmoid_lines()
     u = np.clip(x, -(2 ** (INPUT_BITS - 1)), 2 ** (INPUT_BITS - 1) - 1)
     line = intercepts[256 + (u >> 9)] + slopes[256 + (u >> 9)] * u
     return np.asarray(line >> 10 if name == "sigmoid" else (line - 0x1000100) >> 9)
@@ -34,7 +29,7 @@ def softmax_factor(scale: float, beta: float) -> Multiplier:
 
 def softmax(x: Ints, scale: float, beta: float) -> Ints:
     """Of int16 values, over the last axis, in steps of `RESULT_SCALE`."""
-    exponentials, reciprocals = _softmax_tables()
+    exponentials, reciprocals = tables.int16_softmax_tables()
     factor = softmax_factor(scale, beta)
     left, right = min(max(int(factor.shift), 0), 16), max(-int(factor.shift), 0)
     distance = ((x - x.max(-1, keepdims=True)) * 2**left * factor.mantissa + 2**30) >> 31

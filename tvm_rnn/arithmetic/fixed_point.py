@@ -19,6 +19,10 @@ def round_half_away(x: ArrayLike) -> Ints:
     return np.asarray(np.trunc(real + np.copysign(0.5, real)), np.int64)
 
 
+def q31(real: float) -> int:
+    return round(real * 2**31)
+
+
 def multiply_q31(a: Any, b: Any) -> Ints:
     """`a * b / 2**31`, with ties rounded up."""
     return np.asarray(np.minimum((np.asarray(a, np.int64) * b + 2**30) >> 31, INT32_MAX))

@@ -9,24 +9,26 @@ import math
 
 import numpy as np
 
-from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Ints, multiply_q31, shift_left, shift_right
+from tvm_rnn.arithmetic.fixed_point import (
+    INT32_MAX,
+    Ints,
+    multiply_q31,
+    q31,
+    shift_left,
+    shift_right,
+)
 
-
-def _q31(real: float) -> int:
-    return round(real * 2**31)
-
-
-THIRD, EXP_CENTRE = _q31(1 / 3), _q31(math.exp(-1 / 8))
-EXP_FACTORS = np.array([_q31(math.exp(-(2.0 ** (bit - 2)))) for bit in range(7)])
-#: Of a reciprocal: a constant and a slope.
-FIRST_GUESS = _q31(48 / 17 / 4), -_q31(32 / 17 / 4)
+THIRD, EXP_CENTRE = q31(1 / 3), q31(math.exp(-1 / 8))
+EXP_FACTORS = np.array([q31(math.exp(-(2.0 ** (bit - 2)))) for bit in range(7)])
+#: Where the Newton steps of every reciprocal start, in Q2.29: a constant and a slope.
+FIRST_GUESS = q31(48 / 17 / 4), -q31(32 / 17 / 4)
 
 
 def exp_of_negative(x: Ints, integer_bits: int) -> Ints:
     """exp(x) for x <= 0: a polynomial on the last quarter, times one factor per higher bit."""
     quarter = 1 << (29 - integer_bits)
     near_zero = (x & (quarter - 1)) - quarter
-    d = shift_left(near_zero, integer_bits) + _q31(1 / 8)
+    d = shift_left(near_zero, integer_bits) + q31(1 / 8)
     d2 = multiply_q31(d, d)
     d3, d4 = multiply_q31(d2, d), multiply_q31(d2, d2)
     higher = shift_right(multiply_q31(shift_right(d4, 2) + d3, THIRD) + d2, 1)

@@ -15,12 +15,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from tvm_rnn.boards import find_board
-from tvm_rnn.deploy.client import SERVER_SCRIPT, ProjectClient, ServerInfo, start_server
+from tvm_rnn.deploy.client import ProjectClient, ServerInfo, start_server
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_model
 from tvm_rnn.deploy.options import Option, OptionValues, checked_values, options_of
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
 from tvm_rnn.deploy.project import Progress, Project, no_progress
+from tvm_rnn.deploy.replacement import replacing, require_replaceable
 from tvm_rnn.deploy.result import LayerCost, RunResult
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
@@ -66,7 +67,7 @@ def create_project(
     project, source = Path(os.path.realpath(project_dir)), Path(archive)
     given = dict(project_options or {})
     if os.path.lexists(project):
-        _require_replaceable(project, template, force)
+        require_replaceable(project, template, force)
     if platform is not None:
         read_archive(source)
         if "board" in given:
@@ -77,7 +78,7 @@ def create_project(
     options = checked_values(template_options(template), given, "generate_project")
     # Another's server may write the project's path into it, so it generates in the final place.
     source = source.resolve()
-    with _replacing(project) as old, start_server(template) as server:
+    with replacing(project) as old, start_server(template) as server:
         if old and source.is_relative_to(project):
             source = old / source.relative_to(project)
         server.info()  # which a server may expect first
@@ -117,7 +118,7 @@ def build_project(
     if build.exists() and not force:
         raise TvmRnnError(f"there is already a build in {project_dir}. Add -f to build again.")
     # In this order the server has stopped, even when interrupted, before `build` is restored.
-    with _replacing(build), start_server(Path(project_dir)) as server:
+    with replacing(build), start_server(Path(project_dir)) as server:
         server.info()  # which a server may expect first
         server.build(options)
 
@@ -293,56 +294,3 @@ def _profile_a_copy(
             afterwards.callback(project.flash)
             copy.flash()
             return measure_layers(copy, copy.connect(), feed, plan)
-
-
-def _require_replaceable(project: Path, template: Path, force: bool) -> None:
-    if not _is_project_or_empty(project):
-        raise TvmRnnError(
-            f"{project} already exists and is not a generated project, so even -f will not "
-            "delete it. Choose another directory."
-        )
-    if not force:
-        raise TvmRnnError(f"{project} already exists. Add -f to replace it.")
-    for needed, role in ((Path.cwd(), "the current directory"), (template, "the template")):
-        if needed.resolve().is_relative_to(project):
-            raise TvmRnnError(f"replacing {project} would delete {role}. Use one outside it.")
-
-
-def _is_project_or_empty(directory: Path) -> bool:
-    """By the Project API's convention, which also recognises a project whose server is broken."""
-    try:
-        is_empty = not any(directory.iterdir())
-        return is_empty or all((directory / n).is_file() for n in (SERVER_SCRIPT, "model.tar"))
-    except OSError:
-        return False
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path | None]:
-    """Clear `path` for the block to fill, and undo all of that if the block fails.
-
-    Yields where the earlier content is meanwhile, if there was any.
-    """
-    old = None
-    if os.path.lexists(path):
-        old = path.with_name(f"{path.name}.replaced-{os.getpid()}")
-        try:
-            path.rename(old)
-        except OSError as error:
-            raise TvmRnnError(f"cannot replace {path}: {error.strerror}.") from error
-    try:
-        yield old
-    except BaseException:
-        _remove(path)
-        if old:
-            old.rename(path)
-        raise
-    if old:
-        _remove(old)
-
-
-def _remove(path: Path) -> None:
-    if path.is_symlink() or path.is_file():
-        path.unlink()
-    else:
-        shutil.rmtree(path, ignore_errors=True)

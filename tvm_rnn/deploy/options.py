@@ -19,6 +19,7 @@ _STEPS = {
     "flash": "flash",
     "open_transport": "run",
 }
+ALL_METHODS = tuple(_STEPS)
 
 
 class MissingOptionError(TvmRnnError):

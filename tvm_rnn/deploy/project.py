@@ -12,13 +12,12 @@ from typing import TypeAlias
 from tvm_rnn.boards import Board
 from tvm_rnn.deploy.client import ProjectClient, ServerError, start_server
 from tvm_rnn.deploy.device import Device
-from tvm_rnn.deploy.options import Option, checked_values
+from tvm_rnn.deploy.options import ALL_METHODS, Option, checked_values
 from tvm_rnn.package.archive import Archive
 
 #: Told of each long step as it begins.
 Progress: TypeAlias = Callable[[str], None]
 
-_ALL_METHODS = ("generate_project", "build", "flash", "open_transport")
 #: Options that follow from the other arguments of a run, or have no part in one.
 _DERIVED_OPTIONS = ("project_type", "board", "layer_hooks", "demo_input")
 
@@ -35,6 +34,10 @@ class Project:
     options: dict[str, object]
     board: str
     progress: Progress = no_progress
+
+    @property
+    def firmware(self) -> Path:
+        return self.directory / "build/firmware.elf"
 
     def start(self, *, layer_hooks: bool, progress: Progress | None = None) -> Device:
         """Build, flash and connect, in place of any firmware that was started before."""
@@ -60,7 +63,7 @@ class Project:
         self.progress(f"Connecting to {self.board}")
         unchosen = "timeout_sec" in self.options and self.options["timeout_sec"] is None
         timeouts = replace(self.server.open_transport(self.options), adaptive=unchosen)
-        return Device(self.server, timeouts, self.archive, self.directory / "build/firmware.elf")
+        return Device(self.server, timeouts, self.archive, self.firmware)
 
 
 def user_options(board: Board) -> list[Option]:
@@ -80,7 +83,7 @@ def temporary_project(
     with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as parent:
         directory = Path(parent, "project")
         with start_server(board.template) as template:
-            options = checked_values(_settable(template), given, *_ALL_METHODS)
+            options = checked_values(_settable(template), given, *ALL_METHODS)
             options |= {"project_type": "host_driven", "board": board.spec}
             template.generate(archive.path, directory, options)
         with start_server(directory) as server:

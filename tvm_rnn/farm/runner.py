@@ -23,7 +23,7 @@ from tvm_rnn.boards import Board
 from tvm_rnn.choose.records import ErrorNo
 from tvm_rnn.deploy.client import ServerError
 from tvm_rnn.deploy.device import Device
-from tvm_rnn.deploy.options import OptionValues, checked_values
+from tvm_rnn.deploy.options import ALL_METHODS, OptionValues, checked_values
 from tvm_rnn.deploy.project import Project, temporary_project, user_options
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
@@ -99,8 +99,7 @@ class LocalRunner:
 
     def __init__(self, board: Board, options: OptionValues | None = None) -> None:
         self._board, self._options = board, dict(options or {})
-        methods = "generate_project", "build", "flash", "open_transport"
-        values = checked_values(user_options(board), self._options, *methods)
+        values = checked_values(user_options(board), self._options, *ALL_METHODS)
         self.facts = Facts(
             board=board.name,
             platform=str(board.platform),
@@ -134,15 +133,15 @@ def _run_image(project: Project, request: Request) -> Generator[Outcome, None, N
         project.server.info()  # raises if the server has died, which is not the image's fault
         yield from (_failure(n, ErrorNo.DEVICE_COMPILE, error) for n in request["candidates"])
         return
-    sizes, device = _sizes(project.directory / "build/firmware.elf"), _restart(project)
+    sizes, device = _sizes(project.firmware), _restart(project)
     timeout = int(str(project.options["timeout_sec"])) or math.inf
     for candidate in request["candidates"]:
-        bench = _Bench(device, candidate)
+        trial = _Trial(device, candidate)
         try:
-            state = base64.b64encode(bench.first_state()).decode()
-            costs = bench.costs(request, timeout)
+            state = base64.b64encode(trial.first_state()).decode()
+            costs = trial.costs(request, timeout)
         except TvmRnnError as error:
-            hung = time.monotonic() - bench.last_start >= timeout
+            hung = time.monotonic() - trial.last_start >= timeout
             # A candidate is blamed only once the board has shown that it still works.
             device = _restart(project)
             error_no = ErrorNo.RUN_TIMEOUT if hung else ErrorNo.DEVICE_RUN
@@ -178,7 +177,7 @@ def _failure(candidate: int, error_no: ErrorNo, error: Exception, unit: str = ""
     )
 
 
-class _Bench:
+class _Trial:
     """One candidate of a running image. `image.c.j2` is the other end."""
 
     def __init__(self, device: Device, candidate: int) -> None:

@@ -13,12 +13,8 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
 from tvm_rnn.servers import call_shared
-
-_VERSION = 7
-_METADATA = PurePosixPath("metadata.json")
-_SOURCES = PurePosixPath("codegen/host/src")
-_HEADERS = PurePosixPath("codegen/host/include")
 
 
 @dataclass(frozen=True)
@@ -76,13 +72,13 @@ def read_archive(path: Path) -> Archive:
 
 
 def _describe(path: Path, sha256: bytes, files: dict[PurePosixPath, bytes]) -> Archive:
-    if _METADATA not in files:
+    if METADATA not in files:
         raise _UnusableError("has no metadata.json, so it is not in Model Library Format")
     try:
-        metadata = call_shared("model", "parse_metadata", files[_METADATA])
-        if metadata["version"] != _VERSION:
+        metadata = call_shared("model", "parse_metadata", files[METADATA])
+        if metadata["version"] != FORMAT_VERSION:
             raise _UnusableError(
-                f"is in Model Library Format {metadata['version']!r}, not {_VERSION}"
+                f"is in Model Library Format {metadata['version']!r}, not {FORMAT_VERSION}"
             )
         if len(metadata["modules"]) != 1:
             raise _UnusableError(f"holds {len(metadata['modules'])} modules, not one")
@@ -100,8 +96,8 @@ def _describe(path: Path, sha256: bytes, files: dict[PurePosixPath, bytes]) -> A
             outputs=tuple(map(_tensor, outputs, module["outputs"])),
             layers=tuple(map(_layer, module.get("layers", []))),
             exported=_moment(module.get("export_datetime")),
-            sources=_texts(files, _SOURCES, ".c"),
-            headers=_texts(files, _HEADERS, ".h"),
+            sources=_texts(files, SOURCES, ".c"),
+            headers=_texts(files, HEADERS, ".h"),
         )
     except KeyError as error:
         raise _UnusableError(f"lacks the field {error} in its metadata.json") from error
@@ -132,7 +128,7 @@ def _text(value: object) -> str:
 
 def _moment(text: object) -> datetime | None:
     try:
-        return datetime.strptime(str(text), "%Y-%m-%d %H:%M:%SZ")
+        return datetime.strptime(str(text), TIME_FORMAT)
     except ValueError:
         return None
 
@@ -148,6 +144,6 @@ def _texts(files: dict[PurePosixPath, bytes], parent: PurePosixPath, suffix: str
 def _check_sources(archive: Archive) -> None:
     header = f"tvmgen_{archive.name}.h"
     if header not in archive.headers:
-        raise _UnusableError(f"lacks {_HEADERS / header}")
+        raise _UnusableError(f"lacks {HEADERS / header}")
     if not archive.sources:
-        raise _UnusableError(f"has no C source in {_SOURCES}")
+        raise _UnusableError(f"has no C source in {SOURCES}")

@@ -16,10 +16,10 @@ from tvm_rnn.cpus import Cpu
 from tvm_rnn.emit.interface import Interface, TensorInfo
 from tvm_rnn.emit.module import Sources
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
 from tvm_rnn.report import CompileReport
 from tvm_rnn.version import __version__
 
-_FORMAT_VERSION = 7
 _CPU_DEVICE = 1
 _CELLS = ("gru", "lstm", "rnn")
 #: A parameter file with no tensors; the weights are in the C.
@@ -31,13 +31,13 @@ def archive_bytes(
 ) -> bytes:
     name, moment = interface.module, _export_time()
     metadata = {
-        "version": _FORMAT_VERSION,
+        "version": FORMAT_VERSION,
         "modules": {name: _module_metadata(report, interface, cpu, moment)},
     }
     members = {
-        "metadata.json": json.dumps(metadata, indent=2, sort_keys=True).encode(),
-        **{f"codegen/host/include/{n}": text.encode() for n, text in sources.headers.items()},
-        **{f"codegen/host/src/{n}": text.encode() for n, text in sources.sources.items()},
+        str(METADATA): json.dumps(metadata, indent=2, sort_keys=True).encode(),
+        **{f"{HEADERS}/{n}": text.encode() for n, text in sources.headers.items()},
+        **{f"{SOURCES}/{n}": text.encode() for n, text in sources.sources.items()},
         f"parameters/{name}.params": _NO_PARAMETERS,
         f"src/{name}.relay": graph_text.encode(),
     }
@@ -77,7 +77,7 @@ def _module_metadata(
     }
     return {
         "model_name": interface.module,
-        "export_datetime": moment.strftime("%Y-%m-%d %H:%M:%SZ"),
+        "export_datetime": moment.strftime(TIME_FORMAT),
         "target": [f"c -keys=arm_cpu,cpu -mcpu={cpu.name}" if cpu.name else "c -keys=cpu"],
         "executors": ["aot"],
         "style": "full-model",
