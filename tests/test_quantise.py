@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import tvm_rnn
 from tests.onnx_models.forms import layer
@@ -190,6 +191,36 @@ def test_features_of_unlike_sizes_each_keep_their_precision(tmp_path):
     data, other = (uniform((1, 8), 200, seed) * sizes - sizes * (sizes > 99) for seed in (0, 1))
     compiled = compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
     assert snr(compiled.run([other]), onnx_oracle(net, [other])) > 38
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("int32", 9), ("int64", 9), ("int32", 10**6)])
+def test_wide_integers_that_are_cast_to_float_keep_their_precision(tmp_path, dtype, largest):
+    net, data = Net(), np.random.default_rng(0).integers(0, largest, (40, 1, 6), dtype)
+    x = net.Cast(net.input((1, 6), dtype, name="x", values=data), to=TensorProto.FLOAT)
+    net.output(net.Tanh(net.MatMul(x, net.random(6, 5, scale=0.5 / largest))))
+    compiled = compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
+    extremes = np.full((2, 1, 6), [[[2**31 - 1]], [[-(2**31)]]], dtype)
+    (y,) = compiled.run([np.concatenate([data, extremes])])  # under the sanitisers
+    assert snr([y[:40]], onnx_oracle(net, [data])) > 35
+    assert compiled.report.accuracy.float_operators == ()
+
+
+@pytest.mark.parametrize(("number", "is_used"), [(-1e4, True), (-1e6, False), (-1e9, False)])
+@pytest.mark.parametrize("form", ["chosen", "added"])
+def test_an_attention_mask_costs_no_precision(tmp_path, form, number, is_used):
+    net, data = Net(), {"x": normal((1, 6), 40), "hidden": np.zeros((40, 1, 5), bool)}
+    data["hidden"][:10, :, 2:] = is_used
+    scores = net.MatMul(net.input((1, 6), name="x"), net.random(6, 5))
+    hidden = net.input((1, 5), "bool", name="hidden")
+    if form == "chosen":
+        scores = net.Where(hidden, number, scores)
+    else:
+        scores = net.Add(scores, net.Mul(net.Cast(hidden, to=TensorProto.FLOAT), number))
+    net.output(net.Softmax(scores))
+    compiled = compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
+    inputs = [data["x"], data["hidden"].copy()]
+    inputs[1][20:, :, 3:] = True
+    assert snr(compiled.run(inputs), onnx_oracle(net, inputs)) > 35
 
 
 def test_an_operator_with_no_integer_form_stays_float_and_is_reported(tmp_path, capsys):

@@ -22,6 +22,8 @@ _MOST_TERMS = 6
 _LONGEST_SUM = 2**15
 #: For a product of two wide tensors, whose precision is that of both together.
 _FACTOR_BITS, _FACTOR_HEADROOM = 31, 8
+#: For an int32 that is cast to float, which saturates beyond them.
+_LEAST_CAST_BITS, _CAST_HEADROOM = 16, 64
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Call:
         """Another layer's sums are rounded first, so that they need not wait in 32 bits."""
         tensor = self.tensor(index)
         form = tensor.form()
-        is_foreign = isinstance(tensor, Computed) and tensor.layer is not self.node.layer
-        if (is_foreign and not form.is_float) or len(form.terms) > _MOST_TERMS:
+        is_from_elsewhere = isinstance(tensor, Computed) and tensor.layer is not self.node.layer
+        if (is_from_elsewhere and not form.is_float) or len(form.terms) > _MOST_TERMS:
             return tensor.settled()
         return tensor.settled() if form.is_limited and not limited else form
 
@@ -207,8 +209,14 @@ def _compare(call: Call) -> Value:
 
 def _cast(call: Call) -> Form:
     x = call.value(0)
-    limits = np.iinfo("uint8" if x.dtype == "bool" else x.dtype)
-    return Form.term(x, 1.0, limits.min, 1 if x.dtype == "bool" else limits.max)
+    if x.dtype == "bool":
+        return Form.term(x, 1.0, 0, 1)
+    # Room for any int32 would leave none for fractions in the sums that follow.
+    largest = _CAST_HEADROOM * call.calibration.spans[call.node.output].peak
+    bits, limits = max(int(largest).bit_length() + 1, _LEAST_CAST_BITS), np.iinfo(x.dtype)
+    if bits < limits.bits:
+        return Form.term(ops.saturate(x, bits), 1.0, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    return Form.term(x, 1.0, limits.min, limits.max)
 
 
 #: Each gives a form, or a value if the result is not real.

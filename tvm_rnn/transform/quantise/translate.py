@@ -31,6 +31,10 @@ New = Tensor | Value
 _FLOAT_PRECISIONS = ("hybrid", "float32")
 #: Beyond this a value stands for infinity, as in an attention mask, and leaves no steps for others.
 _HUGE = 1e8
+#: From here down, the 16 bits of a softmax's input have steps of 1/16 or more.
+_LOWEST_SCORE = -1024
+#: How many times larger than any result a constant operand may be.
+_MOST_UNSEEN = 1e4
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,11 @@ class _Translator:
                 or self._precision(node) in _FLOAT_PRECISIONS
             ):
                 found.add(node)
-            elif not has_integer_form(node) or any(map(self._is_unbounded, tensors)):
+            elif (
+                not has_integer_form(node)
+                or any(map(self._is_unbounded, tensors))
+                or self._is_masking(node)
+            ):
                 found.add(node)
                 feeding.add(node)
                 self.unconverted.append(node)
@@ -158,6 +166,17 @@ class _Translator:
             return x.size > 1 and x.dtype == "float32" and not (np.abs(x.array) < _HUGE).all()
         return x in self._calibration.unbounded or self._spans[x].peak > _HUGE
 
+    def _is_masking(self, node: Node) -> bool:
+        """Whether a mask's large number, such as -10000, would take the steps of the scores."""
+        if node.op == "softmax":
+            return bool(self._spans[node.inputs[0]].low * node.attrs["beta"] < _LOWEST_SCORE)
+        # Data that mask nothing never show that number in a result.
+        peak = self._spans[node.outputs[0]].peak
+        if node.op == "select" or (node.op == "multiply" and not peak):
+            numbers = (x.array for x in node.inputs if x.is_constant and x.dtype == "float32")
+            return any(np.abs(x).max() > _MOST_UNSEEN * max(peak, 1) for x in numbers)
+        return False
+
     def _unchanged(self, node: Node) -> None:
         inputs = [self._at(x) for x in node.inputs]
         if node.op == "dense" and self._precision(node) == "hybrid":
@@ -167,11 +186,8 @@ class _Translator:
             y = Linear(rounded.integers, bias, rounded.scales, Dynamic(symmetric=False))(inputs[0])
             if bias is None:
                 y = ops.binary("add", y, inputs[2])
-                y = (
-                    ops.binary("add", y, constant(rounded.correction, "float32"))
-                    if rounded.correction.any()
-                    else y
-                )
+                if rounded.correction.any():
+                    y = ops.binary("add", y, constant(rounded.correction, "float32"))
             results = [label(y, node.layer)]
         else:
             results = node.clone([label(x, node.layer) for x in inputs])
