@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -93,6 +94,25 @@ def test_stated_outputs_of_a_model_that_numbers_its_own_from_one(first):
     given = {f"output_{number}": y for number, y in enumerate(results, first)}
     (row,) = stated_outputs(["output_1", "output_2"], results, given).outputs
     assert [y.tolist() for y in row] == [[3, 3], [4, 4]]
+
+
+@pytest.mark.skipif(not (shutil.which("clang-19") or shutil.which("clang")), reason="needs Clang")
+@pytest.mark.parametrize("flags", [["--compiler=clang"], ["--project-option", "compiler=clang"]])
+def test_one_choice_of_compiler_serves_compiling_and_building(tmp_path, monkeypatch, capfd, flags):
+    def compile_for_clang(model, output, **options):
+        assert options["compiler"] == "clang"
+        return tvm_rnn.compile_model(model, output, **options)
+
+    monkeypatch.setattr(validate, "compile_model", compile_for_clang)
+    command = ["validate", saved(tmp_path, recurrent_model("rnn")), *flags]
+    assert main([*command, "--project-option", "verbose=true"]) == 0
+    assert re.search(r"clang\S* .* -c model/", capfd.readouterr().err)
+
+
+def test_two_choices_of_compiler_are_refused(tmp_path):
+    path = saved(tmp_path, recurrent_model("rnn"))
+    with pytest.raises(tvm_rnn.TvmRnnError, match="Keep one"):
+        tvm_rnn.validate_model(path, compiler="clang", project_options={"compiler": "gcc"})
 
 
 def test_a_fault_of_the_board_alone_is_traced_to_its_layer(tmp_path):

@@ -13,10 +13,12 @@ import numpy as np
 
 from tvm_rnn.boards import find_board
 from tvm_rnn.compiler import compile_model
+from tvm_rnn.cpus import COMPILERS
 from tvm_rnn.deploy.measure import Plan
 from tvm_rnn.deploy.project import no_progress
 from tvm_rnn.deploy.run import run_feed
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.options import with_compiler
 from tvm_rnn.package.archive import read_archive
 from tvm_rnn.validation.compare import Tolerance, check, with_noise
 from tvm_rnn.validation.data import Data, invocations_for, stated_outputs, typical_inputs
@@ -54,7 +56,10 @@ def validate_model(
         raise TvmRnnError(f"the tolerance is {tolerance}. Give 0 or more.")
     if seed < 0:
         raise TvmRnnError(f"the seed is {seed}. Give 0 or more.")
-    target, options = find_board(board, platform), project_options or {}
+    target = find_board(board, platform)
+    options = with_compiler(project_options, compile_options.get("compiler"))
+    if options.get("compiler") in COMPILERS:  # any other is refused as a project option
+        compile_options["compiler"] = options["compiler"]
     with _temporary_archive(model) as path:
         progress(f"Compiling {model}")
         report = compile_model(model, path, board=target, progress=progress, **compile_options)
