@@ -13,6 +13,7 @@ from tvm_rnn.errors import TvmRnnError
 MIB = 2**20
 
 MOST_FILE_BYTES = 128 * MIB
+MOST_DESCRIPTION_BYTES = 32 * MIB  # names, shapes and scales in a TensorFlow Lite or circle file
 MOST_CONSTANT_BYTES = 64 * MIB
 MOST_FOLDED_BYTES = 256 * MIB  # all that is computed from constants on import
 MOST_MEMORY_BYTES = 1024 * MIB  # scratch and state, whose offsets are 32 bits in the C
@@ -26,19 +27,28 @@ MOST_PORT_AXES = 16
 MOST_OPERATORS = 50_000  # in the file, with ONNX functions expanded
 MOST_TENSORS = 200_000  # in a TensorFlow Lite or circle file
 MOST_UNROLLED = 250_000  # operators, with every loop unrolled
-MOST_SCHEDULED = 10_000  # operators, once repeated steps are loops again
+MOST_SCHEDULED = 5_000  # operators, once repeated steps are loops again
 MOST_MOVES = 200  # rearrangements and conversions in a row, which later stages follow by recursion
 MOST_NESTING = 16  # of subgraphs and functions
 MOST_TRIPS = 20_000  # of a loop, times those of the loops around it
+MOST_COUNTING = 10_000  # operators that find the trips of loops whose counters are not plain
 
 
 class LimitError(TvmRnnError):
     """The whole model is too large, so there is no point in going on to its next operator."""
 
 
+def exceeded(limit: int, what: str) -> LimitError:
+    return LimitError(f"the model has more than {limit:,} {what}. Export a smaller one.")
+
+
 def check_total(count: int, limit: int, what: str) -> None:
     if count > limit:
-        raise LimitError(f"the model has more than {limit:,} {what}. Export a smaller one.")
+        raise exceeded(limit, what)
+
+
+def check_scheduled(count: int) -> None:
+    check_total(count, MOST_SCHEDULED, "operators that are not steps of a loop")
 
 
 def check_shape(shape: Sequence[int]) -> None:

@@ -25,7 +25,7 @@ def expanded_size(root: T, calls: Callable[[T], Iterable[Sequence[T]]]) -> int:
         )
         if (caller, depth) not in known:
             known[caller, depth] = sum(
-                1 + max((size(callee, depth + 1) for callee in callees), default=0)
+                1 + max(size(callee, depth + 1) for callee in callees) if callees else 1
                 for callees in calls(caller)
             )
         return known[caller, depth]

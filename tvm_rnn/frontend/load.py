@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -56,12 +58,25 @@ def import_model(
         raise TvmRnnError(f"cannot read {name}: {error.strerror}. Check the path.") from error
     options = InputOptions(input_shapes or {}, constant_inputs or {})
     try:
-        with np.errstate(all="ignore"):  # constants overflow as they would at run time
+        # Constants overflow as they would at run time.
+        with np.errstate(all="ignore"), _without_collection():
             model = _import(content, Path(path).parent, options)
         check_model(model)
         return to_relax(model)
     except TvmRnnError as error:
         raise TvmRnnError(f"{name}: {error}") from error
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Nearly all that an import allocates lives to its end, so looking for garbage is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _import(content: bytes, directory: Path, options: InputOptions) -> Model:

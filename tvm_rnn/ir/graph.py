@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from tvm_rnn.ir.layout import Shape
 from tvm_rnn.limits import check_shape
 
 Array = NDArray[Any]
+_type_name = cache(str)  # NumPy works a type's name out anew each time, slowly
 
 
 @dataclass(eq=False)
@@ -170,30 +171,33 @@ def apply(
 
 def constant(data: Any, dtype: str | None = None) -> Value:
     array = np.asarray(data, dtype)
-    return Value(array.shape, str(array.dtype), data=array)
+    return Value(array.shape, _type_name(array.dtype), data=array)
 
 
 def stepwise_constant(rows: Array) -> Value:
     """A constant with one row per trip of a loop; an ordinary one if they are all equal."""
     same = len(rows) == 1 or bool((rows == rows[0]).all())
-    return Value(rows.shape[1:], str(rows.dtype), data=np.asarray(rows[0]) if same else rows)
+    return Value(rows.shape[1:], _type_name(rows.dtype), data=np.asarray(rows[0]) if same else rows)
 
 
 def ancestors(values: Sequence[Value], stop: Container[Node | None] = ()) -> list[Node]:
     """The nodes that `values` depend on, each after its inputs, not looking past `stop`."""
     order: list[Node] = []
     seen: set[Node] = set()
-    pending = [(value.producer, False) for value in reversed(values)]
+    path: list[Node] = []
+    pending = [iter(values)]  # the inputs that are yet to be visited, of each node on the path
     while pending:
-        node, expanded = pending.pop()
-        if node is None:
-            continue
-        if expanded:
-            order.append(node)
-        elif node not in seen and node not in stop:
-            seen.add(node)
-            pending.append((node, True))
-            pending.extend((value.producer, False) for value in reversed(node.inputs))
+        for value in pending[-1]:
+            node = value.producer
+            if node is not None and node not in seen and node not in stop:
+                seen.add(node)
+                path.append(node)
+                pending.append(iter(node.inputs))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -223,7 +227,9 @@ def rewrite(graph: Graph, rule: Rule, replaced: Mapping[Value, Value] | None = N
             results = node.outputs if inputs == node.inputs else node.clone(inputs)
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
-    return Graph(graph.inputs, [new.get(value, value) for value in graph.outputs])
+    outputs = [new.get(value, value) for value in graph.outputs]
+    # The same graph keeps its order of nodes and its users, which are costly to find.
+    return graph if outputs == graph.outputs else Graph(graph.inputs, outputs)
 
 
 def first_change(graph: Graph, attempt: Callable[[Graph, Node], Graph | None]) -> Graph | None:

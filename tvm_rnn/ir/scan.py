@@ -135,6 +135,11 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
             yield from all_nodes(node.attrs["step"])
 
 
+def count_operators(graph: Graph) -> int:
+    """Those that become code: a step counts once, and a view is only an address."""
+    return sum(node.op != "view" for node in all_nodes(graph))
+
+
 def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
     """Apply a transformation to the step of every loop, and then to the graph itself."""
 

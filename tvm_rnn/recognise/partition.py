@@ -8,8 +8,9 @@ import tvm
 from tvm import relax
 
 from relay_patterns import pattern_table
+from tvm_rnn import limits
 from tvm_rnn.frontend.relax import read_module
-from tvm_rnn.ir.scan import everywhere
+from tvm_rnn.ir.scan import count_operators, everywhere
 from tvm_rnn.ir.to_relax import to_relax
 from tvm_rnn.recognise.extensions import register_custom_cells
 from tvm_rnn.roll import normalise, quantised
@@ -33,6 +34,7 @@ def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
     graph = everywhere(graph, normalise.split_gates)
     # Chaining moves biases, so it waits until a folded first step has been matched as written.
     graph = everywhere(graph, normalise.chain_products)
+    limits.check_scheduled(count_operators(graph))
     register_custom_cells()
     fuse = relax.transform.FuseOpsByPattern(pattern_table(), annotate_codegen=True)
     return fuse(to_relax(replace(model, graph=graph)))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tvm_rnn.schedule.program import Buffer, Loop, Task
 from tvm_rnn.schedule.variants import round_up
 
@@ -36,17 +38,18 @@ def lifetimes(tasks: Sequence[Task]) -> dict[Buffer, Span]:
 def plan_workspace(tasks: Sequence[Task]) -> int:
     """Set the offsets, largest buffer first and lowest gap first, and return the arena's size."""
     spans = lifetimes(tasks)
-    placed: list[Buffer] = []
-    for buffer in sorted(spans, key=lambda b: -b.nbytes):
-        first, last = spans[buffer]
-        rivals = [b for b in placed if spans[b][0] <= last and first <= spans[b][1]]
-        buffer.position = 0
-        for rival in sorted(rivals, key=lambda b: b.position):
-            if buffer.position + buffer.nbytes <= rival.position:
-                break
-            buffer.position = max(buffer.position, _end(rival))
-        placed.append(buffer)
-    return max(map(_end, placed), default=0)
+    buffers = sorted(spans, key=lambda b: -b.nbytes)
+    firsts, lasts = np.array([spans[b] for b in buffers], np.int64).reshape(-1, 2).T
+    starts, ends = np.zeros((2, len(buffers)), np.int64)
+    for k, buffer in enumerate(buffers):
+        rivals = np.flatnonzero((firsts[:k] <= lasts[k]) & (firsts[k] <= lasts[:k]))
+        rivals = rivals[np.argsort(starts[rivals], kind="stable")]
+        # The gap in front of each rival, and the open one behind them all.
+        gap_starts = np.maximum.accumulate(np.append(0, ends[rivals]))
+        fits = np.append(gap_starts[:-1] + buffer.nbytes <= starts[rivals], True)
+        buffer.position = int(gap_starts[fits.argmax()])
+        starts[k], ends[k] = buffer.position, _end(buffer)
+    return int(ends.max(initial=0))
 
 
 def plan_state(buffers: Sequence[Buffer]) -> int:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.counters import count_trips, is_known
+from tvm_rnn.frontend.loops import count_trips, skip_loop
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
@@ -22,6 +23,9 @@ from tvm_rnn.limits import MOST_TRIPS
 #: The element-wise operators of which counters and their tests are made.
 _COUNTING = {"Add", "Sub", "Mul", "Cast", "Identity", "Constant", "And", "Or", "Not"}
 _COUNTING |= {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"}
+
+#: From the trip's number and the states, to the next states and any further results.
+_Trip = Callable[[int, list[Item]], list[Item]]
 
 
 def _holds(condition: Item) -> bool:
@@ -40,7 +44,7 @@ def _if(call: Call) -> tuple[Item, ...]:
     return tuple(call.run(branches[_holds(call.item(0))], []))
 
 
-def _unfoldable(initial: list[Item], trip: Callable[[list[Item]], list[Item]]) -> list[Item]:
+def _unfoldable(initial: list[Item], trip: _Trip) -> list[Item]:
     """Hide the constant start of each true state, so that the first step looks like the others.
 
     A trial trip tells those from counters and from weights that are only handed on.
@@ -51,7 +55,7 @@ def _unfoldable(initial: list[Item], trip: Callable[[list[Item]], list[Item]]) -
         and old.dtype == "float32"
         and not (isinstance(new, Value) and new.is_constant)
         else old
-        for old, new in zip(initial, trip(initial), strict=False)
+        for old, new in zip(initial, trip(0, initial), strict=False)
     ]
 
 
@@ -78,21 +82,50 @@ def _counting_part(body: Body, count: int) -> tuple[list[int], Body]:
         kept = needed
 
 
+def _is_elementwise(part: Body, moving: list[int]) -> bool:
+    varying = {part.inputs[0], *(part.inputs[2 + k] for k in moving)}
+    for operator in part.operators:
+        if operator.bodies or not varying.isdisjoint(operator.inputs):
+            if operator.kind not in _COUNTING:
+                return False
+            varying.update(operator.outputs)
+    return True
+
+
 def _trips_ahead(call: Call, body: Body, states: list[Item], limit: int) -> int:
-    """The trips, found from the counters alone; or 0 if only the whole loop can tell."""
+    """Found by running only the part of the body that decides them."""
     kept, part = _counting_part(body, len(states))
-    counters = [states[k] for k in kept]
-    ends = zip(counters, part.inputs[2:], part.outputs[1:], strict=True)
-    moving = (x for x, before, after in ends if before != after)
-    if not all(map(is_known, moving)):
-        return 0
 
     def trip(number: Value, current: list[Item]) -> tuple[Item, list[Item]]:
         condition, *later = call.run(part, [number, constant(True), *current])
         return condition, later
 
-    is_elementwise = all(operator.kind in _COUNTING for operator in part.operators)
-    return count_trips(call.effort, trip, counters, is_elementwise, limit)
+    return count_trips(
+        call.effort,
+        trip,
+        [states[k] for k in kept],
+        holds=_holds,
+        is_elementwise=partial(_is_elementwise, part),
+        most=limit,
+    )
+
+
+def _unrolled(
+    call: Call, body: Body, trips: int, states: list[Item], trip: _Trip
+) -> tuple[list[Item], list[Sequence[Item]]]:
+    """The final states, and for each further result of the body, its value on every trip."""
+    count, rows = len(states), []
+    with call.effort.loop(trips, len(body.operators), trials=1) as is_skipped:
+        states = _unfoldable(states, trip)
+        if is_skipped:
+            states, row = skip_loop(call.effort, trips, states, trip)
+            return states, [[item] * trips for item in row]
+        for number in range(trips):
+            results = trip(number, states)
+            states = results[:count]
+            rows.append(results[count:])
+    finals = [ops.flattened(x) if isinstance(x, Value) else x for x in states]
+    return finals, list(zip(*rows, strict=True))
 
 
 def _loop(call: Call) -> tuple[Item, ...]:
@@ -107,22 +140,13 @@ def _loop(call: Call) -> tuple[Item, ...]:
     require(len(body.outputs) > count, "its body has too few outputs")
 
     def trip(number: int, current: list[Item]) -> list[Item]:
-        return call.run(body, [constant(number, "int64"), constant(True), *current])
+        return call.run(body, [constant(number, "int64"), constant(True), *current])[1:]
 
-    rows: list[list[Item]] = []
-    if going and limit > 0:
-        foreseen = _trips_ahead(call, body, states, limit)
-        with call.effort.loop(foreseen, len(body.operators), trials=1):
-            states = _unfoldable(states, lambda current: trip(0, current)[1:])
-            while going:
-                condition, *results = trip(len(rows), states)
-                states = results[:count]
-                rows.append(results[count:])
-                going = len(rows) < limit and _holds(condition)
-                if not foreseen:
-                    call.effort.allow_trips(len(rows))
-    require(rows or len(body.outputs) == 1 + count, "it makes no trip, so its outputs are empty")
-    return (*states, *(_stacked(column, 0) for column in zip(*rows, strict=True)))
+    if not going or limit <= 0:
+        require(len(body.outputs) == 1 + count, "it makes no trip, so its outputs are empty")
+        return tuple(states)
+    states, columns = _unrolled(call, body, _trips_ahead(call, body, states, limit), states, trip)
+    return (*states, *(_stacked(column, 0) for column in columns))
 
 
 def _scan(call: Call) -> tuple[Item, ...]:
@@ -154,15 +178,9 @@ def _scan(call: Call) -> tuple[Item, ...]:
         inputs = [ops.take(x, axis, -1 - t if backwards else t) for x, axis, backwards in reads]
         return call.run(body, [*current, *inputs])
 
-    states, rows = [call.item(k) for k in range(count)], []
-    with call.effort.loop(steps, len(body.operators), trials=1):
-        states = _unfoldable(states, lambda current: trip(0, current))
-        for t in range(steps):
-            results = trip(t, states)
-            states = results[:count]
-            rows.append(results[count:])
-    columns = zip(zip(*rows, strict=True), settings("output", len(rows[0])), strict=True)
-    return (*states, *(_stacked(c[::-1] if back else c, axis) for c, (axis, back) in columns))
+    states, columns = _unrolled(call, body, steps, [call.item(k) for k in range(count)], trip)
+    writes = zip(columns, settings("output", len(columns)), strict=True)
+    return (*states, *(_stacked(c[::-1] if back else c, axis) for c, (axis, back) in writes))
 
 
 def _sequence_empty(call: Call) -> Item:

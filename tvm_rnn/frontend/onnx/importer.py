@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import onnx
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.effort import Effort
+from tvm_rnn.frontend.effort import Effort, surveyed
 from tvm_rnn.frontend.inputs import InputOptions
 from tvm_rnn.frontend.onnx import (
     activations,
@@ -60,16 +61,11 @@ Scope = ChainMap[str, Item | None]
 
 def import_onnx(model: onnx.ModelProto, directory: Path, options: InputOptions) -> Model:
     """`directory` is the model's, where its external data lies."""
-    walker = _Walker(reader.opset_of(model), Problems())
+    opset = reader.opset_of(model)
     body = reader.read_body(model.graph, reader.Storage(directory))
     inputs, notes = options.bind(declared_inputs(model, body.inputs))
-    try:
-        results = walker.run(
-            ChainMap(), body, [x if x.is_constant else narrowed(x) for x in inputs]
-        )
-    except _AlreadyReported:
-        results = []
-    walker.problems.raise_any()
+    operands = [x if x.is_constant else narrowed(x) for x in inputs]
+    results = surveyed(lambda effort: _Walker(opset, effort).convert_main(body, operands))
     outputs = [_output(*pair) for pair in zip(model.graph.output, results, strict=True)]
     ports = {name: x for name, x in zip(body.inputs, inputs, strict=True) if not x.is_constant}
     graph = Graph(list(ports.values()), outputs)
@@ -96,11 +92,19 @@ class _AlreadyReported(Exception):
 @dataclass
 class _Walker:
     opset: int
-    problems: Problems
+    effort: Effort
+    problems: Problems = field(default_factory=Problems)
     _listed: set[int] = field(default_factory=set)  # operators, by identity
-    _effort: Effort = field(default_factory=Effort)
     #: Each operator's latest constant inputs and results, so that a loop folds its weights once.
     _folded: dict[int, tuple[list[Item | None], dict[str, Item]]] = field(default_factory=dict)
+
+    def convert_main(self, body: Body, inputs: Sequence[Item]) -> list[Item]:
+        """The outputs of the model; or an error that lists all that cannot be compiled."""
+        results = []
+        with suppress(_AlreadyReported):
+            results = self.run(ChainMap(), body, inputs)
+        self.problems.raise_any()
+        return results
 
     def run(self, outer: Scope, body: Body, inputs: Sequence[Item]) -> list[Item]:
         require(len(inputs) == len(body.inputs), "its body has the wrong number of inputs")
@@ -121,13 +125,14 @@ class _Walker:
     def _convert(self, operator: Operator, scope: Scope, body: Body) -> dict[str, Item]:
         items = [_look_up(scope, name) if name else None for name in operator.inputs]
         if (latest := self._folded.get(id(operator))) and latest[0] == items:
-            self._effort.converted()
+            self.effort.converted()
             return latest[1]
-        call = Call(operator, items, self.opset, partial(self.run, scope), self._effort)
+        call = Call(operator, items, self.opset, partial(self.run, scope), self.effort)
         converted = CONVERTERS[operator.kind](call)
         call.require_all_read()
         results = converted if isinstance(converted, tuple) else (converted,)
-        self._effort.converted(item for item in results if item not in items)
+        built = [item.value for item in items if isinstance(item, Product) and item.is_built]
+        self.effort.converted(built + [item for item in results if item not in items])
         for position, name in enumerate(operator.outputs[len(results) :], len(results)):
             require(not body.uses[name], f"its output {position} is not supported")
         # Whoever changes a product's weights must be its only user, or it is computed twice.

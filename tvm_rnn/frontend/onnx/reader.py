@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,7 @@ def parse(content: bytes) -> onnx.ModelProto | None:
             model = onnx.inliner.inline_local_functions(model)
         except Exception as error:  # onnx's C++ has no common class of error
             raise damaged(str(error)) from error
-    _mend_names(model)
+    _mend_ports(model.graph)
     return model
 
 
@@ -98,12 +99,12 @@ def _check_size(model: onnx.ModelProto) -> None:
             limits.check_total(depth, limits.MOST_NESTING, "levels of subgraphs and functions")
             for node in nodes:
                 yield node
-                pending += [(a.g.node, depth + 1) for a in node.attribute if a.HasField("g")]
+                pending += [(a.g.node, depth + 1) for a in node.attribute[:] if a.HasField("g")]
 
     def callees(key: object) -> Iterator[list[object]]:
         for count, node in enumerate(all_nodes(functions.get(key, model.graph).node), 1):
             limits.check_total(count, limits.MOST_OPERATORS, "operators")
-            callee = node.domain, node.op_type, node.overload
+            callee = (node.domain, node.op_type, node.overload) if functions else None
             yield [callee] if callee in functions else []
 
     limits.check_total(expanded_size(None, callees), limits.MOST_OPERATORS, "operators")
@@ -113,27 +114,17 @@ def _check_size(model: onnx.ModelProto) -> None:
         limits.check_total(copies * largest, limits.MOST_FILE_BYTES, "bytes in its functions")
 
 
-def _mend_names(model: onnx.ModelProto) -> None:
+def _text(name: str | bytes) -> str:
     """Protobuf gives bytes for a string that is not UTF-8. Escapes keep such names distinct."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
-    def text(name: str | bytes) -> str:
-        return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
-    def mend(owners: Iterable[Any], *fields: str) -> None:
-        for owner in owners:
-            for field in fields:
-                if isinstance(name := getattr(owner, field), bytes):
-                    setattr(owner, field, text(name))
-
-    for graph in graphs(model.graph):
-        mend((*graph.input, *graph.output, *graph.initializer), "name")
-        mend((dim for x in graph.input for dim in x.type.tensor_type.shape.dim), "dim_param")
-        mend(graph.node, "name", "op_type", "domain")
-        for node in graph.node:
-            mend(node.attribute, "name")
-            for names in (node.input, node.output):
-                if any(isinstance(name, bytes) for name in names):
-                    names[:] = [text(name) for name in names]
+def _mend_ports(graph: onnx.GraphProto) -> None:
+    for port in (*graph.input, *graph.output):
+        port.name = _text(port.name)
+        for dim in port.type.tensor_type.shape.dim:
+            if dim.dim_param:
+                dim.dim_param = _text(dim.dim_param)
 
 
 def damaged(cause: str) -> TvmRnnError:
@@ -153,12 +144,14 @@ def opset_of(model: onnx.ModelProto) -> int:
     return int(versions[0])
 
 
+@cache
 def type_name(code: int) -> str:
     """NumPy's name for an ONNX element type."""
     require(code in helper.get_all_tensor_dtypes(), f"element type {code} is unknown")
     return "string" if code == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(code).name
 
 
+@cache
 def held_as(dtype: str) -> str:
     """Every float is computed as float32."""
     dtype = "float32" if dtype in _OTHER_FLOATS else dtype
@@ -178,8 +171,9 @@ class Storage:
         self._bytes = 0
 
     def read(self, tensor: TensorProto) -> Value:
+        shape = tensor.dims[:]
         try:
-            limits.check_shape(tensor.dims)
+            limits.check_shape(shape)
         except TvmRnnError as error:
             raise TvmRnnError(f"{tensor.name!r}: {error}. Export a smaller model.") from error
         try:
@@ -188,14 +182,14 @@ class Storage:
             raise TvmRnnError(
                 f"tensor {tensor.name!r}: {error}. Export it as float32 or int8."
             ) from error
-        count = math.prod(tensor.dims)
+        count = math.prod(shape)
         self._bytes += count * np.dtype(dtype).itemsize
         limits.check_total(self._bytes, limits.MOST_CONSTANT_BYTES, "bytes of constants")
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 size = count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
                 raw = _external_data(tensor, self._directory, size)
-                tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw)
+                tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=raw)
             array: Array = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError) as error:
             raise damaged(f"the data of tensor {tensor.name!r} does not fit its shape") from error
@@ -205,25 +199,28 @@ class Storage:
 
 def read_body(graph: onnx.GraphProto, storage: Storage) -> Body:
     require(not graph.sparse_initializer, "sparse weights are not supported. Store them dense.")
-    outputs = [each.name for each in graph.output]
+    outputs = [_text(each.name) for each in graph.output]
     uses, operators = Counter(outputs), []
     for index, node in reversed(list(enumerate(graph.node))):
-        if not any(uses[name] for name in node.output):
+        results = [*map(_text, node.output[:])]
+        if uses.keys().isdisjoint(results):
             continue
+        kind, domain, name = _text(node.op_type), _text(node.domain), _text(node.name)
         operator = Operator(
-            node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}",
-            repr(node.name) if node.name else str(index),
-            list(node.input),
-            list(node.output),
-            {each.name: _attribute(each, storage) for each in node.attribute},
+            kind if domain in _STANDARD_DOMAINS else f"{domain}.{kind}",
+            repr(name) if name else str(index),
+            [*map(_text, node.input[:])],
+            results,
+            {_text(each.name): _attribute(each, storage) for each in node.attribute[:]},
         )
         operators.append(operator)
-        uses.update(filter(None, operator.inputs))
+        for operand in filter(None, operator.inputs):
+            uses[operand] = uses.get(operand, 0) + 1
         for body in operator.bodies:
             uses.update(body.uses)
-    constants = {t.name: storage.read(t) for t in graph.initializer if uses[t.name]}
-    stored = {tensor.name for tensor in graph.initializer}
-    inputs = [each.name for each in graph.input if each.name not in stored]
+    stored = {_text(tensor.name): tensor for tensor in graph.initializer}
+    constants = {name: storage.read(tensor) for name, tensor in stored.items() if name in uses}
+    inputs = [name for each in graph.input if (name := _text(each.name)) not in stored]
     if len(set(inputs)) < len(inputs):
         raise damaged("two inputs have the same name")
     return Body(inputs, outputs, constants, operators[::-1], uses)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.effort import Effort, surveyed
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite import (
@@ -27,6 +28,7 @@ from tvm_rnn.frontend.tflite import (
 )
 from tvm_rnn.frontend.tflite.call import Converter, is_quantised, quant_of
 from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor, read_subgraphs
+from tvm_rnn.frontend.tflite.scope import Context
 from tvm_rnn.frontend.tflite.sequences import is_time_major
 from tvm_rnn.frontend.tflite.walker import Walker
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
@@ -64,15 +66,19 @@ def import_tflite(content: bytes, options: InputOptions) -> Model:
         for t in main.inputs
     ]
     inputs, notes = options.bind(declared)
-    walker = Walker(subgraphs, CONVERTERS)
-    outputs = walker.convert_main(inputs)
-    lengths = walker.context.loop_lengths
+
+    def convert(effort: Effort) -> tuple[Context, list[Value]]:
+        walker = Walker(subgraphs, CONVERTERS, effort)
+        return walker.context, walker.convert_main(inputs)
+
+    context, outputs = surveyed(convert)
+    lengths = context.loop_lengths
     if notes and min(lengths, default=2) < 2 and _sets_steps(subgraphs, options, inputs, lengths):
         options.bind([replace(each, batch_axis=None) for each in declared])  # asks for the shape
 
     ports = {t: x for t, x in zip(main.inputs, inputs, strict=True) if not x.is_constant}
     graph_inputs, state = list(ports.values()), []
-    for variable in walker.context.variables.values():
+    for variable in context.variables.values():
         if variable.start and variable.current and variable.power_on is not None:
             graph_inputs.append(variable.start)
             outputs.append(variable.current)
@@ -91,7 +97,7 @@ def _sets_steps(
         else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
         for tensor, x in zip(subgraphs[0].inputs, inputs, strict=True)
     ]
-    trial = Walker(subgraphs, CONVERTERS)
+    trial = Walker(subgraphs, CONVERTERS, Effort(may_skip=True))
     with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
         trial.convert_main(longer)
     return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))

@@ -6,7 +6,6 @@ import importlib
 import inspect
 import math
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.tflite.custom_options import read_custom_options
+from tvm_rnn.frontend.tflite.tables import Flatbuffer, Table
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.ir.layout import Shape
 
@@ -25,10 +25,19 @@ _NUMPY_TYPES = {
 }
 #: How the flatbuffers library and NumPy report an offset, an index or a size that is wrong.
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, OverflowError, RecursionError)
-_MOST_DESCRIPTION_BYTES = 32 * limits.MIB
+_NO_NUMBERS = np.array([])
+
+# The numbers of the fields that are read, table by table. Both schemas agree on them.
+_OPERATOR_CODES, _SUBGRAPHS, _BUFFERS = 1, 2, 4  # Model
+_TENSORS, _INPUTS, _OUTPUTS, _OPERATORS = range(4)  # SubGraph
+_OPCODE, _OPTIONS_TYPE, _OPTIONS, _CUSTOM_OPTIONS = 0, 3, 4, 5  # Operator, with inputs and outputs
+_SHAPE, _TYPE, _BUFFER, _NAME, _QUANTISATION, _IS_VARIABLE, _SPARSITY, _SIGNATURE = range(8)
+_COMPRESSION = 10  # of a Tensor, like those above, but only in circle
+_SCALES, _ZERO_POINTS, _QUANTISED_AXIS = 2, 3, 6  # QuantizationParameters
+_DATA, _OFFSET, _SIZE = range(3)  # Buffer
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Tensor:
     name: str
     shape: Shape
@@ -43,13 +52,12 @@ class Tensor:
     defect: str | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Operator:
     name: str  # a builtin's, or that of the TensorFlow operator behind a custom or Flex one
     custom_code: str | None
     inputs: list[Tensor | None]
     outputs: list[Tensor]
-    intermediates: list[Tensor]
     options: dict[str, Any]  # keyed as in the schema's accessors, such as "KeepNumDims"
 
     @property
@@ -91,8 +99,7 @@ def is_tflite(content: bytes) -> bool:
 def read_subgraphs(content: bytes) -> list[Subgraph]:
     schema = _SCHEMAS[content[4:8]]
     try:
-        model = schema["Model"].GetRootAs(content)
-        subgraphs = _Reader(schema, model, content).subgraphs()
+        subgraphs = _Reader(schema, content).subgraphs()
         if not subgraphs:
             raise ValueError("no subgraph")
     except _DAMAGE as error:
@@ -113,151 +120,166 @@ def _option_fields(cls: type) -> list[str]:
     return [name for name in getters if not name.endswith(("Init", "AsNumpy", "Length", "IsNone"))]
 
 
-def _item(table: Any, field: str, index: int) -> Any:
-    """The library does not check an index against the length."""
-    if not 0 <= index < getattr(table, f"{field}Length")():
-        raise IndexError(index)
-    return getattr(table, field)(index)
-
-
-def _items(table: Any, field: str) -> Iterator[Any]:
-    return map(getattr(table, field), range(getattr(table, f"{field}Length")()))
-
-
 class _Reader:
     """Many tables may point at the same bytes, so a file's size does not bound what it holds."""
 
-    def __init__(self, schema: _Schema, model: Any, content: bytes) -> None:
-        self._schema, self._model, self._content = schema, model, content
+    def __init__(self, schema: _Schema, content: bytes) -> None:
+        self._schema, self._content, self._file = schema, content, Flatbuffer(content)
+        self._model = self._file.table(0)
+        self._buffers = self._model.pointers(_BUFFERS)
+        self._types = {n: name.lower() for n, name in _enum_names(schema, "TensorType").items()}
+        self._option_kinds = _enum_names(schema, "BuiltinOptions")
+        self._may_compress = hasattr(schema["Tensor"], "CompressionType")
         self._names: dict[int, tuple[str, str | None]] = {}
-        self._arrays: dict[tuple[int, str, Shape], Array] = {}
+        self._arrays: dict[tuple[int, str, Shape], Array | None] = {}
+        self._plain_options: dict[object, dict[str, Any]] = {}
         self._constant_bytes = self._description_bytes = 0
 
     def subgraphs(self) -> list[Subgraph]:
-        self._count([self._model], "Subgraphs", limits.MOST_OPERATORS)
-        tables = list(_items(self._model, "Subgraphs"))
-        self._count(tables, "Operators", limits.MOST_OPERATORS)
-        self._count(tables, "Tensors", limits.MOST_TENSORS)
+        count = len(self._model.pointers(_SUBGRAPHS))
+        limits.check_total(count, limits.MOST_OPERATORS, "subgraphs")
+        tables = list(self._model.children(_SUBGRAPHS))
+        for field, limit, what in (
+            (_OPERATORS, limits.MOST_OPERATORS, "operators"),
+            (_TENSORS, limits.MOST_TENSORS, "tensors"),
+        ):
+            limits.check_total(sum(len(table.pointers(field)) for table in tables), limit, what)
         return [self._subgraph(table) for table in tables]
-
-    def _count(self, tables: list[Any], field: str, limit: int) -> None:
-        lengths = [getattr(table, f"{field}Length")() for table in tables]
-        if max(lengths, default=0) > len(self._content):
-            raise ValueError("a vector is longer than the file")
-        limits.check_total(sum(lengths), limit, field.lower())
 
     def _spend(self, size: int) -> None:
         self._description_bytes += size
-        limits.check_total(
-            self._description_bytes, _MOST_DESCRIPTION_BYTES, "bytes of names, shapes and scales"
-        )
+        if self._description_bytes > limits.MOST_DESCRIPTION_BYTES:
+            raise limits.exceeded(
+                limits.MOST_DESCRIPTION_BYTES, "bytes of names, shapes and scales"
+            )
 
-    def _vector(self, table: Any, field: str) -> Array:
-        if table is None or not getattr(table, f"{field}Length")():
-            return np.array([])
-        vector: Array = getattr(table, f"{field}AsNumpy")()
-        self._spend(vector.nbytes)
-        return vector.copy()
+    def _bytes(self, table: Table, field: int, item_size: int = 1) -> bytes:
+        start, stop = table.span(field, item_size)
+        self._spend(stop - start)
+        return self._content[start:stop]
 
-    def _text(self, raw: bytes | None) -> str:
-        self._spend(len(raw or b""))
-        return (raw or b"").decode(errors="replace")
+    def _integers(self, table: Table, field: int) -> tuple[int, ...]:
+        if not table.offsets[field]:
+            return ()
+        raw = self._bytes(table, field, 4)
+        return struct.unpack(f"<{len(raw) // 4}i", raw)
+
+    def _numbers(self, table: Table | None, field: int, dtype: type[np.generic]) -> Array:
+        if table is None or not table.offsets[field]:
+            return _NO_NUMBERS
+        return np.frombuffer(self._bytes(table, field, np.dtype(dtype).itemsize), dtype)
+
+    def _generated(self, kind: str, table: Table) -> Any:
+        """The table as an object of the schema's own class, which knows names and defaults."""
+        found = self._schema[kind]()
+        found.Init(self._content, table.position)
+        return found
 
     def _operator_name(self, index: int) -> tuple[str, str | None]:
-        code = _item(self._model, "OperatorCodes", index)
+        table = self._file.table(self._model.pointers(_OPERATOR_CODES)[index])
+        code = self._generated("OperatorCode", table)
         number = code.BuiltinCode() or code.DeprecatedBuiltinCode()  # circle's own are negative
         builtins = _enum_names(self._schema, "BuiltinOperator")
         name = builtins.get(number, f"builtin operator {number}")
         if name != "CUSTOM":
             return name, None
-        custom_code = self._text(code.CustomCode())
+        custom_code = (code.CustomCode() or b"").decode(errors="replace")
+        self._spend(len(custom_code))
         operator = custom_code.removeprefix("Flex")
         return name if operator in builtins.values() else operator, custom_code
 
     def _data(self, index: int, dtype: str, shape: Shape) -> Array | None:
-        if (index, dtype, shape) in self._arrays:
-            return self._arrays[index, dtype, shape]
-        buffer = _item(self._model, "Buffers", index)
-        if buffer.Offset() > 1:  # large models keep their data behind the flatbuffer
-            raw = np.frombuffer(self._content, np.uint8, buffer.Size(), buffer.Offset())
+        buffer = self._file.table(self._buffers[index])
+        if (start := buffer.number(_OFFSET, "<Q")) > 1:  # large models keep their data at the end
+            stop = start + buffer.number(_SIZE, "<Q")
         else:
-            raw = buffer.DataAsNumpy() if buffer.DataLength() else np.array([])
-        if not raw.size:
+            start, stop = buffer.span(_DATA, 1)
+        if start == stop:
             return None
-        array = np.frombuffer(raw.data, dtype, math.prod(shape)).reshape(shape)
+        raw = memoryview(self._content)[start:stop]
+        array = np.frombuffer(raw, dtype, math.prod(shape)).reshape(shape)
         self._constant_bytes += array.nbytes
         limits.check_total(self._constant_bytes, limits.MOST_CONSTANT_BYTES, "bytes of constants")
         # The copy is aligned, and its truth values are 0 or 1.
-        aligned = array.view(np.uint8).astype(bool) if dtype == "bool" else array.copy()
-        return self._arrays.setdefault((index, dtype, shape), aligned)
+        return array.view(np.uint8).astype(bool) if dtype == "bool" else array.copy()
 
-    def _subgraph(self, table: Any) -> Subgraph:
-        tensors = dict(enumerate(map(self._tensor, _items(table, "Tensors"))))
+    def _subgraph(self, table: Table) -> Subgraph:
+        tensors = dict(enumerate(map(self._tensor, table.children(_TENSORS))))
 
-        def pick(owner: Any, field: str) -> list[Tensor]:
-            return [tensors[index] for index in self._vector(owner, field).tolist()]
+        def pick(owner: Table, field: int) -> list[Tensor]:
+            return [tensors[index] for index in self._integers(owner, field)]
 
-        def operator(op: Any) -> Operator:
-            if (index := op.OpcodeIndex()) not in self._names:
+        def operator(op: Table) -> Operator:
+            if (index := op.number(_OPCODE, "<I")) not in self._names:
                 self._names[index] = self._operator_name(index)
             name, custom_code = self._names[index]
-            return Operator(
-                name,
-                custom_code,
-                [None if i == -1 else tensors[i] for i in self._vector(op, "Inputs").tolist()],
-                pick(op, "Outputs"),
-                pick(op, "Intermediates"),
-                self._options(op, custom_code),
-            )
+            inputs = [None if i == -1 else tensors[i] for i in self._integers(op, _INPUTS)]
+            options = self._options(op, custom_code)
+            return Operator(name, custom_code, inputs, pick(op, _OUTPUTS), options)
 
-        operators = [operator(op) for op in _items(table, "Operators")]
-        return Subgraph(pick(table, "Inputs"), pick(table, "Outputs"), operators)
+        operators = [operator(op) for op in table.children(_OPERATORS)]
+        return Subgraph(pick(table, _INPUTS), pick(table, _OUTPUTS), operators)
 
-    def _tensor(self, table: Any) -> Tensor:
-        name, shape = self._text(table.Name()), tuple(self._vector(table, "Shape").tolist())
-        signature = tuple(self._vector(table, "ShapeSignature").tolist()) or shape
-        if min(shape, default=0) < 0 or min(signature, default=0) < -1:
+    def _tensor(self, table: Table) -> Tensor:
+        name = self._bytes(table, _NAME).decode(errors="replace")
+        shape, signature = self._integers(table, _SHAPE), self._integers(table, _SIGNATURE)
+        if (shape and min(shape) < 0) or (signature and min(signature) < -1):
             raise ValueError("negative dimension")
         try:
             limits.check_shape(shape)
         except TvmRnnError as error:
             raise TvmRnnError(f"{name!r}: {error}. Export a smaller model.") from error
-        dtype = _enum_names(self._schema, "TensorType").get(table.Type(), "unknown").lower()
+        dtype = self._types.get(table.number(_TYPE, "b"), "unknown")
         defect = None if dtype in _NUMPY_TYPES else f"has the unsupported type {dtype}"
-        if table.Sparsity() is not None:
+        if table.offsets[_SPARSITY]:
             defect = "is sparse"
-        if hasattr(table, "CompressionType") and table.CompressionType():
+        if self._may_compress and table.number(_COMPRESSION, "b"):
             defect = "is compressed"
 
-        buffer, quantisation = table.Buffer(), table.Quantization()
+        stored = (table.number(_BUFFER, "<I"), dtype, shape)
+        if stored[0] and not defect and stored not in self._arrays:
+            self._arrays[stored] = self._data(*stored)
+        quantisation = table.child(_QUANTISATION)
         return Tensor(
             name=name,
             shape=shape,
-            signature=signature,
+            signature=signature or shape,
             dtype=dtype,
-            data=self._data(buffer, dtype, shape) if buffer and not defect else None,
-            scales=self._vector(quantisation, "Scale"),
-            zero_points=self._vector(quantisation, "ZeroPoint"),
-            quantised_axis=quantisation.QuantizedDimension() if quantisation else 0,
-            is_variable=bool(table.IsVariable()),
+            data=None if defect else self._arrays.get(stored),
+            scales=self._numbers(quantisation, _SCALES, np.float32),
+            zero_points=self._numbers(quantisation, _ZERO_POINTS, np.int64),
+            quantised_axis=quantisation.number(_QUANTISED_AXIS, "<i") if quantisation else 0,
+            is_variable=bool(table.number(_IS_VARIABLE, "b")),
             defect=defect,
         )
 
-    def _options(self, op: Any, custom_code: str | None) -> dict[str, Any]:
+    def _options(self, op: Table, custom_code: str | None) -> dict[str, Any]:
         if custom_code is not None:
-            return read_custom_options(custom_code, self._vector(op, "CustomOptions").tobytes())
-        raw = op.BuiltinOptions()
-        kind = _enum_names(self._schema, "BuiltinOptions").get(op.BuiltinOptionsType(), "NONE")
-        if raw is None or kind == "NONE":
+            return read_custom_options(custom_code, self._bytes(op, _CUSTOM_OPTIONS))
+        table = op.child(_OPTIONS)
+        kind = self._option_kinds.get(op.number(_OPTIONS_TYPE, "B"), "NONE")
+        if table is None or kind == "NONE":
             return {}
-        cls = self._schema[kind]
-        table = cls()
-        table.Init(raw.Bytes, raw.Pos)
+        key = kind, table.offsets, table.inline_bytes()
+        if key in self._plain_options:
+            return self._plain_options[key]
+        generated = self._generated(kind, table)
         options = {
-            field: self._vector(table, field).tolist()
-            if hasattr(table, f"{field}AsNumpy")
-            else getattr(table, field)()
-            for field in _option_fields(cls)
+            field: self._option(generated, field) for field in _option_fields(type(generated))
         }
-        self._spend(sum(len(text) for text in options.values() if isinstance(text, bytes)))
+        self._spend(len(key[-1]))
+        # Equal bytes mean equal options, unless they point to a vector or a string.
+        if not any(isinstance(option, list | bytes) for option in options.values()):
+            self._plain_options[key] = options
         return options
+
+    def _option(self, generated: Any, field: str) -> Any:
+        if not hasattr(generated, f"{field}AsNumpy"):
+            option = getattr(generated, field)()
+            self._spend(len(option) if isinstance(option, bytes) else 0)
+            return option
+        if not getattr(generated, f"{field}Length")():
+            return []
+        vector = getattr(generated, f"{field}AsNumpy")()
+        self._spend(vector.nbytes)
+        return vector.tolist()

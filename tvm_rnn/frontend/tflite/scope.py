@@ -41,7 +41,7 @@ class Context:
     subgraphs: list[Subgraph]
     #: Converts the subgraph of this number, or the given part of it, and gives its results.
     run: Callable[[int, Subgraph, Sequence[Item]], list[Item]]
-    effort: Effort = field(default_factory=Effort)
+    effort: Effort
     variables: dict[object, Variable] = field(default_factory=dict)
     constants: dict[object, Value] = field(default_factory=dict)
     #: The steps of each loop and fused recurrent operator so far.

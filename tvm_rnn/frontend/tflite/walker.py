@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.calls import expanded_size
+from tvm_rnn.frontend.effort import Effort
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
@@ -20,8 +21,10 @@ class _CalleeRefusedError(Exception):
 
 
 class Walker:
-    def __init__(self, subgraphs: list[Subgraph], converters: Mapping[str, Converter]) -> None:
-        self.context = Context(subgraphs, self._call)
+    def __init__(
+        self, subgraphs: list[Subgraph], converters: Mapping[str, Converter], effort: Effort
+    ) -> None:
+        self.context = Context(subgraphs, self._call, effort)
         self._converters = converters
         self._problems = Problems()
         self._places = {
