@@ -127,12 +127,28 @@ FAILURES = [ErrorNo.DEVICE_COMPILE, ErrorNo.DEVICE_RUN, ErrorNo.BUILD_TIMEOUT, E
 def test_what_failed_is_not_used_wherever_it_comes_from(database, error_no):
     usual, a = (trial(config, error_no=error_no) for config in (USUAL, A))
     assert chosen([usual])[0] != USUAL
-    assert chosen([usual, trial(A, 5), trial(B, 4)]) == (B, "records")
+    instead = chosen([usual])[0]
+    other = WORK.space(CPU)[-1]
+    assert chosen([usual, trial(instead, 5), trial(other, 4)]) == (other, "records")
+    assert chosen([usual, trial(other, 400)]) == (instead, "heuristic")
     assert config_key(A) not in lookup.Lookup(CPU, "mine", [a]).allowed(WORK)
     database += [trial(USUAL, 10), trial(A, 5), trial(B, 7)]
     assert chosen([a]) == chosen([a], board="other") == (B, "database")
     near = replace(WORK, trips=11)
     assert chosen([replace(a, workload=near)], workload=near) == (B, "nearest")
+
+
+def test_a_failure_holds_for_configurations_with_the_same_code(tmp_path):
+    first = trial(USUAL, error_no=ErrorNo.WRONG_ANSWER)
+    twin = chosen([first])[0]
+    append_records(tmp_path / "log", [replace(first, twins=(twin,))])
+    assert chosen(read_records([tmp_path / "log"]).records)[0] not in (USUAL, twin)
+
+
+def test_an_unmatched_trial_does_not_displace_the_database(database):
+    database += [trial(USUAL, 10), trial(A, 5)]
+    records = [trial(USUAL, error_no=ErrorNo.DEVICE_COMPILE), trial(WORK.space(CPU)[-1], 99)]
+    assert chosen(records) == (A, "database")
 
 
 def test_a_failure_is_forgiven_where_the_kernel_was_seen_to_work():
@@ -155,6 +171,8 @@ def test_the_users_compiler_decides_in_a_mixed_file():
     clang = [trial(c, n, compiler="clang") for c, n in ((USUAL, 10), (A, 12), (B, 7))]
     assert chosen(gcc + clang)[0] == chosen(gcc + clang, compiler="gcc")[0] == A
     assert chosen(gcc + clang, compiler="clang")[0] == chosen(clang)[0] == B
+    crash = trial(USUAL, compiler="clang", error_no=ErrorNo.DEVICE_RUN)
+    assert chosen([gcc[0], crash, *clang[1:]], compiler="gcc") == (USUAL, "records")
 
 
 def test_a_partial_run_does_no_harm(database):

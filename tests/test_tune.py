@@ -17,6 +17,7 @@ import pytest
 import tvm_rnn
 from tests.support.harness import needs_arm
 from tests.support.models import recurrent_model
+from tvm_rnn.choose.lookup import Lookup
 from tvm_rnn.choose.records import ErrorNo, Record, encode, read_records
 from tvm_rnn.cli.main import main
 from tvm_rnn.cpus import find_cpu
@@ -129,6 +130,17 @@ def test_a_killed_run_resumes_without_repeating_a_trial(model, log, capsys):
 
     assert tune(*flags) == 0
     assert "9 trials of these tasks, 0 of them new" in capsys.readouterr().out
+
+
+def test_what_compile_would_take_for_a_failed_default_is_tried_next(model, log, monkeypatch):
+    verdicts = iter(["it is wrong"])
+    monkeypatch.setattr(measurer, "_difference", lambda *_: next(verdicts, ""))
+    result = tvm_rnn.tune_model(model, log, tuner="random", tasks=[0, 1], trials=3)
+    failed, _, replacement = records_in(log)
+    cpu = find_cpu(None)
+    assert failed.error_no == ErrorNo.WRONG_ANSWER and replacement.workload == failed.workload
+    assert Lookup(cpu, "host", [failed])(cpu, failed.workload).config == replacement.config
+    assert all(task.after for task in result.tasks)
 
 
 def test_a_trial_that_the_clock_was_too_coarse_for_is_tried_again(model, log):
@@ -267,11 +279,11 @@ def test_hardware_is_warmed_up_and_run_as_often_as_asked():
         return SimpleNamespace(cost=1000 * runs[-1])
 
     board = {"emulated": False, "unit": "cycles", "clock_hz": 1_000_000}
-    bench = runner._Bench(SimpleNamespace(invoke=invoke, outputs=lambda: [np.zeros(1)], **board), 0)
+    bench = runner._Trial(SimpleNamespace(invoke=invoke, outputs=lambda: [np.zeros(1)], **board), 0)
     bench.first_state()
     assert bench.costs(Timing(number=5, repeat=2).request(1), 10) == [1000, 1000]
     assert bench.costs(Timing(number=5, min_repeat_ms=600).request(1), 1) == [1000]
-    assert [n for n in runs if n] == [1, 5, 5, 250, 250, 100]
+    assert [n for n in runs if n] == [1, 5, 5, 5, 250, 250, 160]
 
 
 def invented_task(rows=24, weight=1, values=(1, 2, 3, 4, 5, 6)):
@@ -284,7 +296,9 @@ def invented_cost(config):
     return 100 + 9 * abs(config["a"] - 4) + 7 * abs(config["b"] - 5) + 5 * abs(config["c"] - 3)
 
 
-def search(monkeypatch, tasks, name, trials, *, seed=0, history=(), stop=None, knobs="abc"):
+def search(
+    monkeypatch, tasks, name, trials, *, seed=0, history=(), stop=None, knobs="abc", failing=()
+):
     """On invented costs. The code of a configuration depends only on `knobs`."""
 
     def code(candidate):
@@ -296,7 +310,8 @@ def search(monkeypatch, tasks, name, trials, *, seed=0, history=(), stop=None, k
         for c in candidates:
             config = c.task.space[c.index]
             facts = {"cpu": M4, "board": "", "workload": c.task.workload, "config": config}
-            yield c, Record(count=invented_cost(config), **facts)
+            error_no = ErrorNo.WRONG_ANSWER if c.index in failing else ErrorNo.NONE
+            yield c, Record(count=invented_cost(config), error_no=error_no, **facts)
 
     monkeypatch.setattr(measurer.Candidate, "code", property(code))
     fake = SimpleNamespace(pool=Pool([FakeRunner()], Timing()), measure=measure)
@@ -331,6 +346,12 @@ def test_trials_follow_the_stakes_and_pass_on_from_an_exhausted_task(monkeypatch
     counts = Counter(r.workload.rows for r in search(monkeypatch, tasks, "random", 58))
     assert counts[3] == 8 and counts[1] + counts[2] == 50
     assert 3 < counts[2] / counts[1] < 5
+
+
+def test_a_failure_names_the_configurations_with_the_same_code(monkeypatch):
+    task = invented_task(values=(3, 4))
+    first, second = search(monkeypatch, [task], "gridsearch", 2, knobs="ab", failing=[0])
+    assert first.twins == ({"a": 3, "b": 3, "c": 4},) and not second.twins
 
 
 def test_equal_code_is_measured_once(monkeypatch):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -45,8 +44,11 @@ class Timings:
 class _Pick:
     key: ConfigKey
     source: str
-    #: Its cost as a share of the heuristic's, where it was measured.
-    share: float
+    #: Its cost as a share of the usual configuration's; None if that was not measured beside it.
+    share: float | None
+
+    def beats(self, other: _Pick) -> bool:
+        return self.share is not None and other.share is not None and self.share < other.share
 
 
 def read_database(cpu: Cpu) -> Log:
@@ -71,9 +73,10 @@ class Lookup:
         self._compiler = compiler or DEFAULT_COMPILER
         self._own, self._shipped = _by_workload(own), _by_workload(database.records)
         self._wrong = {
-            (record.workload, config_key(record.config))
+            (record.workload, key)
             for record in (*own, *database.records)
             if record.error_no == ErrorNo.WRONG_ANSWER
+            for key in record.keys
         }
         self._allowed: dict[Workload, list[ConfigKey]] = {}
 
@@ -87,7 +90,7 @@ class Lookup:
         if (own := self._timings(workload, self._own)) is not None:
             best = self._best(workload, own, "records")
             # A run that was cut short may never have tried what it would displace.
-            if pick.key in own.costs or best.share <= pick.share:
+            if pick.key in own.costs or best.beats(pick):
                 pick = best
         return Decision(space_of(workload, cpu)[pick.key], pick.source)
 
@@ -117,7 +120,7 @@ class Lookup:
     def _failed(self, workload: Workload) -> set[ConfigKey]:
         """What failed anywhere, unless the setup whose costs count has seen it work."""
         records = self._own.get(workload, ())
-        failed = {config_key(record.config) for record in records if record.blames_code}
+        failed = {key for record in records if record.blames_code for key in record.keys}
         timings = self._most_telling(workload, records) if failed else None
         return failed - timings.costs.keys() if timings else failed
 
@@ -142,13 +145,13 @@ class Lookup:
             key = config_key(record.config)
             if not record.error_no and (workload, key) not in self._wrong:
                 samples[record.setup][key].append(record.cost)
-            if key == heuristic and (record.blames_code or not record.error_no):
+            if heuristic in record.keys and (record.blames_code or not record.error_no):
                 comparable.add(record.setup)
 
         def rank(setup: Setup) -> tuple[object, ...]:
             count = len(samples[setup])
             is_foreign = setup.board != self._board, setup.compiler != self._compiler
-            return count == 1, is_foreign, setup.emulated, setup.unit != "cycles", -count, setup
+            return is_foreign, count == 1, setup.emulated, setup.unit != "cycles", -count, setup
 
         usable = [s for s in samples if s in comparable or (workload, heuristic) in self._wrong]
         if not usable:
@@ -165,7 +168,9 @@ class Lookup:
     def _best(self, workload: Workload, timings: Timings, source: str) -> _Pick:
         costs, usual = timings.costs, self._usual(workload)
         best = min(costs, key=costs.__getitem__)
-        share = costs[best] / costs.get(usual, math.inf)
+        if usual not in costs:
+            return _Pick(best, source, None)
+        share = costs[best] / costs[usual]
         return _Pick(best, source, share) if share < _CLEAR_GAIN else _Pick(usual, source, 1.0)
 
     def _nearest(self, workload: Workload) -> _Pick | None:

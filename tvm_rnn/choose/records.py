@@ -93,6 +93,13 @@ class Record:
     ram: int | None = None
     #: Why it failed.
     message: str = ""
+    #: If it failed: the other configurations that generate the same C.
+    twins: tuple[Config, ...] = ()
+
+    @property
+    def keys(self) -> set[ConfigKey]:
+        """Of every configuration that it speaks for."""
+        return {config_key(config) for config in (self.config, *self.twins)}
 
     @property
     def cost(self) -> float:
@@ -136,6 +143,7 @@ def encode(record: Record) -> str:
     costs = _FAILED_COSTS if record.error_no else record.costs
     ours = {name: getattr(record, name) for name in _OUR_FIELDS}
     ours["message"] = record.message[:_MOST_MESSAGE_LENGTH]
+    ours["twins"] = record.twins or None
     row = {
         "input": [f"c {core} -model={model_name(record.board)}", workload.name, workload.args, {}],
         "config": {
@@ -261,11 +269,13 @@ def _decode(row: Any, wanted: Cpu | None) -> Record | str:
             return f"tuned for another CPU than {wanted.name or 'portable C'}"
         entity = {knob: value for knob, _, value in row["config"]["entity"]}
         workload = _read_workload(task, _frozen(args))
-        config = space_of(workload, cpu).get(config_key(entity))
+        space = space_of(workload, cpu)
+        config = space.get(config_key(entity))
         if config is None or row["config"]["code_hash"] != workload.version(config):
             return _STALE
         costs, error_no, all_cost, timestamp = row["result"]
         ours = {name: value for name, value in row.get(_OURS, {}).items() if name in _OUR_FIELDS}
+        twins = map(config_key, row.get(_OURS, {}).get("twins", ()))
         record = Record(
             cpu=cpu,
             board=board,
@@ -275,6 +285,7 @@ def _decode(row: Any, wanted: Cpu | None) -> Record | str:
             error_no=ErrorNo(error_no),
             all_cost=float(all_cost),
             timestamp=float(timestamp),
+            twins=tuple(space[key] for key in twins if key in space),
             **ours,
         )
         return record if _is_sound(record) else _DAMAGED

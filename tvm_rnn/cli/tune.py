@@ -113,7 +113,7 @@ def _execute(args: argparse.Namespace) -> None:
             f"no trial worked on {result.board}. Remove the cause, and their lines from "
             f"{args.output}. The first was {result.failures[0]}"
         )
-    print(_summary(result, args.output))
+    print(_summary(result, args.output, stops_early=args.early_stopping is not None))
 
 
 def _parse_tasks(text: str) -> list[int]:
@@ -171,7 +171,7 @@ def _show_trials(output: str) -> Iterator[Callable[[str], None]]:
             raise
 
 
-def _summary(result: TuningResult, output: str) -> str:
+def _summary(result: TuningResult, output: str, *, stops_early: bool) -> str:
     def costs(before: float | None, after: float | None) -> list[str]:
         figure = (lambda s: f"{s * 1e6:,.2f}") if result.unit == "seconds" else "{:,.0f}".format
         cells = ["-" if cost is None else figure(cost) for cost in (before, after)]
@@ -201,7 +201,7 @@ def _summary(result: TuningResult, output: str) -> str:
             "Nothing is left to try: any other configuration has the code of one of these."
         )
     elif not result.new_trials or not all(task.trials for task in result.tasks):
-        lines.append("Raise --trials to search further.")
+        lines.append(f"Raise --trials{' or --early-stopping' * stops_early} to search further.")
     lines.append(
         f"{output} has {trials} trials of these tasks, {result.new_trials} of them new. "
         f"Compile with --tuning-records {shlex.quote(output)}"

@@ -28,6 +28,11 @@ from tvm_rnn.deploy.project import Project, temporary_project, user_options
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
 
+#: In one request to the firmware.
+_MOST_RUNS = 2**30
+#: Keeps a measurement from falling just short of its least duration again.
+_RUNS_MARGIN = 1.1
+
 
 class RunnerLostError(TvmRnnError):
     """The runner can do no more, through no fault of the image. Give the image to another."""
@@ -196,14 +201,18 @@ class _Trial:
             return [self._first_cost]
         device, number = self._device, request["number"]
         per_second = 1 if device.unit == "seconds" else device.clock_hz
-        if per_second and self._first_cost:
-            enough = request["min_repeat_ms"] / 1000 * per_second / self._first_cost
-            number = max(number, math.ceil(enough))
+        least = request["min_repeat_ms"] / 1000 * (per_second or 0)
         # The time limit is that of one run, so many runs are asked for in several parts.
         seconds = self._first_cost / per_second if per_second else self._first_seconds
-        most = max(1, int(min(number, timeout / 4 / (seconds or 1e-9))))
-        parts = [min(most, number - done) for done in range(0, number, most)]
-        return [sum(map(self._run, parts)) / number for _ in range(request["repeat"])]
+        most = max(1, int(min(timeout / 4 / (seconds or 1e-9), _MOST_RUNS)))
+        costs: list[float] = []
+        while len(costs) < request["repeat"]:
+            total = sum(self._run(min(most, number - done)) for done in range(0, number, most))
+            if 0 < total < least:  # the cold first run is no guide to how many it takes
+                number = math.ceil(number * least / total * _RUNS_MARGIN)
+            else:
+                costs.append(total / number)
+        return costs
 
     def _run(self, times: int) -> float:
         """Restore the starting state, then time the runs alone."""

@@ -65,7 +65,8 @@ def parse_farm(tracker: str | None, key: str | None) -> tuple[Address, str]:
 def no_tracker(address: Address, error: OSError) -> TvmRnnError:
     return TvmRnnError(
         f"no RPC tracker answers at {address}: {wire.cause(error)}. Check the address, or start "
-        f"one there: python -m tvm.exec.rpc_tracker --host {address.host} --port {address.port}"
+        f"one there: python -m tvm.exec.rpc_tracker --host {address.host} --port {address.port} "
+        f"--port-end {address.port + 1}"
     )
 
 

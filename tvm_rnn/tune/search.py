@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 
 from tvm_rnn.choose.records import Record
+from tvm_rnn.schedule.workloads import Config
 from tvm_rnn.tune.measurer import Candidate, Measurer
 from tvm_rnn.tune.tasks import Task
 from tvm_rnn.tune.tuners import Tuner
@@ -25,6 +27,7 @@ class Search:
         self._cpu = measurer.pool.cpu
         #: Of each task, the first configuration that generated some code, by that code's digest.
         self._originals: dict[Task, dict[str, int]] = {}
+        self._digests: dict[tuple[Task, int], str] = {}
 
     def run(self, trials: int) -> Generator[Record, None, None]:
         """Measure until the tasks have `trials` between them, or none has more to try."""
@@ -43,11 +46,24 @@ class Search:
         with contextlib.closing(self._measurer.measure(candidates)) as records:
             for candidate, record in records:
                 candidate.task.add(candidate.index, record.cost)
-                yield record
+                yield replace(record, twins=self._twins(candidate)) if record.error_no else record
         # Runners finish in any order, which must not change what a seed leads to.
         for candidate in candidates:
             candidate.task.measured.remove(candidate.index)
             candidate.task.measured.append(candidate.index)
+
+    def _twins(self, candidate: Candidate) -> tuple[Config, ...]:
+        task = candidate.task
+        return tuple(
+            config
+            for index, config in enumerate(task.space)
+            if index != candidate.index and self._digest(task, index) == candidate.code.digest
+        )
+
+    def _digest(self, task: Task, index: int) -> str:
+        if (task, index) not in self._digests:
+            self._digests[task, index] = Candidate(self._cpu, task, index).code.digest
+        return self._digests[task, index]
 
     def _baselines(self, left: int, size: int) -> list[Candidate]:
         """A task's are measured together: some of them alone could mislead `compile`."""
@@ -87,8 +103,7 @@ class Search:
         """The tuner's proposals. Those whose code is that of an earlier one go to `twins`."""
         for index in self._tuner.proposals(task):
             if task not in self._originals:
-                digests = {Candidate(self._cpu, task, n).code.digest: n for n in task.measured}
-                self._originals[task] = digests
+                self._originals[task] = {self._digest(task, n): n for n in task.measured}
             candidate = Candidate(self._cpu, task, index)
             original = self._originals[task].setdefault(candidate.code.digest, index)
             if original == index:

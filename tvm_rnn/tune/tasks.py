@@ -30,7 +30,8 @@ class Task:
     #: The workload's first use.
     choice: Choice
     space: list[Config]
-    #: The heuristic's, then what `compile` would use without this tuning. They are measured first.
+    #: The heuristic's, then what `compile` would use without this tuning, or in place of one of
+    #: these that failed. They are measured first.
     baselines: list[int]
     #: How often an invocation of the model does this work.
     weight: int = 0

@@ -136,12 +136,21 @@ def tune_model(
         history = _resume(chosen, measurer, earlier.records) + given.records
         experience = experience_of(history + read_database(cpu).records)
         search = Search(chosen, make_tuner(tuner, seed, cpu, experience), measurer, early_stopping)
-        most, new = min(trials, sum(len(task.space) for task in chosen)), []
+        most = min(trials, sum(len(task.space) for task in chosen))
+        new: list[Record] = []
+
+        def replace_failed() -> None:
+            failures = [record for record in earlier.records + new if record.error_no]
+            _add_baselines(chosen, cpu, Lookup(cpu, name, failures, compiler))
+
+        replace_failed()
         progress(f"Measuring on {name}")
         with contextlib.closing(search.run(trials)) as records:
             for record in records:
                 append_records(log, [record])
                 new.append(record)
+                if record.error_no:
+                    replace_failed()
                 done = sum(len(task.measured) for task in chosen)
                 progress(f"Trial {done} of {most}: {_describe(record)}")
 
@@ -228,6 +237,13 @@ def _resume(tasks: Sequence[Task], measurer: Measurer, records: Sequence[Record]
     return others
 
 
+def _add_baselines(tasks: Sequence[Task], cpu: Cpu, choose: Chooser) -> None:
+    for task in tasks:
+        with contextlib.suppress(TvmRnnError):  # every configuration gave a wrong answer
+            if (index := task.space.index(choose(cpu, task.workload).config)) not in task.baselines:
+                task.baselines.append(index)
+
+
 def _describe(record: Record, *, knobs: bool = False) -> str:
     settings = " ".join(f"{knob}={value}" for knob, value in record.config.items())
     subject = f"{record.workload} with {settings}" if knobs else str(record.workload)
@@ -246,7 +262,8 @@ def _task_result(index: int, task: Task, cpu: Cpu, before: Chooser, after: Choos
         found = task.costs.get(task.space.index(config), math.inf)
         return found * task.weight if math.isfinite(found) else None
 
-    old, new = (choose(cpu, task.workload).config for choose in (before, after))
+    old = before(cpu, task.workload).config
+    new = old if task.best is None else after(cpu, task.workload).config
     return TaskResult(
         index=index,
         name=str(task.workload),
