@@ -106,7 +106,7 @@ class Lookup:
             if not right:
                 raise TvmRnnError(
                     f"the tuning records say that every kernel for {workload} gave a wrong answer. "
-                    "Check the board and its compiler with tvmc validate, and tune again."
+                    "Check the compiler with tvmc validate, then delete their lines and tune again."
                 )
             failed = self._failed(workload)
             self._allowed[workload] = [key for key in right if key not in failed] or right
