@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -28,7 +29,7 @@ from tvm_rnn.report import (
     StateMode,
     Streaming,
 )
-from tvm_rnn.schedule.program import Matvec, Program, all_work
+from tvm_rnn.schedule.program import Choice, Matvec, Program, all_work
 from tvm_rnn.schedule.schedule import schedule
 from tvm_rnn.schedule.workloads import Chooser, choose_by_heuristic
 from tvm_rnn.transform.quantise.quantise import quantise
@@ -115,7 +116,7 @@ def finish(prepared: Prepared, progress: Callable[[str], None] = lambda _step: N
     report = CompileReport(
         module_name=interface.module,
         cpu=cpu.name,
-        layers=tuple(_layer_report(program, layer) for layer in program.layers),
+        layers=_layer_reports(program),
         constant_bytes=sources.constant_bytes,
         workspace_bytes=program.workspace_bytes,
         state_bytes=program.state_bytes,
@@ -158,22 +159,26 @@ def _arithmetic(graph: Graph) -> Arithmetic:
     return "integer" if is_integer else "float"
 
 
-def _layer_report(program: Program, layer: Layer) -> LayerReport:
-    products = [
-        (work, times)
-        for work, times in all_work(program.tasks)
-        if isinstance(work, Matvec) and work.layer is layer
-    ]
-    return LayerReport(
-        name=layer.name,
-        kind=layer.kind,
-        hidden=layer.hidden or None,
-        steps=layer.steps if layer.hidden else None,
-        macs=sum(work.macs * times for work, times in products),
-        weight_bytes=sum(weights.nbytes for weights in {work.weights for work, _ in products}),
-        kernels=tuple(dict.fromkeys(work.calls[0].kernel.name for work, _ in products)),
-        dtype=program.result_types[layer],
-        chosen_by=tuple(
-            dict.fromkeys(c.decision.source for c in program.choices if c.layer is layer)
-        ),
+def _layer_reports(program: Program) -> tuple[LayerReport, ...]:
+    products: dict[Layer | None, list[tuple[Matvec, int]]] = defaultdict(list)
+    for work, times in all_work(program.tasks):
+        if isinstance(work, Matvec):
+            products[work.layer].append((work, times))
+    choices: dict[Layer | None, list[Choice]] = defaultdict(list)
+    for choice in program.choices:
+        choices[choice.layer].append(choice)
+    result_types = program.result_types
+    return tuple(
+        LayerReport(
+            name=layer.name,
+            kind=layer.kind,
+            hidden=layer.hidden or None,
+            steps=layer.steps if layer.hidden else None,
+            macs=sum(work.macs * times for work, times in products[layer]),
+            weight_bytes=sum(w.nbytes for w in {work.weights for work, _ in products[layer]}),
+            kernels=tuple(dict.fromkeys(work.calls[0].kernel.name for work, _ in products[layer])),
+            dtype=result_types[layer],
+            chosen_by=tuple(dict.fromkeys(choice.decision.source for choice in choices[layer])),
+        )
+        for layer in program.layers
     )

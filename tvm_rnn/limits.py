@@ -26,8 +26,9 @@ MOST_PORT_AXES = 16
 
 MOST_OPERATORS = 50_000  # in the file, with ONNX functions expanded
 MOST_TENSORS = 200_000  # in a TensorFlow Lite or circle file
-MOST_UNROLLED = 250_000  # operators, with every loop unrolled
+MOST_UNROLLED = 150_000  # operators, with every loop unrolled
 MOST_SCHEDULED = 5_000  # operators, once repeated steps are loops again
+MOST_SHARED_MATRICES = 250  # each may be a layer to roll, which rebuilds the whole graph
 MOST_MOVES = 200  # rearrangements and conversions in a row, which later stages follow by recursion
 MOST_NESTING = 16  # of subgraphs and functions
 MOST_TRIPS = 20_000  # of a loop, times those of the loops around it

@@ -47,10 +47,6 @@ class Effort:
         self._repeats = 1  # how often the code now being converted runs, by the loops around it
         self._passes = 1  # likewise, with the trials
 
-    @property
-    def in_loop(self) -> bool:
-        return self._repeats > 1 or self._is_dry
-
     def converted(self, results: Iterable[object] = ()) -> None:
         """Count one operator, with those of its results that are new."""
         computed = []
@@ -65,6 +61,11 @@ class Effort:
         if computed and not self._is_dry:
             self._unrepeated.add(computed)
             limits.check_scheduled(self._unrepeated.count)
+            limits.check_total(
+                len(self._unrepeated.shared_matrices),
+                limits.MOST_SHARED_MATRICES,
+                "matrices that unrolled steps share",
+            )
         self._spend(1)
 
     def _spend(self, operators: int) -> None:

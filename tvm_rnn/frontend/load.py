@@ -6,6 +6,7 @@ import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.tflite.importer import import_tflite
 from tvm_rnn.frontend.tflite.reader import is_tflite
 from tvm_rnn.ir.graph import Model
+from tvm_rnn.ir.ops import flatten_joins
 from tvm_rnn.ir.to_relax import to_relax
 
 _UNPACK = "Unpack it, and pass the model inside."
@@ -61,6 +63,7 @@ def import_model(
         # Constants overflow as they would at run time.
         with np.errstate(all="ignore"), _without_collection():
             model = _import(content, Path(path).parent, options)
+            model = replace(model, graph=flatten_joins(model.graph))
         check_model(model)
         return to_relax(model)
     except TvmRnnError as error:

@@ -78,13 +78,14 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
     return ops.reshape(x, [n for axis, n in enumerate(x.shape) if axis not in dropped])
 
 
-def concat(parts: Sequence[Value], axis: int, lazily: bool = False) -> Value:
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    """It may give a join of joins, until `ops.flatten_joins` is applied to the whole graph."""
     require(parts, "it has nothing to join")
     axis = checked_axis(axis, len(parts[0].shape))
     kinds = {(p.dtype, len(p.shape), p.shape[:axis], p.shape[axis + 1 :]) for p in parts}
     if len(kinds) > 1:
         raise TvmRnnError(f"cannot join {[p.shape for p in parts]} along axis {axis}")
-    return ops.concat(parts, axis, lazily)
+    return ops.concat(parts, axis, lazily=True)
 
 
 def stack(parts: Sequence[Value], axis: int) -> Value:

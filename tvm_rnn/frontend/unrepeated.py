@@ -31,6 +31,9 @@ class _Seed:
 class Unrepeated:
     def __init__(self) -> None:
         self.count = 0
+        #: The matrices that multiply more than one vector.
+        self.shared_matrices: set[Hashable] = set()
+        self._first_vectors: dict[Hashable, Value] = {}
         self._most: Counter[Hashable] = Counter()
         self._seeds: dict[Value, _Seed] = {}
         self._seen: set[Node] = set()
@@ -56,6 +59,8 @@ class Unrepeated:
             return
         if node.op == "dense":
             seed = _Seed(ops.matrix_key(node))
+            if self._first_vectors.setdefault(seed.kind, inputs[0]) is not inputs[0]:
+                self.shared_matrices.add(seed.kind)
         elif node.op == "view" and node.output.size < inputs[0].size:
             seed = _Seed("slice")
         else:

@@ -220,6 +220,20 @@ def flattened(x: Value) -> Value:
     return x if parts == x.node.inputs else concat(parts, axis)
 
 
+def flatten_joins(graph: Graph) -> Graph:
+    """Apply `flattened` to each join that is more than a part of another."""
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.op != "concat":
+            return None
+        users = graph.users[node.output]
+        if users and all(_is_join(user.outputs[0], node.attrs["axis"]) for user in users):
+            return None
+        return [flattened(node.output if inputs == node.inputs else node.clone(inputs)[0])]
+
+    return rewrite(graph, rule)
+
+
 def stack(parts: Sequence[Value], axis: int = 0) -> Value:
     shape = list(parts[0].shape)
     axis %= len(shape) + 1
@@ -361,6 +375,18 @@ def dense_terms(node: Node) -> tuple[list[tuple[Value, Value]], Value]:
     while not (addend := chain[-1].inputs[2]).is_constant:
         chain.append(addend.node)
     return [(each.inputs[0], each.inputs[1]) for each in reversed(chain)], addend
+
+
+def is_addend(graph: Graph, dense: Node) -> bool:
+    """Whether a dense node only starts the sum of another."""
+    return any(u.op == "dense" and u.inputs[2] is dense.output for u in graph.users[dense.output])
+
+
+def is_rowwise(node: Node) -> bool:
+    """Whether the node maps each row of its first input to a row of its result."""
+    if node.op in ("dense", "softmax"):
+        return all(x.is_constant for x in node.inputs[1:]) and bool(node.attrs.get("per_row", True))
+    return False
 
 
 def softmax(x: Value, beta: float, quants: Sequence[Quant] = (), dtype: str | None = None) -> Value:

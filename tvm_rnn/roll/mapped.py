@@ -9,7 +9,7 @@ from __future__ import annotations
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, ancestors, first_change
 from tvm_rnn.roll.chain import Chain, cut_template, leaves, loop_of
-from tvm_rnn.roll.match import Matcher
+from tvm_rnn.roll.match import Matcher, Step
 
 
 def roll_mapped(graph: Graph) -> Graph:
@@ -22,16 +22,23 @@ def _roll(graph: Graph, join: Node) -> Graph | None:
     if join.op != "concat":
         return None
     parts = [ops.unreshaped(part) for part in join.inputs]
+    if len({part.size for part in parts}) > 1:
+        return None
     shared = set(ancestors(parts[:1])).intersection(ancestors(parts[-1:]))
     # Some steps may lack a requantisation, so the longest is the template.
-    template = max((cut_template(part, shared) for part in parts), key=len)
+    templates = [cut_template(part, shared) for part in parts]
+    template = max(templates, key=len)
     if not template or all(node.op == "view" for node in template):
         return None
     matcher, result = Matcher(template), template[-1].output
-    parts = [ops.reshape(part, result.shape) for part in parts if part.size == result.size]
-    steps = [step for part in parts if (step := matcher.match({result: part}))]
-    if len(steps) < len(join.inputs):
+    if result.size != parts[0].size:
         return None
+    matches: dict[int, Step] = {}
+    for t in sorted(range(len(parts)), key=lambda t: len(templates[t])):  # the quickest to fail
+        if (step := matcher.match({result: ops.reshape(parts[t], result.shape)})) is None:
+            return None
+        matches[t] = step
+    steps = [matches[t] for t in range(len(parts))]
     inputs = [ops.stack([step.values[leaf] for step in steps]) for leaf in leaves(template)]
     if any(sequence.op == "concat" for sequence in inputs):
         return None  # gathering the inputs would cost more than the loop saves

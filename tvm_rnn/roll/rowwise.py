@@ -1,4 +1,4 @@
-"""Move operators that treat every row of a sequence alike into the loop beside them.
+"""Move operators that treat every row of a sequence alike into the loop that reads it.
 
 That gives a cell back the input product which an exporter hoisted, and it spares the memory of a
 whole sequence between the operator and the loop.
@@ -6,24 +6,10 @@ whole sequence between the operator and the loop.
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.ir.scan import Scan
-
-#: A dense layer with more rows gets a loop of its own, so that its sums need scratch for only one.
-_MOST_ROWS_AT_ONCE = 4
-
-
-def _is_rowwise(node: Node) -> bool:
-    """Whether the node maps each row of its first input to a row of its result."""
-    if node.op in ("dense", "softmax"):
-        return all(x.is_constant for x in node.inputs[1:]) and node.attrs.get("per_row", True)
-    return False
 
 
 def _with_width(layout: Layout, old: int, new: int) -> Layout | None:
@@ -99,7 +85,7 @@ def _part_inside(
     is_embedding = (
         node.op == "gather" and node.inputs[0].is_constant and len(node.inputs[0].shape) == 2
     )
-    if not (is_embedding or _is_rowwise(node)) or not layout.shape:
+    if not (is_embedding or ops.is_rowwise(node)) or not layout.shape:
         return None
     x, width = node.inputs[is_embedding], node.output.shape[-1]
     start = layout.offset % width
@@ -121,44 +107,3 @@ def _part_inside(
             operands = [node.inputs[0], ops.reshape(operands[0], rows.shape[:-1])]
         (computed[rows],) = node.clone(operands, rows.shape)
     return ops.slice_axis(computed[rows], -1, slice(start, stop))
-
-
-def is_addend(graph: Graph, dense: Node) -> bool:
-    """Whether a dense node only starts the sum of another."""
-    return any(u.op == "dense" and u.inputs[2] is dense.output for u in graph.users[dense.output])
-
-
-def loop_over_rows(graph: Graph) -> Graph:
-    """Give a loop to each dense layer with many rows that has not joined one."""
-
-    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "dense" or not _is_rowwise(node) or (node.layer and node.layer.hidden):
-            return None
-        if is_addend(graph, node):
-            return None
-        *positions, width = node.output.shape
-        if math.prod(positions) <= _MOST_ROWS_AT_ONCE:
-            return None
-        x, scan, order = _rows_of(inputs[0])
-        scan.emitted = node.clone([x, *inputs[1:]], (*x.shape[:-1], width))
-        y = ops.reshape(scan.build()[0], [node.output.shape[axis] for axis in order])
-        return [ops.transpose(y, np.argsort(order).tolist())]
-
-    return rewrite(graph, rule)
-
-
-def _rows_of(x: Value) -> tuple[Value, Scan, list[int]]:
-    """One trip's rows of `x` in a new loop, and the order in which the loop visits the axes."""
-    *positions, width = x.shape
-    order = list(range(len(x.shape)))
-    # The windows of a convolution are rows only after a copy. The loop makes it line by line.
-    source = ops.unreshaped(x) if ops.unreshaped(x).shape[: len(positions)] == x.shape[:-1] else x
-    count = math.prod(positions)
-    every_row = Layout.per_step(source.shape[len(positions) :], count)
-    if source.op != "view" or source.node.attrs["layout"].then(every_row):
-        scan = Scan(count)
-        return ops.reshape(scan.read(source, every_row), [width]), scan, order
-    order.insert(0, order.pop(int(np.argmax(positions))))
-    lines = ops.transpose(source, [*order[:-1], *range(len(positions), len(source.shape))])
-    scan = Scan(lines.shape[0])
-    return ops.reshape(scan.row(lines), (count // scan.steps, width)), scan, order

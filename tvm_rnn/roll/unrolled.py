@@ -20,6 +20,8 @@ from tvm_rnn.roll.match import Instance, Matcher, Step
 #: Element-wise operators are everywhere, so only a few are tried, and only followed a short way.
 _ELEMENTWISE_ANCHORS = 6
 _ELEMENTWISE_REACH = 48
+#: No cell has more, so the search for a step does not follow a long stack of dense layers.
+_MOST_MATRICES = 32
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
     )
     if any(len(uses) > 1 for uses in matrices.values()) or any(count > 1 for count in sliced):
         ordered = [sorted(uses, key=depth.__getitem__) for uses in matrices.values()]
+        fed = _fed_by_steps(graph, {uses[0] for uses in ordered if len(uses) == 1})
+        ordered = [u for u in ordered if len(u) > 1 or any(x.producer in fed for x in u[0].inputs)]
         # The use before the last serves a layer whose last step lacks what nothing reads.
         for back in (1, 2):
             found = [
@@ -86,6 +90,19 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
             )
 
 
+def _fed_by_steps(graph: Graph, only_uses: set[Node]) -> set[Node | None]:
+    """What an input, a view or a shared matrix reaches without a matrix that is used only once.
+
+    The result of a folded first step is among these. Most layers of a deep dense stack are not.
+    """
+    fed: set[Node | None] = {None}
+    for node in graph.nodes:
+        is_reached = any(x.producer in fed for x in node.inputs if not x.is_constant)
+        if node not in only_uses and (is_reached or node.op not in ops.ELEMENTWISE):
+            fed.add(node)
+    return fed
+
+
 def _computed_sources(value: Value, known: dict[Value, list[Value]]) -> list[Value]:
     """`known` keeps earlier answers, since joins may reach a value by countless paths."""
     if value.op not in ("view", "concat", "convert", "lookup"):
@@ -99,11 +116,15 @@ def _computed_sources(value: Value, known: dict[Value, list[Value]]) -> list[Val
 def _candidate_steps(graph: Graph, anchor: Node, state: Value) -> Iterator[list[Node]]:
     """The nodes between `state` and each later value that could be its successor."""
     earlier = set(ancestors([state]))
-    later, seen = [anchor], {anchor}
+    later, seen, matrices = [anchor], {anchor}, set()
     reach = LARGEST_STEP if anchor.op == "dense" else _ELEMENTWISE_REACH
     for node in later:
         if node.op == "scan" or len(later) > reach:
             continue
+        if node.op == "dense":
+            matrices.add(node.inputs[1].digest)
+            if len(matrices) > _MOST_MATRICES:
+                continue
         fresh = [user for user in graph.users[node.output] if user not in seen]
         later += fresh
         seen.update(fresh)

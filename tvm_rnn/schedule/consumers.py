@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, first_change
 from tvm_rnn.ir.layout import Indices, Layout
 from tvm_rnn.ir.scan import Scan
-from tvm_rnn.roll.rowwise import is_addend
 
 
-def push_consumers(graph: Graph) -> Graph:
+def push_consumers(graph: Graph, turns: Iterator[object]) -> Graph:
+    """Each move takes one of the `turns`. When they run out, the rest stays where it is."""
     # A node never changes, nor does what it is computed from. So one that stayed once stays.
     tried: set[Node] = set()
 
@@ -21,7 +23,7 @@ def push_consumers(graph: Graph) -> Graph:
         tried.add(node)
         return _push(graph, node, operands)
 
-    while moved := first_change(graph, attempt):
+    while next(turns, None) and (moved := first_change(graph, attempt)):
         graph = moved
     return graph
 
@@ -31,7 +33,7 @@ def _row_operands(graph: Graph, node: Node) -> list[Value]:
     if not node.outputs[0].shape:
         return []
     if node.op == "dense":
-        whole = is_addend(graph, node) or not node.attrs.get("per_row", True)
+        whole = ops.is_addend(graph, node) or not node.attrs.get("per_row", True)
         return [] if whole else [x for x, _ in ops.dense_terms(node)[0]]
     if node.op == "concat":
         return node.inputs if node.attrs["axis"] == len(node.output.shape) - 1 else []

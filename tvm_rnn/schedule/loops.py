@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, constant, first_change
-from tvm_rnn.ir.scan import Scan
-from tvm_rnn.roll.rowwise import loop_over_rows, pull_producers
+from tvm_rnn.ir.scan import Scan, all_nodes
+from tvm_rnn.roll.rowwise import pull_producers
 from tvm_rnn.schedule.consumers import push_consumers
+from tvm_rnn.schedule.rows import loop_over_rows
+
+#: Each move and each join rebuilds the graph. This bounds the nodes rebuilt in all, which only a
+#: model of a thousand operators or more can reach.
+_MOST_REBUILT = 1_000_000
 
 
 def optimise_loops(graph: Graph) -> Graph:
-    graph = push_consumers(loop_over_rows(pull_producers(push_consumers(graph))))
-    while fused := first_change(graph, _fuse):
-        graph = push_consumers(fused)  # an operator on both loops' results can now move too
+    turns = itertools.repeat(True, _MOST_REBUILT // max(len([*all_nodes(graph)]), 1))
+    graph = loop_over_rows(pull_producers(push_consumers(graph, turns)))
+    graph = push_consumers(graph, turns)
+    while next(turns, False) and (fused := first_change(graph, _fuse)):
+        graph = push_consumers(fused, turns)  # an operator on both loops' results can now move too
     graph = _without_unused_rows(graph)
     while trimmed := first_change(graph, _trim):
         graph = trimmed

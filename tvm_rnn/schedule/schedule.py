@@ -8,7 +8,7 @@ from tvm_rnn import limits
 from tvm_rnn.cpus import Cpu
 from tvm_rnn.ir.graph import Model
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ir.scan import all_nodes, everywhere
+from tvm_rnn.ir.scan import count_operators, everywhere
 from tvm_rnn.roll.axis_order import sink_transposes
 from tvm_rnn.schedule import arena
 from tvm_rnn.schedule.dynamic import expand_dynamic
@@ -20,8 +20,7 @@ from tvm_rnn.schedule.workloads import Chooser, choose_by_heuristic
 
 
 def schedule(model: Model, cpu: Cpu, choose: Chooser = choose_by_heuristic) -> Program:
-    count = sum(node.op != "view" for node in all_nodes(model.graph))
-    limits.check_total(count, limits.MOST_SCHEDULED, "operators that are not steps of a loop")
+    limits.check_scheduled(count_operators(model.graph))
     # One scale for a whole tensor must be found before its rows go their own ways through a loop.
     graph = everywhere(model.graph, partial(expand_dynamic, per_row=False))
     graph = optimise_loops(sink_transposes(graph))

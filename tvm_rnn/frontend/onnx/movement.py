@@ -151,7 +151,7 @@ def _space_to_depth(call: Call, x: Value) -> Value:
 
 
 def _concat(call: Call) -> Value:
-    return shapes.concat(alike(call.values()), call.required("axis", int), call.effort.in_loop)
+    return shapes.concat(alike(call.values()), call.required("axis", int))
 
 
 def _pad(call: Call) -> Value:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, multiply_q31
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, multiply_q31, q31
+from tvm_rnn.arithmetic.transcendental import FIRST_GUESS
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value, constant
 
@@ -88,14 +89,10 @@ class Int:
         return ops.cast(self.clamped(np.iinfo(dtype).min, np.iinfo(dtype).max).value, dtype)
 
 
-def _q31(real: float) -> int:
-    return round(real * 2**31)
-
-
 def one_over_one_plus(x: Int) -> Int:
     """In Q0.31, by three Newton steps in Q2.29."""
     half = (x >> 1) + 2**30
-    guess = half.times(-_q31(32 / 17 / 4)) + _q31(48 / 17 / 4)
+    guess = half.times(FIRST_GUESS[1]) + FIRST_GUESS[0]
     for _ in range(3):
         guess += guess.times(Int.of(2**29) - half.times(guess)) * 4
     return guess.if_below(2**30, guess * 2, INT32_MAX)
@@ -109,7 +106,7 @@ def inverse_root(n: Int) -> Int:
         cube = root.times(root).times(root) * 64
         root = (root.times(3 * 2**27) - half.times(cube)) * 8
     unit = (Int.of(22) - pairs).power_of_two()
-    return n.if_below(2, 2**20, root.times(_q31(0.5**0.5)).over_rounding(unit))
+    return n.if_below(2, 2**20, root.times(q31(0.5**0.5)).over_rounding(unit))
 
 
 def logarithm(x: Int) -> Int:
@@ -117,7 +114,7 @@ def logarithm(x: Int) -> Int:
 
     `x` is `r` times a power of sqrt(2), with `r` near 2**-0.25, where a rational function fits.
     """
-    centre, root = _q31(2**-0.25), _q31(2**-0.5)
+    centre, root = q31(2**-0.25), q31(2**-0.5)
     octaves = x.count_reached([2**bits for bits in range(20, 31)])
     mantissa = x * (Int.of(11) - octaves).power_of_two()
     shrunk, octave_start = x.times(root), (octaves + 19).power_of_two()
@@ -126,8 +123,8 @@ def logarithm(x: Int) -> Int:
 
     p, q = (r - centre).rounded(1) + centre, (r - centre) * 2
     square, k = q.times(q), 2**0.25
-    numerator = q.times(r) + q.times(square).times(_q31(11 / 240 * k))
-    slope = q + square.times(_q31(k / 20)) + _q31(2 / k - k)
-    inverse = one_over_one_plus(p.times(slope) + q.times(_q31(k / 4)))
-    whole = (quarters * 2**23).times(_q31(np.log(2)))
+    numerator = q.times(r) + q.times(square).times(q31(11 / 240 * k))
+    slope = q + square.times(q31(k / 20)) + q31(2 / k - k)
+    inverse = one_over_one_plus(p.times(slope) + q.times(q31(k / 4)))
+    whole = (quarters * 2**23).times(q31(np.log(2)))
     return (whole + numerator.over_rounding(2**6).times(inverse)) * 2

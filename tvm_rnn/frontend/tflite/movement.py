@@ -124,7 +124,7 @@ def _pack(call: Call) -> Value:
 
 def _concatenation(call: Call) -> Value:
     require(not call.option("FusedActivationFunction"), "a fused activation is not supported")
-    return shapes.concat(_parts(call), call.option("Axis"), call.scope.context.effort.in_loop)
+    return shapes.concat(_parts(call), call.option("Axis"))
 
 
 def _shape(call: Call) -> Value:
