@@ -1,7 +1,5 @@
 """Models of any size, in both formats, for each way in which one can pass the limits."""
 
-import itertools
-
 import numpy as np
 
 from tests.onnx_models.graphs import Net
@@ -9,18 +7,18 @@ from tests.support.builder import Graph, Tensor
 from tests.support.loops import counter, counting_to, like
 
 ROW = (1, 3)
-_WEIGHTS = np.arange(9, dtype=np.float32).reshape(3, 3) / 16
+WEIGHTS = np.arange(9, dtype=np.float32).reshape(3, 3) / 16
 
 
 def _tflite_step(graph, x, operators):
-    x = graph.add("FULLY_CONNECTED", [x, _WEIGHTS, None], Tensor(ROW))
+    x = graph.add("FULLY_CONNECTED", [x, WEIGHTS, None], Tensor(ROW))
     for _ in range(operators - 1):
         x = graph.add("TANH", [x], Tensor(ROW))
     return x
 
 
 def _onnx_step(net, x, operators):
-    x = net.MatMul(x, _WEIGHTS)
+    x = net.MatMul(x, WEIGHTS.T)
     for _ in range(operators - 1):
         x = net.Tanh(x)
     return x
@@ -51,7 +49,7 @@ def tflite_loops(*trips, operators=1, in_a_row=1):
     return graph.serialise(x)
 
 
-def _onnx_body(net, *shapes):
+def onnx_body(net, *shapes):
     body = Net(outer=net)
     body.input((), "int64")
     return body, body.input((), "bool"), *map(body.input, shapes)
@@ -61,7 +59,7 @@ def onnx_loops(*trips, operators=1, in_a_row=1):
     def add_loop(net, x, trips):
         if not trips:
             return _onnx_step(net, x, operators)
-        body, going, state = _onnx_body(net, ROW)
+        body, going, state = onnx_body(net, ROW)
         body.output(body.Identity(going), dtype="bool")
         body.output(add_loop(body, state, trips[1:]))
         return net.Loop(trips[0], True, x, body=body.graph())
@@ -105,7 +103,7 @@ def tflite_counting_in_a_shape(trips, operators=2):
 def onnx_counting_in_a_shape(trips, operators=2):
     net = Net()
     x = net.input(ROW)
-    body, _, state, rows = _onnx_body(net, ROW, ROW)
+    body, _, state, rows = onnx_body(net, ROW, ROW)
     state = _onnx_step(body, state, operators)
     rows = body.Concat(rows, state, axis=0)
     body.output(body.LessOrEqual(body.Gather(body.Shape(rows), 0), trips), dtype="bool")
@@ -114,10 +112,22 @@ def onnx_counting_in_a_shape(trips, operators=2):
     return net.content()
 
 
+def onnx_cell_with_context(steps):
+    """No matrix touches its state, and every step reads and transforms one other input."""
+    net = Net()
+    x, context = net.input((steps, *ROW)), net.input(ROW)
+    body = Net(outer=net)
+    state, row = body.input(ROW), body.input(ROW)
+    kept = body.Mul(state, body.Sigmoid(body.Tanh(context)))
+    body.output(body.Tanh(body.Add(kept, row)))
+    net.output(net.Scan(net.input(ROW), x, body=body.graph(), num_scan_inputs=1))
+    return net.content()
+
+
 def _unrelated(count, kinds):
     """The kind of each operator, with random weights for it."""
     rng = np.random.default_rng(0)
-    for kind in itertools.islice(iter(lambda: rng.choice(kinds), None), count):
+    for kind in rng.choice(kinds, count):
         yield kind, rng.random((3, 3), np.float32)
 
 

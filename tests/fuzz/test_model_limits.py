@@ -13,17 +13,18 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import helper
 
 import tvm_rnn
+from tests.fuzz import large_models as large
 from tests.fuzz.models.campaign import run_on_extremes
 from tests.fuzz.models.values import NAMES
 from tests.onnx_models.forms import layer
 from tests.onnx_models.graphs import Net, check
 from tests.support import harness
-from tests.support.builder import Graph, Tensor, single_operator
+from tests.support.builder import Tensor, single_operator
 from tests.support.harness import compile_to, run_c
-from tests.support.loops import counter, counting_to, like
 from tests.support.models import recurrent_model
 from tvm_rnn import limits
 from tvm_rnn.frontend.effort import Effort
+from tvm_rnn.ir.graph import Value
 
 
 def refusal(directory, content):
@@ -33,69 +34,150 @@ def refusal(directory, content):
     return str(caught.value)
 
 
-def tflite_loops(*trips, operators=1):
-    """Nested loops, the outermost first."""
+@pytest.fixture
+def conversions(monkeypatch):
+    """The shapes of the results of each operator that is converted."""
+    seen, converted = [], Effort.converted
 
-    def add_loop(graph, x, trips):
-        if not trips:
-            for _ in range(operators):
-                x = graph.add("TANH", [x], Tensor([3]))
-            return x
-        body, inputs = Graph(), [counter(), Tensor([3])]
-        outputs = [body.add("ADD", [inputs[0], 1], counter()), add_loop(body, inputs[1], trips[1:])]
-        return graph.add(
-            "WHILE",
-            [0, x],
-            [like(tensor) for tensor in inputs],
-            cond_subgraph_index=counting_to(trips[0], inputs),
-            body_subgraph_index=body.subgraph(outputs, inputs),
-        )[1]
+    def record(self, results=()):
+        results = list(results)
+        seen.append([result.shape for result in results if isinstance(result, Value)])
+        converted(self, results)
 
-    graph = Graph()
-    return graph.serialise(add_loop(graph, Tensor([3]), trips))
+    monkeypatch.setattr(Effort, "converted", record)
+    return seen
 
 
-def onnx_loops(*trips, operators=1):
-    def add_loop(net, x, trips):
-        if not trips:
-            for _ in range(operators):
-                x = net.Tanh(x)
-            return x
-        body = Net(outer=net)
-        _, going, state = body.input((), "int64"), body.input((), "bool"), body.input((3,))
-        body.output(body.Identity(going), dtype="bool")
-        body.output(add_loop(body, state, trips[1:]))
-        return net.Loop(trips[0], True, x, body=body.graph())
-
-    net = Net()
-    net.output(add_loop(net, net.input((3,)), trips))
-    return net.content()
+both_loops = pytest.mark.parametrize("loops", [large.tflite_loops, large.onnx_loops])
+odd_counters = pytest.mark.parametrize(
+    "loop",
+    [
+        large.tflite_counting_in_a_variable,
+        large.tflite_counting_in_a_shape,
+        large.onnx_counting_in_a_shape,
+    ],
+)
 
 
-@pytest.mark.parametrize("loops", [tflite_loops, onnx_loops])
+@both_loops
 @pytest.mark.parametrize(
     ("trips", "operators", "cause"),
     [
         ((2**31 - 1,), 1, "more than 20,000 trips"),
         ((150, 150), 1, "more than 20,000 trips, with the loops around it"),
-        ((1000,), 300, "more than 250,000 operators"),
-        ((30, 30), 300, "more than 250,000 operators"),
+        ((1000,), 300, "more than 150,000 operators"),
+        ((30, 30), 300, "more than 150,000 operators"),
         ((1,) * 18, 1, "more than 16 levels"),
     ],
 )
 def test_loops_are_judged_before_they_are_unrolled(
-    tmp_path, monkeypatch, loops, trips, operators, cause
+    tmp_path, conversions, loops, trips, operators, cause
 ):
-    shapes, converted = [], Effort.converted
-
-    def record(self, results=()):
-        results = list(results)
-        shapes.extend(result.shape for result in results)
-        converted(self, results)
-
-    monkeypatch.setattr(Effort, "converted", record)
     assert cause in refusal(tmp_path, loops(*trips, operators=operators))
-    assert (3,) not in shapes
+    assert [large.ROW] not in conversions
+
+
+@both_loops
+@pytest.mark.parametrize("trips", [(5000,), (70, 70)])
+def test_loops_are_judged_together(tmp_path, conversions, loops, trips):
+    content = loops(*trips, operators=8, in_a_row=4)
+    assert "more than 150,000 operators" in refusal(tmp_path, content)
+    assert len(conversions) < 3000
+
+
+@pytest.mark.parametrize("source", ["rows", "count"])
+def test_a_loop_is_judged_by_what_an_earlier_one_leaves(tmp_path, conversions, source):
+    net = Net()
+    body, going, x, rows = large.onnx_body(net, large.ROW, large.ROW)
+    count = body.input((), "int64")
+    body.output(going, body.Tanh(x), body.Concat(rows, x, x, axis=0), body.Add(count, 2))
+    x = net.input(large.ROW)
+    x, rows, count = net.Loop(15_000, True, x, x, 0, body=body.graph(), outputs=3)
+    body, going, state = large.onnx_body(net, large.ROW)
+    body.output(going, body.Tanh(state))
+    trips = count if source == "count" else net.Gather(net.Shape(rows), 0)
+    net.output(net.Loop(trips, True, x, body=body.graph()))
+    assert "more than 20,000 trips" in refusal(tmp_path, net.content())
+    assert len(conversions) < 100
+
+
+@odd_counters
+def test_a_loop_with_no_plain_counter_has_a_budget(tmp_path, monkeypatch, conversions, loop):
+    monkeypatch.setattr(limits, "MOST_COUNTING", 500)
+    assert "has not ended after 500 operators" in refusal(tmp_path, loop(2**31 - 1))
+    assert len(conversions) < 520
+
+
+def test_only_the_counter_in_a_variable_is_run_ahead(tmp_path, conversions):
+    content = large.tflite_counting_in_a_variable(1000, operators=200)
+    assert "more than 150,000 operators" in refusal(tmp_path, content)
+    assert [large.ROW] not in conversions
+
+
+@odd_counters
+def test_a_loop_with_no_plain_counter_makes_its_trips(tmp_path, monkeypatch, loop):
+    monkeypatch.setattr("tvm_rnn.frontend.effort._UNROLLED_IN_A_SURVEY", 0)
+    expected = x = np.float32([[[1, -2, 0.5]]])
+    for _ in range(7):
+        expected = np.tanh(expected @ large.WEIGHTS.T)
+    compiled = compile_to(tmp_path, loop(7))
+    harness.assert_same(compiled.run([x]), [expected])
+
+
+@pytest.mark.parametrize("unrelated", [large.tflite_unrelated, large.onnx_unrelated])
+@pytest.mark.parametrize("kinds", [["tanh"], ["dense"], ["skip"], ["tanh", "add", "skip", "dense"]])
+def test_operators_that_cannot_roll_stop_the_import(
+    tmp_path, monkeypatch, conversions, unrelated, kinds
+):
+    monkeypatch.setattr(limits, "MOST_SCHEDULED", 100)
+    assert "100 operators that are not steps" in refusal(tmp_path, unrelated(400, kinds))
+    assert 100 < len(conversions) < 120
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: recurrent_model("lstm", "unrolled", "int8", steps=80, sequences=True),
+        lambda: recurrent_model("gru", "unrolled", steps=80, shuffle=True),
+        lambda: recurrent_model("gru", "while", steps=80, sequences=True),
+        lambda: layer("lstm", "scan", steps=80, reverse=True).content(),
+        lambda: large.onnx_cell_with_context(80),
+    ],
+)
+def test_steps_count_only_once(tmp_path, monkeypatch, build):
+    monkeypatch.setattr(limits, "MOST_SCHEDULED", 50)
+    (tmp_path / "model").write_bytes(build())
+    rolled = tvm_rnn.partition_for_rnn_mcu(tvm_rnn.import_model(tmp_path / "model"))
+    assert "steps=80" in rolled.script().replace('"steps": ', "steps=")
+
+
+def test_too_many_layers_to_roll_stop_the_import(tmp_path, conversions):
+    net = Net()
+    x = net.input(large.ROW)
+    for _ in range(2 * limits.MOST_SHARED_MATRICES):
+        weights = net.constant(net.random(3, 3))
+        x = net.MatMul(net.Tanh(net.MatMul(x, weights)), weights)
+    net.output(x)
+    assert "250 matrices that unrolled steps share" in refusal(tmp_path, net.content())
+    assert len(conversions) < 4 * limits.MOST_SHARED_MATRICES
+
+
+def test_a_long_row_of_joins_becomes_one(tmp_path):
+    net = Net()
+    x = y = net.input(large.ROW)
+    for _ in range(250):
+        x = net.Neg(x)
+        y = net.Concat(y, x, axis=0)
+    net.output(y)
+    check(tmp_path, net)
+    (tmp_path / "joins").write_bytes(net.content())
+    assert tvm_rnn.import_model(tmp_path / "joins").script().count("rnn.concat") == 1
+
+
+def test_scheduling_may_stop_moving_operators_into_loops(tmp_path, monkeypatch):
+    monkeypatch.setattr("tvm_rnn.schedule.loops._MOST_REBUILT", 0)
+    model = recurrent_model("gru", "unrolled", hidden=(3, 4), sequences=True)
+    assert len(harness.check(tmp_path, model).cells) == 2
 
 
 def test_a_long_loop_collects_its_sequence_in_order(tmp_path):

@@ -85,16 +85,16 @@ def skip_loop(
 
     rows = effort.sample(trips, advance)[-1]
     remaining = trips - SAMPLED_TRIPS
-    return [_carried_on(*each, remaining) for each in zip(*history, strict=True)], rows
+    return [_carried_on(each, remaining) for each in zip(*history, strict=True)], rows
 
 
-def _carried_on(first: Any, second: Any, third: Any, trips: int) -> Any:
+def _carried_on(states: Sequence[Any], trips: int) -> Any:
     """A state after further trips, if its size or its number grows steadily."""
 
     def grown(a: int, b: int, c: int) -> int:
         return c + (c - b) * trips if b - a == c - b else c
 
-    states = first, second, third
+    first, second, third = states
     if all(isinstance(x, list) for x in states):
         return third[-1:] * grown(*map(len, states))
     if third is second or not all(isinstance(x, Value) for x in states):

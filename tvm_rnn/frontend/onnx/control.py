@@ -1,4 +1,4 @@
-"""Loops, branches and sequences, all resolved at compile time.
+"""Loops and branches, resolved at compile time.
 
 A loop is unrolled, which folds its counters and its shape arithmetic. Rolling then finds the
 repeated step, just as in a model that was exported unrolled.
@@ -6,42 +6,27 @@ repeated step, just as in a model that was exported unrolled.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.loops import count_trips, skip_loop
+from tvm_rnn.frontend.loops import skip_loop
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
-from tvm_rnn.frontend.shapes import checked_axis, one_number, require, require_count
+from tvm_rnn.frontend.onnx.trips import holds, trips_ahead
+from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MOST_TRIPS
-
-#: The element-wise operators of which counters and their tests are made.
-_COUNTING = {"Add", "Sub", "Mul", "Cast", "Identity", "Constant", "And", "Or", "Not"}
-_COUNTING |= {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"}
 
 #: From the trip's number and the states, to the next states and any further results.
 _Trip = Callable[[int, list[Item]], list[Item]]
 
 
-def _holds(condition: Item) -> bool:
-    value = tensor_of(condition)
-    require(
-        value.is_constant,
-        "its condition depends on the input data. If an input only selects a mode, "
-        "fix its value with --constant-input",
-    )
-    return bool(one_number(value.array, "condition"))
-
-
 def _if(call: Call) -> tuple[Item, ...]:
     """The condition must follow from shapes and constants."""
     branches = [call.required(name, Body) for name in ("else_branch", "then_branch")]
-    return tuple(call.run(branches[_holds(call.item(0))], []))
+    return tuple(call.run(branches[holds(call.item(0))], []))
 
 
 def _unfoldable(initial: list[Item], trip: _Trip) -> list[Item]:
@@ -61,53 +46,6 @@ def _unfoldable(initial: list[Item], trip: _Trip) -> list[Item]:
 
 def _stacked(rows: Sequence[Item], axis: int) -> Value:
     return shapes.stack(alike([tensor_of(row) for row in rows]), axis)
-
-
-def _counting_part(body: Body, count: int) -> tuple[list[int], Body]:
-    """The positions of the states that decide a loop's trips, and its body cut down to them."""
-    kept: list[int] = []
-    while True:
-        outputs = [body.outputs[0], *(body.outputs[1 + k] for k in kept)]
-        operators, uses = [], Counter(outputs)
-        for operator in reversed(body.operators):
-            if any(uses[name] for name in operator.outputs):
-                operators.append(operator)
-                uses.update(filter(None, operator.inputs))
-                for inner in operator.bodies:
-                    uses.update(inner.uses)
-        needed = [k for k in range(count) if uses[body.inputs[2 + k]] or k in kept]
-        if needed == kept:
-            inputs = [*body.inputs[:2], *(body.inputs[2 + k] for k in kept)]
-            return kept, Body(inputs, outputs, body.constants, operators[::-1], uses)
-        kept = needed
-
-
-def _is_elementwise(part: Body, moving: list[int]) -> bool:
-    varying = {part.inputs[0], *(part.inputs[2 + k] for k in moving)}
-    for operator in part.operators:
-        if operator.bodies or not varying.isdisjoint(operator.inputs):
-            if operator.kind not in _COUNTING:
-                return False
-            varying.update(operator.outputs)
-    return True
-
-
-def _trips_ahead(call: Call, body: Body, states: list[Item], limit: int) -> int:
-    """Found by running only the part of the body that decides them."""
-    kept, part = _counting_part(body, len(states))
-
-    def trip(number: Value, current: list[Item]) -> tuple[Item, list[Item]]:
-        condition, *later = call.run(part, [number, constant(True), *current])
-        return condition, later
-
-    return count_trips(
-        call.effort,
-        trip,
-        [states[k] for k in kept],
-        holds=_holds,
-        is_elementwise=partial(_is_elementwise, part),
-        most=limit,
-    )
 
 
 def _unrolled(
@@ -133,7 +71,7 @@ def _loop(call: Call) -> tuple[Item, ...]:
     body = call.required("body", Body)
     limit = call.integer(0, "trip count") if call.has(0) else MOST_TRIPS + 1
     # Without a condition to start from, ONNX Runtime still obeys the body's.
-    going = _holds(call.item(1)) if call.has(1) else True
+    going = holds(call.item(1)) if call.has(1) else True
     states = [call.item(position) for position in range(2, len(call.items))]
     count = len(states)
     require_count(body.inputs, 2 + count, "inputs in its body")
@@ -145,7 +83,7 @@ def _loop(call: Call) -> tuple[Item, ...]:
     if not going or limit <= 0:
         require(len(body.outputs) == 1 + count, "it makes no trip, so its outputs are empty")
         return tuple(states)
-    states, columns = _unrolled(call, body, _trips_ahead(call, body, states, limit), states, trip)
+    states, columns = _unrolled(call, body, trips_ahead(call, body, states, limit), states, trip)
     return (*states, *(_stacked(column, 0) for column in columns))
 
 
@@ -183,63 +121,4 @@ def _scan(call: Call) -> tuple[Item, ...]:
     return (*states, *(_stacked(c[::-1] if back else c, axis) for c, (axis, back) in writes))
 
 
-def _sequence_empty(call: Call) -> Item:
-    call.without_effect("dtype")
-    return []
-
-
-def _position(call: Call, at: int, default: int, last: int) -> int:
-    position = call.integer(at, "position") if call.has(at) else default
-    require(-len(call.sequence(0)) <= position <= last, f"it has no position {position}")
-    return position
-
-
-def _sequence_insert(call: Call) -> Item:
-    items = list(call.sequence(0))
-    items.insert(_position(call, 2, len(items), len(items)), call.value(1))
-    return items
-
-
-def _sequence_erase(call: Call) -> Item:
-    items = list(call.sequence(0))
-    del items[_position(call, 1, -1, len(items) - 1)]
-    return items
-
-
-def _sequence_at(call: Call) -> Item:
-    return call.sequence(0)[_position(call, 1, len(call.sequence(0)), len(call.sequence(0)) - 1)]
-
-
-def _split_to_sequence(call: Call) -> Item:
-    x, keep_axis = call.value(0), call.flag("keepdims", True)
-    axis = call.axis(x, 0)
-    length = x.shape[axis]
-    require(length <= MOST_TRIPS, f"its axis is over the limit of {MOST_TRIPS:,} items")
-    if not call.has(1) and not keep_axis:
-        return [ops.take(x, axis, index) for index in range(length)]
-    sizes = call.integers(1, "sizes") if call.has(1) else [1]
-    if not (call.has(1) and call.value(1).shape):
-        (size,) = sizes
-        require(size > 0, f"its size is {size}")
-        sizes = [min(size, length - start) for start in range(0, length, size)]
-    return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
-
-
-def _concat_from_sequence(call: Call) -> Item:
-    join = shapes.stack if call.flag("new_axis") else shapes.concat
-    return join(alike(call.sequence(0)), call.required("axis", int))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "If": _if,
-    "Loop": _loop,
-    "Scan": _scan,
-    "SequenceEmpty": _sequence_empty,
-    "SequenceConstruct": lambda call: call.values(),
-    "SequenceInsert": _sequence_insert,
-    "SequenceErase": _sequence_erase,
-    "SequenceAt": _sequence_at,
-    "SequenceLength": lambda call: constant(len(call.sequence(0)), "int64"),
-    "SplitToSequence": _split_to_sequence,
-    "ConcatFromSequence": _concat_from_sequence,
-}
+CONVERTERS: dict[str, Converter] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -29,6 +29,7 @@ from tvm_rnn.frontend.onnx import (
     recurrent,
     reductions,
     resize,
+    sequences,
 )
 from tvm_rnn.frontend.onnx.call import Call, Converter, narrowed
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
@@ -42,6 +43,7 @@ from tvm_rnn.ir.graph import Graph, Model, Port, Value
 CONVERTERS: dict[str, Converter] = {
     **recurrent.CONVERTERS,
     **control.CONVERTERS,
+    **sequences.CONVERTERS,
     **products.CONVERTERS,
     **convolution.CONVERTERS,
     **quantised.CONVERTERS,

@@ -9,7 +9,7 @@ import onnx
 
 from tvm_rnn.frontend.inputs import DeclaredInput
 from tvm_rnn.frontend.onnx.isolation import attempt
-from tvm_rnn.frontend.onnx.reader import graphs, type_name
+from tvm_rnn.frontend.onnx.reader import type_name
 from tvm_rnn.frontend.shapes import require
 
 _PORT_TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")
@@ -60,7 +60,7 @@ def _roles(model: onnx.ModelProto) -> dict[str, str]:
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     names = {
         info.name: [dim.dim_param for dim in info.type.tensor_type.shape.dim]
-        for each in graphs(graph)
+        for each in _graphs(graph)
         for info in (*each.input, *each.value_info, *each.output)
     }
     roles: dict[str, str] = {}
@@ -69,6 +69,15 @@ def _roles(model: onnx.ModelProto) -> dict[str, str]:
         if -len(dims) <= axis < len(dims) and dims[axis] and roles.get(dims[axis]) != "time":
             roles[dims[axis]] = role
     return roles
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and all that are nested in it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs(attribute.g)
 
 
 def _axes_in_use(graph: onnx.GraphProto, in_loop: bool = False) -> Iterator[tuple[str, int, str]]:

@@ -77,15 +77,6 @@ def parse(content: bytes) -> onnx.ModelProto | None:
     return model
 
 
-def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, and all that are nested in it."""
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs(attribute.g)
-
-
 def _check_size(model: onnx.ModelProto) -> None:
     """Of the model as it will be: a function that calls the next twice doubles it."""
     functions: dict[object, Any] = {(f.domain, f.name, f.overload): f for f in model.functions}

@@ -97,7 +97,7 @@ def _sets_steps(
         else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
         for tensor, x in zip(subgraphs[0].inputs, inputs, strict=True)
     ]
-    trial = Walker(subgraphs, CONVERTERS, Effort(may_skip=True))
+    trial = Walker(subgraphs, CONVERTERS, Effort())
     with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
         trial.convert_main(longer)
     return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
@@ -14,11 +16,11 @@ from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MOST_TRIPS, check_shape
 
 
-def _items(call: Call) -> list[Value | None]:
+def _items(call: Call) -> Sequence[Value | None]:
     item = call.item(0)
     if not isinstance(item, TensorList):
         raise TvmRnnError("its first input is not a list")
-    return list(item.items)
+    return item.items
 
 
 def _index(call: Call, length: int) -> int:
@@ -60,7 +62,7 @@ def _get_item(call: Call) -> Value:
 
 def _set_item(call: Call) -> TensorList:
     """Flex or custom; the index must not depend on run-time values."""
-    items = _items(call)
+    items = list(_items(call))
     # The custom operator has no attributes, and always grows its list.
     grows = call.option("resize_if_index_out_of_bounds", not call.operator.options)
     index = _index(call, MOST_TRIPS if grows else len(items))

@@ -115,8 +115,8 @@ def _enum_names(schema: _Schema, enum: str) -> dict[int, str]:
 
 
 @cache
-def _option_fields(cls: type) -> list[str]:
-    getters = [name for name, item in vars(cls).items() if inspect.isfunction(item)]
+def _option_fields(schema: _Schema, kind: str) -> list[str]:
+    getters = [name for name, item in vars(schema[kind]).items() if inspect.isfunction(item)]
     return [name for name in getters if not name.endswith(("Init", "AsNumpy", "Length", "IsNone"))]
 
 
@@ -265,7 +265,7 @@ class _Reader:
             return self._plain_options[key]
         generated = self._generated(kind, table)
         options = {
-            field: self._option(generated, field) for field in _option_fields(type(generated))
+            field: self._option(generated, field) for field in _option_fields(self._schema, kind)
         }
         self._spend(len(key[-1]))
         # Equal bytes mean equal options, unless they point to a vector or a string.

@@ -43,6 +43,7 @@ class Context:
     run: Callable[[int, Subgraph, Sequence[Item]], list[Item]]
     effort: Effort
     variables: dict[object, Variable] = field(default_factory=dict)
+    assigned_names: set[object] | None = None  # found when the first handle is converted
     constants: dict[object, Value] = field(default_factory=dict)
     #: The steps of each loop and fused recurrent operator so far.
     loop_lengths: list[int] = field(default_factory=list)

@@ -16,27 +16,27 @@ def _name(handle: Operator) -> object:
     return handle.options.get("Container") or b"", handle.options.get("SharedName") or b""
 
 
-def _is_written(name: object, subgraphs: list[Subgraph]) -> bool:
-    """Whether a run may assign the variable. A handle from another subgraph could be any."""
+def _assigned_names(subgraphs: list[Subgraph]) -> set[object]:
+    """Of the variables that a run may assign. None is for a handle from another subgraph."""
     calls = [op for each in subgraphs for op in each.operators if op.name == "CALL_ONCE"]
     initialisers = {op.options.get("InitSubgraphIndex") for op in calls}
+    assigned: set[object] = set()
     for number, subgraph in enumerate(subgraphs):
         names: dict[Tensor | None, object] = {}
         for op in () if number in initialisers else subgraph.operators:
             if op.name == "VAR_HANDLE":
                 names.update(dict.fromkeys(op.outputs, _name(op)))
-            elif op.name == "ASSIGN_VARIABLE" and any(
-                names.get(handle, name) == name for handle in op.inputs[:1]
-            ):
-                return True
-    return False
+            elif op.name == "ASSIGN_VARIABLE":
+                assigned.update(map(names.get, op.inputs[:1]))
+    return assigned
 
 
 def _handle(call: Call) -> Variable:
     context, name = call.scope.context, _name(call.operator)
-    if name not in context.variables:
-        context.variables[name] = Variable(_is_written(name, context.subgraphs))
-    return context.variables[name]
+    if context.assigned_names is None:
+        context.assigned_names = _assigned_names(context.subgraphs)
+    is_written = not context.assigned_names.isdisjoint([name, None])
+    return context.variables.setdefault(name, Variable(is_written))
 
 
 def _variable(call: Call) -> Variable:

@@ -1,0 +1,70 @@
+"""ONNX's sequences of tensors. They exist at compile time only."""
+
+from __future__ import annotations
+
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.deferred import Item
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import constant
+from tvm_rnn.limits import MOST_TRIPS
+
+
+def _sequence_empty(call: Call) -> Item:
+    call.without_effect("dtype")
+    return []
+
+
+def _position(call: Call, at: int, default: int, last: int) -> int:
+    position = call.integer(at, "position") if call.has(at) else default
+    require(-len(call.sequence(0)) <= position <= last, f"it has no position {position}")
+    return position
+
+
+def _sequence_insert(call: Call) -> Item:
+    items = list(call.sequence(0))
+    items.insert(_position(call, 2, len(items), len(items)), call.value(1))
+    return items
+
+
+def _sequence_erase(call: Call) -> Item:
+    items = list(call.sequence(0))
+    del items[_position(call, 1, -1, len(items) - 1)]
+    return items
+
+
+def _sequence_at(call: Call) -> Item:
+    return call.sequence(0)[_position(call, 1, len(call.sequence(0)), len(call.sequence(0)) - 1)]
+
+
+def _split_to_sequence(call: Call) -> Item:
+    x, keep_axis = call.value(0), call.flag("keepdims", True)
+    axis = call.axis(x, 0)
+    length = x.shape[axis]
+    require(length <= MOST_TRIPS, f"its axis is over the limit of {MOST_TRIPS:,} items")
+    if not call.has(1) and not keep_axis:
+        return [ops.take(x, axis, index) for index in range(length)]
+    sizes = call.integers(1, "sizes") if call.has(1) else [1]
+    if not (call.has(1) and call.value(1).shape):
+        (size,) = sizes
+        require(size > 0, f"its size is {size}")
+        sizes = [min(size, length - start) for start in range(0, length, size)]
+    return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
+
+
+def _concat_from_sequence(call: Call) -> Item:
+    join = shapes.stack if call.flag("new_axis") else shapes.concat
+    return join(alike(call.sequence(0)), call.required("axis", int))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "SequenceEmpty": _sequence_empty,
+    "SequenceConstruct": lambda call: call.values(),
+    "SequenceInsert": _sequence_insert,
+    "SequenceErase": _sequence_erase,
+    "SequenceAt": _sequence_at,
+    "SequenceLength": lambda call: constant(len(call.sequence(0)), "int64"),
+    "SplitToSequence": _split_to_sequence,
+    "ConcatFromSequence": _concat_from_sequence,
+}

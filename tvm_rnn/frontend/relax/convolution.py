@@ -1,0 +1,79 @@
+"""Convolutions and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tvm_rnn.frontend.relax.call import numbers
+from tvm_rnn.frontend.relax.fallback import if_float, through_tvm
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import linear, ops, windows
+from tvm_rnn.ir.from_relax import Converter, ForeignCall
+from tvm_rnn.ir.graph import Value, constant
+
+
+def _relayout(x: Value, source: str, target: str) -> Value:
+    require(sorted(source) == sorted(target), f"its layout {source} or {target} is tiled")
+    return ops.transpose(x, [source.index(axis) for axis in target])
+
+
+def _space(call: ForeignCall) -> str:
+    """The letters of the axes that the window moves along."""
+    return "DHW"[-len(call.attrs.strides) :]
+
+
+def _window(call: ForeignCall, size: Sequence[int]) -> windows.Window:
+    attrs = call.attrs
+    padding = numbers(attrs.padding)
+    pads = list(zip(padding[: len(size)], padding[len(size) :], strict=True))
+    return windows.Window(size, numbers(attrs.strides), numbers(attrs.dilation), pads)
+
+
+def _convolution(transposed: bool, call: ForeignCall) -> Any:
+    if not call.args[1].is_constant:
+        return through_tvm(call)
+    attrs, space = call.attrs, _space(call)
+    x = _relayout(call.args[0], attrs.data_layout, f"N{space}C")
+    weights = _relayout(call.args[1], attrs.kernel_layout, f"O{space}I").array
+    window = _window(call, weights.shape[1:-1])
+    if transposed:
+        # Here it is the axis of the inputs that spans the groups.
+        weights = np.concatenate(np.split(weights, int(attrs.groups), -1))
+        extras = zip(window.pads, numbers(attrs.output_padding), strict=True)
+        window = replace(window, pads=[(before, after - n) for (before, after), n in extras])
+    convolve = windows.convolve_transposed if transposed else windows.convolve
+    return _relayout(convolve(x, linear.Linear(weights), window), f"N{space}C", attrs.out_layout)
+
+
+def _pool(kind: str, call: ForeignCall) -> Value:
+    attrs, layout = call.attrs, f"N{_space(call)}C"
+    x = _relayout(call.args[0], attrs.layout, layout)
+    counts = _relayout(call.results[0], attrs.out_layout, layout).shape[1:-1]
+    stated = _window(call, numbers(attrs.pool_size))
+    # With ceil_mode the last window may reach past the stated padding.
+    axes = zip(counts, stated.strides, stated.extents, x.shape[1:-1], stated.pads, strict=True)
+    beyond = [max((count - 1) * s + extent - n - sum(p), 0) for count, s, extent, n, p in axes]
+    pads = [(before, after + n) for (before, after), n in zip(stated.pads, beyond, strict=True)]
+    window = replace(stated, pads=pads)
+    y = windows.pool(kind, x, window)
+    if kind == "sum":
+        if attrs.count_include_pad:
+            x = windows.pad(x, [(0, 0), *stated.pads])
+            window = replace(stated, pads=[(0, n) for n in beyond])
+        y = ops.binary("divide", y, constant(windows.window_counts(x, window), "float32"))
+    return _relayout(y, layout, attrs.out_layout)
+
+
+_FLOAT: dict[str, Converter] = {
+    **{f"nn.conv{n}d": partial(_convolution, False) for n in (1, 2)},
+    **{f"nn.conv{n}d_transpose": partial(_convolution, True) for n in (1, 2)},
+    **{f"nn.max_pool{n}d": partial(_pool, "max") for n in (1, 2)},
+    **{f"nn.avg_pool{n}d": partial(_pool, "sum") for n in (1, 2)},
+}
+
+CONVERTERS = {name: if_float(convert) for name, convert in _FLOAT.items()}

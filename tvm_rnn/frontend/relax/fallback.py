@@ -1,0 +1,52 @@
+"""Operators with no `rnn.*` form, which are left to TVM's own C generator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+
+from tvm_rnn.frontend.relax.call import tensors_in
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.foreign import foreign
+from tvm_rnn.ir.from_relax import Converter, ForeignCall
+from tvm_rnn.ir.graph import Value
+
+#: TVM's loops for these trust their indices, so a wrong one would touch other memory.
+_UNCHECKED = {
+    *("gather_elements", "gather_nd", "scatter_elements", "scatter_nd", "index_tensor"),
+    *("index_put", "dynamic_strided_slice", "nn.nll_loss", "reverse_sequence"),
+}
+
+
+def through_tvm(call: ForeignCall) -> Value | list[Value]:
+    """Make the same call again in a function of its own, which TVM's C generator compiles."""
+    require(call.name not in _UNCHECKED, "its indices cannot be checked; use take")
+    require(not call.name.startswith("call_"), "it calls code from outside Relax")
+    tensors = list(tensors_in(call.args))
+    is_other_float = any(x.dtype in ("float16", "float64") for x in tensors + call.results)
+    require(not is_other_float, "the only float type supported is float32")
+
+    def body(_builder: Any, operands: list[Any]) -> Any:
+        def rebuilt(arg: Any, expr: Any) -> Any:
+            if isinstance(arg, Value):
+                return operands[tensors.index(arg)]
+            if isinstance(arg, list) and any(tensors_in(arg)):
+                return tvm.relax.Tuple([rebuilt(field, None) for field in arg])
+            return tvm.relax.ShapeExpr(arg) if isinstance(arg, tuple) else expr
+
+        args = [rebuilt(*pair) for pair in zip(call.args, call.expr.args, strict=True)]
+        return tvm.relax.Call(call.expr.op, args, call.attrs, call.expr.ty_args)
+
+    results = foreign(call.name.rpartition(".")[2], tensors, body)
+    return results if isinstance(call.expr.ty, tvm.ir.TupleType) else results[0]
+
+
+def if_float(convert: Converter) -> Converter:
+    """Our forms of the arithmetic operators are for float32. TVM compiles the rest."""
+
+    def either(call: ForeignCall) -> Any:
+        is_float = all(x.dtype == "float32" for x in (*tensors_in(call.args), *call.results))
+        return convert(call) if is_float else through_tvm(call)
+
+    return either

@@ -1,0 +1,97 @@
+"""Operators that move or fill in elements of any type."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from tvm_rnn.frontend.relax.call import numbers
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import indexing, ops, windows
+from tvm_rnn.ir.from_relax import Converter, ForeignCall
+from tvm_rnn.ir.graph import Value, constant
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def _pad(call: ForeignCall) -> Value:
+    widths, mode = numbers(call.attrs.pad_width), str(call.attrs.pad_mode)
+    require(mode in _PAD_MODES, f"its mode {mode} is not one of {', '.join(_PAD_MODES)}")
+    pads = list(zip(widths[::2], widths[1::2], strict=True))
+    return windows.pad(call.args[0], pads, float(call.attrs.pad_value), _PAD_MODES[mode])
+
+
+def _reshape(call: ForeignCall) -> Value:
+    return ops.reshape(call.args[0], call.results[0].shape)
+
+
+def _permute_dims(call: ForeignCall) -> Value:
+    x, axes = call.args[0], call.attrs.axes
+    return ops.transpose(x, range(len(x.shape))[::-1] if axes is None else [int(a) for a in axes])
+
+
+def _broadcast_to(call: ForeignCall) -> Value:
+    return ops.broadcast(call.args[0], call.results[0].shape)
+
+
+def _flip(call: ForeignCall) -> Value:
+    return ops.slice_axis(call.args[0], int(call.attrs.axis), slice(None, None, -1))
+
+
+def _split(call: ForeignCall) -> Value | list[Value]:
+    axis = int(call.attrs.axis)
+    return ops.split(call.args[0], axis, [part.shape[axis] for part in call.results])
+
+
+def _strided_slice(call: ForeignCall) -> Value:
+    x, axes, begin, end, *strides = call.args
+    for i, axis in enumerate(axes):
+        x = ops.slice_axis(x, axis, slice(begin[i], end[i], strides[0][i] if strides else 1))
+    return ops.reshape(x, call.results[0].shape)
+
+
+def _take(call: ForeignCall) -> Value:
+    x, indices = call.args
+    indices = indices if isinstance(indices, Value) else constant(indices)
+    if call.attrs.axis is None:
+        x = ops.reshape(x, [x.size])
+    axis, mode = int(call.attrs.axis or 0), str(call.attrs.mode)
+    length = x.shape[axis]
+    require(mode in ("fast", "clip", "wrap"), f"its mode {mode} is not fast, clip or wrap")
+    if mode != "fast":
+        indices = ops.cast(indices, "int32")
+    if mode == "clip":
+        indices = ops.clamp(indices, 0, length - 1)
+    elif mode == "wrap":  # a negative remainder counts from the end
+        whole = ops.binary("multiply", ops.binary("divide", indices, length), length)
+        indices = ops.binary("subtract", indices, whole)
+    return indexing.gather(x, indices, axis, from_end=mode == "wrap")
+
+
+def _concat(call: ForeignCall) -> Value:
+    return ops.concat(call.args[0], int(call.attrs.axis or 0))
+
+
+def _stack(call: ForeignCall) -> Value:
+    return ops.stack(call.args[0], int(call.attrs.axis or 0))
+
+
+def _filled(number: float, call: ForeignCall) -> Value:
+    return constant(np.full(call.results[0].shape, number, call.results[0].dtype))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "nn.pad": _pad,
+    **dict.fromkeys(("reshape", "squeeze", "expand_dims", "flatten"), _reshape),
+    "permute_dims": _permute_dims,
+    "broadcast_to": _broadcast_to,
+    "flip": _flip,
+    "split": _split,
+    "strided_slice": _strided_slice,
+    "take": _take,
+    "concat": _concat,
+    "stack": _stack,
+    **dict.fromkeys(("zeros", "zeros_like"), partial(_filled, 0)),
+    **dict.fromkeys(("ones", "ones_like"), partial(_filled, 1)),
+}

@@ -1,0 +1,81 @@
+"""Reductions, norms and softmaxes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tvm_rnn.frontend.relax.call import numbers
+from tvm_rnn.frontend.relax.fallback import if_float
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import ops, statistics
+from tvm_rnn.ir.from_relax import Converter, ForeignCall
+from tvm_rnn.ir.graph import Value
+
+
+def _axes(call: ForeignCall) -> list[int]:
+    axes = call.attrs.axis
+    return list(range(len(call.args[0].shape))) if axes is None else numbers(axes)
+
+
+def _reduce(kind: str, call: ForeignCall) -> Value:
+    x, axes = call.args[0], _axes(call)
+    if not axes:
+        return ops.binary("multiply", x, float(kind != "variance"))
+    if kind == "mean":
+        y = statistics.mean([x], axes)
+    elif kind == "variance":
+        y = statistics.mean([ops.binary("subtract", x, statistics.mean([x], axes))] * 2, axes)
+    else:
+        y = ops.reduce(kind, [x], axes)
+    return ops.reshape(y, call.results[0].shape)
+
+
+def _along(parameter: Value, x: Value, axes: Sequence[int]) -> Value:
+    """A tensor with one entry for each position on some axes of `x`, shaped to broadcast."""
+    kept = [axis % len(x.shape) for axis in axes]
+    ordered = ops.transpose(parameter, np.argsort(kept).tolist())
+    return ops.reshape(ordered, [n if axis in kept else 1 for axis, n in enumerate(x.shape)])
+
+
+def _gain_and_bias(y: Value, gain: Value, bias: Value, attrs: Any) -> Value:
+    y = ops.binary("multiply", y, gain) if attrs.scale else y
+    return ops.binary("add", y, bias) if attrs.center else y
+
+
+def _layer_norm(call: ForeignCall) -> Value:
+    x, axes = call.args[0], numbers(call.attrs.axes)
+    gain, bias = (_along(parameter, x, axes) for parameter in call.args[1:])
+    y = statistics.standardise(x, axes, float(call.attrs.epsilon))
+    return _gain_and_bias(y, gain, bias, call.attrs)
+
+
+def _batch_norm(call: ForeignCall) -> list[Value]:
+    require(not call.attrs.training, "it is in training mode; pass training=False")
+    x, axes = call.args[0], [int(call.attrs.axis)]
+    gain, bias, mean, variance = (_along(parameter, x, axes) for parameter in call.args[1:])
+    deviation = ops.elementwise("sqrt", [ops.binary("add", variance, float(call.attrs.epsilon))])
+    y = ops.binary("multiply", ops.binary("subtract", x, mean), statistics.reciprocal(deviation))
+    return [_gain_and_bias(y, gain, bias, call.attrs), *call.args[3:]]
+
+
+def _softmax(call: ForeignCall) -> Value:
+    return statistics.softmax(call.args[0], int(call.attrs.axis))
+
+
+def _log_softmax(call: ForeignCall) -> Value:
+    return statistics.log_softmax(call.args[0], int(call.attrs.axis))
+
+
+_FLOAT: dict[str, Converter] = {
+    **{kind: partial(_reduce, kind) for kind in ("sum", "mean", "variance", "max", "min")},
+    "nn.softmax": _softmax,
+    "nn.log_softmax": _log_softmax,
+    "nn.layer_norm": _layer_norm,
+    "nn.batch_norm": _batch_norm,
+}
+
+CONVERTERS = {name: if_float(convert) for name, convert in _FLOAT.items()}
