@@ -158,7 +158,7 @@ def test_too_many_layers_to_roll_stop_the_import(tmp_path, conversions):
         weights = net.constant(net.random(3, 3))
         x = net.MatMul(net.Tanh(net.MatMul(x, weights)), weights)
     net.output(x)
-    assert "250 matrices that unrolled steps share" in refusal(tmp_path, net.content())
+    assert "128 matrices that unrolled steps share" in refusal(tmp_path, net.content())
     assert len(conversions) < 4 * limits.MOST_SHARED_MATRICES
 
 

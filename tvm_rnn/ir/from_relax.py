@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import ir, relax
 
@@ -192,7 +193,7 @@ class _Reader:
         if op == "stepwise":
             return Value(results[0].shape, results[0].dtype, data=args[0].array)
         own = {
-            str(key): attr.numpy() if hasattr(attr, "numpy") else attr
+            str(key): np.from_dlpack(attr).copy() if hasattr(attr, "numpy") else attr
             for key, attr in attrs.items()
             if key not in ("shape", "dtype")
         }

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relax
+from tvm_ffi import from_dlpack
 
 import relay_patterns  # noqa: F401  (registers the rnn.* operators)
 from tvm_rnn.ir.graph import Graph, Model, Node, Value
@@ -38,6 +39,11 @@ def to_relax(model: Model) -> tvm.IRModule:
 
 def _tensor(array: Any) -> Any:
     return tvm.runtime.tensor(np.array(array, order="C"))
+
+
+def _attribute(array: Any) -> Any:
+    """Far quicker than `_tensor`, but not aligned as TVM's kernels want, which never read it."""
+    return from_dlpack(np.array(array, order="C"))
 
 
 def _type(value: Value) -> Any:
@@ -92,7 +98,7 @@ class _Writer:
                     strides=list(attr.strides), offset=attr.offset, step=attr.step, steps=attr.steps
                 )
             elif not isinstance(attr, Graph):
-                attrs[key] = _tensor(attr) if isinstance(attr, np.ndarray) else attr
+                attrs[key] = _attribute(attr) if isinstance(attr, np.ndarray) else attr
         if node.op != "scan":
             exprs[node.output] = self._call(node.op, args, attrs, node.output)
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tvm_rnn.frontend.shapes import checked_axis
 from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.layout import Shape
 
 #: Each has the same name in Relax, in lower case. NumPy's function folds constants.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -38,8 +40,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def function(name: str, x: Value) -> Value:
     if x.is_constant:
         return constant(_FUNCTIONS[name](x.array), "float32")
-    op = getattr(relax.op, name.lower())
-    return foreign(name.lower(), [x], lambda _, operands: op(*operands))[0]
+    example = _example(name.lower(), x.shape, x.dtype)
+    return example if example.is_constant else example.node.clone([x])[0]
+
+
+@lru_cache(maxsize=256)
+def _example(name: str, shape: Shape, dtype: str) -> Value:
+    """Making a module is slow, and every step of an unrolled model asks for the same one."""
+    op = getattr(relax.op, name)
+    return foreign(name, [Value(shape, dtype)], lambda _, operands: op(*operands))[0]
 
 
 def power(base: Value, exponent: Value) -> Value:
