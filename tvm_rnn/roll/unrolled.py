@@ -72,8 +72,8 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
     )
     if any(len(uses) > 1 for uses in matrices.values()) or any(count > 1 for count in sliced):
         ordered = [sorted(uses, key=depth.__getitem__) for uses in matrices.values()]
-        fed = _fed_by_steps(graph, {uses[0] for uses in ordered if len(uses) == 1})
-        ordered = [u for u in ordered if len(u) > 1 or any(x.producer in fed for x in u[0].inputs)]
+        remote = _remote_products(graph, {uses[0] for uses in ordered if len(uses) == 1})
+        ordered = [uses for uses in ordered if uses[0] not in remote]
         # The use before the last serves a layer whose last step lacks what nothing reads.
         for back in (1, 2):
             found = [
@@ -90,17 +90,20 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
             )
 
 
-def _fed_by_steps(graph: Graph, only_uses: set[Node]) -> set[Node | None]:
-    """What an input, a view or a shared matrix reaches without a matrix that is used only once.
+def _remote_products(graph: Graph, only_uses: set[Node]) -> set[Node]:
+    """Those of the only uses of a matrix that read nothing but what others of them compute.
 
-    The result of a folded first step is among these. Most layers of a deep dense stack are not.
+    Most layers of a deep dense stack are such. One that reads a folded first step is not.
     """
-    fed: set[Node | None] = {None}
+    behind: set[Node | None] = set()
+    remote = set()
     for node in graph.nodes:
-        is_reached = any(x.producer in fed for x in node.inputs if not x.is_constant)
-        if node not in only_uses and (is_reached or node.op not in ops.ELEMENTWISE):
-            fed.add(node)
-    return fed
+        is_remote = all(x.is_constant or x.producer in behind for x in node.inputs)
+        if node in only_uses or (is_remote and node.op in ops.ELEMENTWISE):
+            behind.add(node)
+        if node in only_uses and is_remote:
+            remote.add(node)
+    return remote
 
 
 def _computed_sources(value: Value, known: dict[Value, list[Value]]) -> list[Value]:
