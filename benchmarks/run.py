@@ -17,6 +17,7 @@ from benchmarks.progress import progress
 from benchmarks.settings import Settings
 from benchmarks.studies import (
     custom,
+    estimates,
     forms,
     others,
     public,
@@ -37,6 +38,7 @@ STUDIES: dict[str, tuple[str, Callable[[Settings], str]]] = {
     "forms": ("Forms of one layer", forms.run),
     "custom": ("Custom cells", custom.run),
     "tuning": ("Tuning", tuning.run),
+    "estimates": ("Estimates", estimates.run),
     "scaling": ("Compiling long sequences", scaling.run),
 }
 _CORPUS = Path("../shared/corpus/public")

@@ -210,8 +210,9 @@ def test_bad_flags_are_refused_before_anything_is_written(model, log, flags, mes
     assert not log.exists()
 
 
-def test_a_file_that_is_no_log_is_left_alone(model, log, capsys):
-    log.write_text(content := json.dumps({"name": "a board file, say"}))
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_file_that_is_no_log_is_left_alone(model, log, capsys, indent):
+    log.write_text(content := json.dumps({"name": "a board file, say"}, indent=indent))
     assert tune(model, "-o", log, "--tuner=random") == 4
     assert "is not a file of tuning records" in capsys.readouterr().err
     assert log.read_text() == content

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
@@ -15,7 +14,7 @@ from numpy.typing import ArrayLike
 from tvm_rnn.boards import Board
 from tvm_rnn.build import Prepared, finish, prepare
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.files import write_atomically
+from tvm_rnn.files import refuse_to_overwrite, write_atomically
 from tvm_rnn.frontend.load import import_model
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.options import CompileOptions, FilePath
@@ -124,10 +123,4 @@ def protect_inputs(output: Path, model: FilePath | tvm.IRModule, options: Compil
     """Refuse an output that would overwrite a file that is read."""
     sources = [(model, "the model itself"), (options.calibration, "the calibration data")]
     sources += [(path, "a file of tuning records") for path in options.record_files]
-    for source, what in sources:
-        if isinstance(source, str | os.PathLike) and _is_same_file(output, Path(source)):
-            raise TvmRnnError(f"{output} is {what}. Choose another output path.")
-
-
-def _is_same_file(a: Path, b: Path) -> bool:
-    return a.exists() and b.exists() and a.samefile(b)
+    refuse_to_overwrite(output, sources)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -21,6 +21,14 @@ def data_directory(name: str) -> Path:
     """
     installed = _PACKAGE / name
     return installed if installed.is_dir() else _PACKAGE.parent / name
+
+
+def refuse_to_overwrite(output: Path, sources: Iterable[tuple[object, str]]) -> None:
+    """Each source comes with what to call it. Those that are not paths are passed over."""
+    for source, what in sources:
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        if path and path.is_file() and output.is_file() and output.samefile(path):
+            raise TvmRnnError(f"{output} is {what}. Choose another output path.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -23,6 +23,7 @@ _MOST_HEADER_BYTES = 8192
 _MOST_DEPTH = 32
 #: By a file's first bytes, the module that decompresses it. A Python may be built without some.
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
+_ADVICE = "Make the archive again; `tvmc compile` makes one from a model."
 
 
 class _RefusedError(Exception):
@@ -64,7 +65,7 @@ def read_files(path: Path) -> dict[PurePosixPath, bytes]:
     except OSError as error:
         raise ProjectError(f"cannot read {path}: {error.strerror}. Check the path.") from error
     except _RefusedError as error:
-        raise ProjectError(f"{path} {error}. Make the archive again.") from error
+        raise ProjectError(f"{path} {error}. {_ADVICE}") from error
 
 
 def unpack(path: Path, destination: Path) -> None:
@@ -74,7 +75,7 @@ def unpack(path: Path, destination: Path) -> None:
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
             (destination / name).write_bytes(content)
     except (OSError, UnicodeError) as error:
-        raise ProjectError(f"cannot unpack {path}: {error}. Make the archive again.") from error
+        raise ProjectError(f"cannot unpack {path}: {error}. {_ADVICE}") from error
 
 
 def _unpacked(file: IO[bytes]) -> dict[PurePosixPath, bytes]:

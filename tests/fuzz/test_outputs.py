@@ -9,6 +9,7 @@ import pytest
 
 from tvm_rnn import TvmRnnError, compile_model, create_project, export_archive
 from tvm_rnn.choose.records import Record, append_records, read_records
+from tvm_rnn.cli.main import main
 from tvm_rnn.cpus import ANY_CPU
 from tvm_rnn.npz import write_npz
 from tvm_rnn.schedule.workloads import MatvecWorkload
@@ -55,6 +56,25 @@ def test_a_full_disk_leaves_the_earlier_output_and_no_litter(tmp_path, monkeypat
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("victim", ["model.tar", "in.npz"])
+def test_run_does_not_overwrite_what_it_reads(tmp_path, monkeypatch, capsys, victim):
+    monkeypatch.chdir(tmp_path)
+    Path("model.tar").write_bytes(ARCHIVE.read_bytes())
+    write_npz(Path("in.npz"), {"x": np.zeros(1)})
+    before = contents(tmp_path)
+    assert main(["run", "model.tar", "-i", "in.npz", "-o", f"./{victim}"]) == 4
+    assert "Choose another output path" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_odd_module_names_stay_distinct_and_can_be_exported(tmp_path):
+    names = ["модель", "детект", "1st", "main", "x" * 300, "x" * 301]
+    for name in names:
+        compile_model(MODEL, tmp_path / "m.tar", module_name=name)
+        export_archive(tmp_path / "m.tar", tmp_path / "ai", kind="cmake")
+    assert len(list(tmp_path.rglob("tvmgen_*_weights.h"))) == len(names)
+
+
 def test_a_replaced_file_keeps_its_permissions(tmp_path):
     (tmp_path / "out").touch(0o600)
     write_npz(tmp_path / "out", {"x": np.zeros(1)})
@@ -77,6 +97,7 @@ def test_a_record_that_was_cut_off_costs_no_other(tmp_path):
     [
         ["model.tar"],
         ["microtvm_api_server.py", "main.c"],
+        ["microtvm_api_server.py", "model.tar"],
         ["microtvm_api_server.py", "model.tar/notes"],
         ["inner/microtvm_api_server.py", "inner/model.tar"],
         [".git/HEAD"],

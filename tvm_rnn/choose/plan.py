@@ -89,6 +89,8 @@ def make_plan(
                 f"The fastest kernels need about {plan.footprint.flash:,} B of flash and "
                 f"{plan.footprint.total_ram:,} B of RAM, so smaller ones were chosen."
             )
+        elif budget.goal == "speed":
+            notes.append("Nothing fits, so these figures are for the smallest, slower kernels.")
         plan = generate(following(selection))
     return replace(plan, notes=tuple(notes))
 

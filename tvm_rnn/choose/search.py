@@ -41,7 +41,8 @@ class Search:
     ) -> None:
         self._most_candidates = most_candidates
         self._budget, self._measure = budget, measure
-        self._state_bytes, self._least_weights = fastest.state_bytes, _weight_bytes(fastest.choices)
+        self._state_bytes = fastest.state_bytes
+        self._least_weights = least_weight_bytes(fastest.choices)
         self._times = _times(fastest.choices, lookup)
         self._best: Selection = {c.workload: config_key(c.decision.config) for c in fastest.choices}
         self._footprints = {tuple(self._best.values()): footprint}
@@ -117,7 +118,7 @@ class Search:
         return sum(self._times[workload][key] for workload, key in selection.items())
 
 
-def _weight_bytes(choices: Sequence[Choice]) -> int:
+def least_weight_bytes(choices: Sequence[Choice]) -> int:
     """With no padding. Matrices of one shape count once, since they may be one."""
     matrices = (c.workload for c in choices if isinstance(c.workload, MatvecWorkload))
     return sum({w.rows * w.columns * (4 if w.input_type == "float32" else 1) for w in matrices})

@@ -18,6 +18,7 @@ from tvm_rnn.cli.project_options import (
 )
 from tvm_rnn.deploy.platforms import PLATFORMS
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.files import refuse_to_overwrite
 
 if TYPE_CHECKING:
     from tvm_rnn.deploy.project import Progress
@@ -74,6 +75,9 @@ def _run(args: argparse.Namespace) -> None:
     from tvm_rnn.deploy.display import format_profile, format_time, format_top
     from tvm_rnn.npz import write_npz
 
+    if args.outputs:
+        archive = args.path / "model.tar" if args.device == "micro" else args.path
+        refuse_to_overwrite(args.outputs, [(archive, "the archive"), (args.inputs, "the inputs")])
     run = _run_on_worker if _is_remote(args) else _run_here
     with show_progress(args.verbose > 0) as progress:
         result = run(args, progress)

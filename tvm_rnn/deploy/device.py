@@ -158,6 +158,8 @@ class Device:
             raise TvmRnnError(
                 f"the model of {self._archive.path} failed: "
                 f"tvmgen_{self._archive.name}_run returned {status}."
+                + " An index or a sequence length in the inputs is out of range."
+                * (status == 1)
             )
         return Invocation(ticks * self._tick, stack)
 

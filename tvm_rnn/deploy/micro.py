@@ -21,15 +21,15 @@ from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_mode
 from tvm_rnn.deploy.options import Option, OptionValues, checked_values, options_of
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
 from tvm_rnn.deploy.project import Progress, Project, no_progress
-from tvm_rnn.deploy.replacement import replacing, require_replaceable
+from tvm_rnn.deploy.replacement import SETTINGS, mark_as_generated, replacing, require_replaceable
 from tvm_rnn.deploy.result import LayerCost, RunResult
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
 
 __all__ = ["build_project", "create_project", "flash_project", "run_project"]
 
-#: What our own servers record of a project's generation, and of its finished build.
-_SETTINGS, _BUILD_OPTIONS = "project.json", "build/options.json"
+#: What our own servers record of a finished build.
+_BUILD_OPTIONS = "build/options.json"
 
 
 def create_project(
@@ -85,6 +85,7 @@ def create_project(
         server.generate(source, project, options)
         with _generated(project):
             pass  # its server starts, and takes itself for a generated project
+        mark_as_generated(project)
 
 
 def build_project(
@@ -183,7 +184,7 @@ def run_project(
     """
     directory, plan = Path(project_dir), Plan(time, profile, repeat, number)
     with _generated(directory) as (server, info):
-        settings = _read_record(directory / _SETTINGS)
+        settings = _read_record(directory / SETTINGS)
         _refuse_demo(directory, settings)
         _require_build(directory, info)
         methods = ["open_transport", "flash"] if profile else ["open_transport"]

@@ -11,6 +11,10 @@ from pathlib import Path
 from tvm_rnn.deploy.client import SERVER_SCRIPT
 from tvm_rnn.errors import TvmRnnError
 
+#: What our own servers record of a project's generation.
+SETTINGS = "project.json"
+_MARK = ".generated-by-tvmc"
+
 
 def require_replaceable(project: Path, template: Path, force: bool) -> None:
     if not _is_project_or_empty(project):
@@ -25,13 +29,19 @@ def require_replaceable(project: Path, template: Path, force: bool) -> None:
             raise TvmRnnError(f"replacing {project} would delete {role}. Use one outside it.")
 
 
+def mark_as_generated(project: Path) -> None:
+    """Another's server leaves nothing that tells its projects from a copy of its template."""
+    if not _is_project_or_empty(project):
+        (project / _MARK).write_text("`tvmc micro create-project -f` may replace this directory.\n")
+
+
 def _is_project_or_empty(directory: Path) -> bool:
-    """By the Project API's convention, which also recognises a project whose server is broken."""
+    """By its files, so that a project whose server is broken is recognised too."""
     try:
-        is_empty = not any(directory.iterdir())
-        return is_empty or all((directory / n).is_file() for n in (SERVER_SCRIPT, "model.tar"))
+        names = {path.name for path in directory.iterdir()}
     except OSError:
         return False
+    return not names or _MARK in names or names >= {SERVER_SCRIPT, "model.tar", SETTINGS}
 
 
 @contextlib.contextmanager

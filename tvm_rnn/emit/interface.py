@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from dataclasses import dataclass
 
@@ -25,8 +26,11 @@ _KEYWORDS = """
 _RESERVED = re.compile(
     "|".join(_KEYWORDS.split())
     + r"|\d.*|_[A-Z_].*|(TVMGEN|RNN|FP|M|MATH|HUGE)_.*|[A-Z0-9_]+_(MIN|MAX|WIDTH)"
-    + r"|NULL|NAN|INFINITY|EOF|errno|linux|unix|stdin|stdout|stderr|math_errhandling|"
+    + r"|NULL|NAN|INFINITY|EOF|errno|linux|unix|stdin|stdout|stderr|math_errhandling|signgam"
+    + r"|BUFSIZ|MAXFLOAT|SNAN[A-Z0-9]*|(EXIT|SEEK)_[A-Z]+|[A-Z]+_ENDIAN|BYTE_ORDER|"
 )
+#: It becomes part of file names.
+_LONGEST_MODULE_NAME = 64
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,16 @@ class Interface:
 
 def _sanitised(name: str) -> str:
     return re.sub(rb"[^A-Za-z0-9]", b"_", name.encode(errors="replace")).decode()
+
+
+def _module_identifier(name: str) -> str:
+    """Names in other scripts stay distinct, so that their modules link together."""
+    spelt = "".join(c if c.isascii() else f"u{ord(c):04x}" for c in name)
+    identifier = _sanitised(spelt).lower()
+    if len(identifier) <= _LONGEST_MODULE_NAME:
+        return identifier
+    digest = hashlib.sha256(identifier.encode()).hexdigest()[:8]
+    return f"{identifier[: _LONGEST_MODULE_NAME - len(digest) - 1]}_{digest}"
 
 
 def describe(model: Model, module_name: str) -> Interface:
@@ -74,7 +88,7 @@ def describe(model: Model, module_name: str) -> Interface:
         )
 
     return Interface(
-        _sanitised(module_name).lower(),
+        _module_identifier(module_name),
         [info(*pair) for pair in zip(model.inputs, model.graph.inputs, strict=False)],
         [info(*pair) for pair in zip(model.outputs, model.graph.outputs, strict=False)],
     )

@@ -103,7 +103,7 @@ class Model:
 
 
 def describe(archive: Archive, name: str | None) -> Model:
-    name = _checked_name(archive.name if name is None else name)
+    name = _checked_name(_default_name(archive.name) if name is None else name)
     if max(len(archive.inputs), len(archive.outputs)) > _MOST_TENSORS:
         raise TvmRnnError(
             f"{archive.path} has more than {_MOST_TENSORS} inputs or outputs, which the ai_* API "
@@ -140,6 +140,11 @@ def describe(archive: Archive, name: str | None) -> Model:
         headers={renamed(file): renamed(text) for file, text in archive.headers.items()},
         sources=tuple(renamed(text) for _, text in sorted(archive.sources.items())),
     )
+
+
+def _default_name(module: str) -> str:
+    """A module's name always follows `tvmgen_`, but here it stands alone."""
+    return module if module[:1].isalpha() and not _TAKEN.fullmatch(module) else f"model_{module}"
 
 
 def _checked_name(wanted: str) -> str:

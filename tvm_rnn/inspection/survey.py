@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import cache
 
 from tvm_rnn.boards import Board, list_boards
-from tvm_rnn.build import Prepared, finish, prepare
+from tvm_rnn.build import Build, Prepared, finish, prepare
 from tvm_rnn.choose.budget import Limit
+from tvm_rnn.choose.search import least_weight_bytes
 from tvm_rnn.emit.cost import Cost, estimate_cost
 from tvm_rnn.inspection.result import BoardFit
 from tvm_rnn.ir.scan import all_nodes
@@ -24,19 +25,21 @@ def survey_boards(prepared: Prepared, progress: Callable[[str], None]) -> tuple[
     depends_on_core = any(node.op == "foreign" for node in all_nodes(prepared.model.graph))
 
     @cache
-    def estimate(cpu: str | None, flash: int | None, ram: int | None) -> tuple[CompileReport, Cost]:
-        progress(f"Estimating for {cpu or 'portable C'}")
+    def estimate(cpu: str | None, flash: int | None, ram: int | None) -> tuple[Build, Cost]:
+        within = f" within {flash:,} B and {ram:,} B" if flash else ""
+        progress(f"Estimating for {cpu or 'portable C'}{within}")
         options = replace(prepared.options, cpu=cpu, target=None, max_flash=flash, max_ram=ram)
         if depends_on_core and not options.quantize:
             built = finish(prepare(prepared.partitioned, options))
         else:
             built = finish(replace(prepared, options=options))
-        return built.report, estimate_cost(built.program, built.sources)
+        return built, estimate_cost(built.program, built.sources)
 
     def judge(board: Board, flash: int, ram: int) -> BoardFit:
-        report, cost = estimate(board.target_cpu, None, None)
-        if not _fits(report, flash, ram) and _might_fit(report, flash, ram):
-            report, cost = estimate(board.target_cpu, flash, ram)
+        built, cost = estimate(board.target_cpu, None, None)
+        if not _fits(built.report, flash, ram) and _might_fit(built, flash, ram):
+            built, cost = estimate(board.target_cpu, flash, ram)
+        report = built.report
         return BoardFit(
             board=board.name,
             cpu=board.cpu,
@@ -67,7 +70,9 @@ def _fits(report: CompileReport, flash: int, ram: int) -> bool:
     return report.footprint.flash <= flash and report.footprint.total_ram <= ram
 
 
-def _might_fit(report: CompileReport, flash: int, ram: int) -> bool:
+def _might_fit(built: Build, flash: int, ram: int) -> bool:
     """No choice of kernels shrinks the weights much, nor the state, inputs and outputs at all."""
-    weights = max((layer.weight_bytes for layer in report.layers), default=0)
-    return weights * _LEAST_PACKED <= flash and report.state_bytes + report.io_bytes <= ram
+    report = built.report
+    largest = max((layer.weight_bytes for layer in report.layers), default=0)
+    weights = max(largest * _LEAST_PACKED, least_weight_bytes(built.program.choices))
+    return weights <= flash and report.state_bytes + report.io_bytes <= ram

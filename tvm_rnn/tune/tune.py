@@ -207,8 +207,9 @@ def _read_output(path: Path, cpu: Cpu) -> Log:
     log = read_records([path], cpu)
     lines = [line.strip() for line in path.read_bytes().splitlines()]
     lines = [line for line in lines if line and not line.startswith(b"#")]
-    start = b'{"input"'  # of which a line that was cut off may have only a part
-    if lines and not log.records and not any(start.startswith(n[: len(start)]) for n in lines):
+    start = b'{"input"'
+    is_cut_off = start.startswith(b"\n".join(lines))  # in its first line, or empty
+    if not (log.records or is_cut_off or any(line.startswith(start) for line in lines)):
         raise TvmRnnError(f"{path} is not a file of tuning records. Choose another output path.")
     return log
 
