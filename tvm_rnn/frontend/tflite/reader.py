@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import math
 import struct
 from dataclasses import dataclass
 from functools import cache
@@ -120,6 +119,15 @@ def _option_fields(schema: _Schema, kind: str) -> list[str]:
     return [name for name in getters if not name.endswith(("Init", "AsNumpy", "Length", "IsNone"))]
 
 
+def _check_shapes(name: str, shape: Shape, signature: Shape) -> None:
+    if min(shape, default=0) < 0 or min(signature, default=0) < -1:
+        raise ValueError("negative dimension")
+    try:
+        limits.check_shape(shape)
+    except TvmRnnError as error:
+        raise TvmRnnError(f"{name!r}: {error}. Export a smaller model.") from error
+
+
 class _Reader:
     """Many tables may point at the same bytes, so a file's size does not bound what it holds."""
 
@@ -132,6 +140,7 @@ class _Reader:
         self._may_compress = hasattr(schema["Tensor"], "CompressionType")
         self._names: dict[int, tuple[str, str | None]] = {}
         self._arrays: dict[tuple[int, str, Shape], Array | None] = {}
+        self._sound_shapes: set[tuple[Shape, Shape]] = set()
         self._plain_options: dict[object, dict[str, Any]] = {}
         self._constant_bytes = self._description_bytes = 0
 
@@ -159,10 +168,11 @@ class _Reader:
         return self._content[start:stop]
 
     def _integers(self, table: Table, field: int) -> tuple[int, ...]:
-        if not table.offsets[field]:
-            return ()
-        raw = self._bytes(table, field, 4)
-        return struct.unpack(f"<{len(raw) // 4}i", raw)
+        return (
+            tuple(memoryview(self._bytes(table, field, 4)).cast("i"))
+            if table.offsets[field]
+            else ()
+        )
 
     def _numbers(self, table: Table | None, field: int, dtype: type[np.generic]) -> Array:
         if table is None or not table.offsets[field]:
@@ -196,8 +206,7 @@ class _Reader:
             start, stop = buffer.span(_DATA, 1)
         if start == stop:
             return None
-        raw = memoryview(self._content)[start:stop]
-        array = np.frombuffer(raw, dtype, math.prod(shape)).reshape(shape)
+        array: Array = np.ndarray(shape, dtype, memoryview(self._content)[start:stop])
         self._constant_bytes += array.nbytes
         limits.check_total(self._constant_bytes, limits.MOST_CONSTANT_BYTES, "bytes of constants")
         # The copy is aligned, and its truth values are 0 or 1.
@@ -223,12 +232,9 @@ class _Reader:
     def _tensor(self, table: Table) -> Tensor:
         name = self._bytes(table, _NAME).decode(errors="replace")
         shape, signature = self._integers(table, _SHAPE), self._integers(table, _SIGNATURE)
-        if (shape and min(shape) < 0) or (signature and min(signature) < -1):
-            raise ValueError("negative dimension")
-        try:
-            limits.check_shape(shape)
-        except TvmRnnError as error:
-            raise TvmRnnError(f"{name!r}: {error}. Export a smaller model.") from error
+        if (shape, signature) not in self._sound_shapes:
+            _check_shapes(name, shape, signature)
+            self._sound_shapes.add((shape, signature))
         dtype = self._types.get(table.number(_TYPE, "b"), "unknown")
         defect = None if dtype in _NUMPY_TYPES else f"has the unsupported type {dtype}"
         if table.offsets[_SPARSITY]:
