@@ -192,7 +192,7 @@ class _Reader:
     def _own_operator(self, op: str, args: list[Any], attrs: Any, results: list[Value]) -> Operand:
         if op == "stepwise":
             return Value(results[0].shape, results[0].dtype, data=args[0].array)
-        own = {
+        own: dict[str, Any] = {
             str(key): np.from_dlpack(attr).copy() if hasattr(attr, "numpy") else attr
             for key, attr in attrs.items()
             if key not in ("shape", "dtype")
