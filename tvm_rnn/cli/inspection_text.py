@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from tvm_rnn.cli.summary import format_kind
+from tvm_rnn.frontend.problems import ADVICE
 from tvm_rnn.inspection.result import BoardFit, Inspection
 from tvm_rnn.report import MemoryUse
 from tvm_rnn.savings import describe_refusal
@@ -55,9 +56,8 @@ def format_inspection(inspection: Inspection, model: str) -> str:
 def describe_failure(inspection: Inspection) -> str:
     if not inspection.unsupported:
         return describe_refusal(inspection.problems, inspection.savings)
-    advice = "Export the model without them; docs/operators.md lists what is supported."
     lines = ["cannot compile these operators:", *(f"  {line}" for line in inspection.problems)]
-    lines.insert(1 + len(inspection.unsupported), advice)
+    lines.insert(1 + len(inspection.unsupported), ADVICE)
     return "\n".join(lines)
 
 

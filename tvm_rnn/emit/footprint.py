@@ -14,7 +14,7 @@ from tvm_rnn.emit.code_size import SOFT_FLOAT_BYTES, CodeSizer, core_of
 from tvm_rnn.emit.module import Sources
 from tvm_rnn.ir.graph import Layer
 from tvm_rnn.report import Footprint, LayerFootprint
-from tvm_rnn.schedule.program import Program, Region, all_work
+from tvm_rnn.schedule.program import Buffer, Program, Region, all_work
 
 #: The bytes of newlib's functions, with an FPU.
 _LIBM = {
@@ -57,10 +57,9 @@ def estimate_footprint(program: Program, sources: Sources) -> Footprint:
     stack += _LIBRARY_STACK if soft_float or errno else 0
 
     owned = _flash_by_layer(outline, functions[entry], sizes | outline.members[f"{prefix}weights"])
+    touched = touched_bytes(program, "state", "workspace")
     layers = tuple(
-        LayerFootprint(
-            layer.name, owned[number], touched_bytes(program, layer, "state", "workspace")
-        )
+        LayerFootprint(layer.name, owned[number], touched[number])
         for number, layer in enumerate(program.layers)
     )
     return Footprint(flash, program.workspace_bytes + program.state_bytes + errno, stack, layers)
@@ -88,14 +87,20 @@ def _flash_by_layer(outline: Outline, entry: str, sizes: dict[str, int]) -> dict
     return owned
 
 
-def touched_bytes(program: Program, layer: Layer, *regions: Region) -> int:
-    """How much of the state or the arena a layer touches."""
-    works = (work for work, _ in all_work(program.tasks) if work.layer is layer)
-    buffers = {ref.buffer for work in works for ref in work.refs()}
-    total = 0
-    for region in regions:
-        covered = 0
-        for start, size in sorted((b.position, b.nbytes) for b in buffers if b.region == region):
-            total += max(start + size - max(start, covered), 0)
-            covered = max(covered, start + size)
+def touched_bytes(program: Program, *regions: Region) -> list[int]:
+    """How much of the state or the arena each layer touches."""
+    buffers: dict[Layer | None, set[Buffer]] = defaultdict(set)
+    for work, _ in all_work(program.tasks):
+        buffers[work.layer].update(ref.buffer for ref in work.refs())
+    return [
+        sum(_covered([b for b in buffers[layer] if b.region == region]) for region in regions)
+        for layer in program.layers
+    ]
+
+
+def _covered(buffers: Iterable[Buffer]) -> int:
+    total = end = 0
+    for start, size in sorted((buffer.position, buffer.nbytes) for buffer in buffers):
+        total += max(start + size - max(start, end), 0)
+        end = max(end, start + size)
     return total

@@ -50,7 +50,7 @@ class InputOptions:
         if unknown := [each for each in variable if self._needs_shape(each)]:
             wanted = (f"{printable(each.name)}:{each.pattern}" for each in unknown)
             raise TvmRnnError(
-                f"the shape of {', '.join(repr(each.name) for each in unknown)} is open. Pass "
+                f"dimensions are open in {', '.join(repr(each.name) for each in unknown)}. Pass "
                 f'--input-shapes "{" ".join(wanted)}" '
                 "with a number for each N."
             )

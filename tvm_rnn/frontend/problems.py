@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tvm_rnn.errors import TvmRnnError
@@ -12,6 +12,7 @@ from tvm_rnn.limits import LimitError
 _NODES_SHOWN = 4
 #: The cause of last resort, where a converter fails with no check of its own to say why.
 UNFORESEEN = "its inputs, outputs and options do not agree"
+ADVICE = "Change or remove them; the manual's docs/operators.md lists what is supported."
 _SLIPS = (ValueError, TypeError, LookupError, ArithmeticError, AssertionError, RecursionError)
 
 
@@ -46,7 +47,8 @@ class Problems:
         except _SLIPS as error:
             self.add(operator, node, f"{UNFORESEEN} ({error})")
 
-    def raise_any(self) -> None:
+    def raise_any(self, inputs: Iterable[str]) -> None:
+        """`inputs` are the names of the model's."""
         if not self._nodes:
             return
         lines = []
@@ -55,8 +57,9 @@ class Problems:
             if len(nodes) > _NODES_SHOWN:
                 where += f" and {len(nodes) - _NODES_SHOWN} more"
             lines.append(f"  {operator} (node{'s' * (len(nodes) > 1)} {where}): {cause}\n")
-        advice = "Export the model without them; docs/operators.md lists what is supported."
+        if any("--constant-input" in cause for _, cause in self._nodes):
+            lines.append(f"The inputs are {', '.join(map(repr, inputs))}.\n")
         raise UnsupportedOperatorsError(
-            f"cannot compile these operators:\n{''.join(lines)}{advice}",
+            f"cannot compile these operators:\n{''.join(lines)}{ADVICE}",
             [(*key, nodes) for key, nodes in self._nodes.items()],
         )

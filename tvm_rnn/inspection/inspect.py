@@ -102,6 +102,7 @@ def analyse(
 
 
 def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[LayerInspection]:
+    scratch = touched_bytes(built.program, "workspace")
     for number, layer in enumerate(built.report.layers):
         yield LayerInspection(
             name=layer.name,
@@ -112,7 +113,7 @@ def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[L
             kernels=layer.kernels,
             macs=layer.macs,
             weight_bytes=layer.weight_bytes,
-            scratch_bytes=touched_bytes(built.program, built.program.layers[number], "workspace"),
+            scratch_bytes=scratch[number],
             flash=built.report.footprint.layers[number].flash,
             cost=cost.layers[number],
             near_miss=misses.get(layer.name),

@@ -29,7 +29,7 @@ def configured(whole: Pass, config: Config) -> list[Pass]:
     stored: dict[Value, Ref] = {}
     passes = []
     for index, nodes in enumerate(stages):
-        made = [node.output for node in nodes]
+        made = dict.fromkeys(node.output for node in nodes)
         needed = dict.fromkeys(x for node in nodes for x in node.inputs if x not in made)
         reads = {x: ref for x in needed if (ref := whole.reads.get(x) or stored.get(x))}
         later = {x for stage in stages[index + 1 :] for node in stage for x in node.inputs}
@@ -48,6 +48,8 @@ def _gates(whole: Pass) -> list[list[Node]]:
 
     Whatever the pass writes stays in the last loop, since a state may be updated in place.
     """
+    if not whole.sums:
+        return []
     written = {value for value, _ in whole.writes}
     taken: set[Node] = set()
     gates = []

@@ -105,7 +105,7 @@ class _Walker:
         results = []
         with suppress(_AlreadyReported):
             results = self.run(ChainMap(), body, inputs)
-        self.problems.raise_any()
+        self.problems.raise_any(body.inputs)
         return results
 
     def run(self, outer: Scope, body: Body, inputs: Sequence[Item]) -> list[Item]:

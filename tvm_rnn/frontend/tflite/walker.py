@@ -50,7 +50,7 @@ class Walker:
                 scope.items[tensor] = Value(tensor.shape, tensor.dtype)
                 if tensor.dtype not in ARITHMETIC_TYPES or -1 in tensor.signature:
                     unknown.add(tensor)
-        self._problems.raise_any()
+        self._problems.raise_any(tensor.name for tensor in main.inputs)
         return [scope.value(tensor) for tensor in main.outputs]
 
     def _callees(self, number: int) -> Iterator[list[int]]:
