@@ -23,7 +23,7 @@ _MOST_HEADER_BYTES = 8192
 _MOST_DEPTH = 32
 #: By a file's first bytes, the module that decompresses it. A Python may be built without some.
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
-_ADVICE = "Make the archive again; `tvmc compile` makes one from a model."
+_ADVICE = "Make the archive again; that of a model comes from `tvmc compile`."
 
 
 class _RefusedError(Exception):

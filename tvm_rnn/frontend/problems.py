@@ -12,7 +12,7 @@ from tvm_rnn.limits import LimitError
 _NODES_SHOWN = 4
 #: The cause of last resort, where a converter fails with no check of its own to say why.
 UNFORESEEN = "its inputs, outputs and options do not agree"
-ADVICE = "Change or remove them; the manual's docs/operators.md lists what is supported."
+ADVICE = "Change or remove these operators; the manual's docs/operators.md lists what works."
 _SLIPS = (ValueError, TypeError, LookupError, ArithmeticError, AssertionError, RecursionError)
 
 
