@@ -18,8 +18,10 @@ RELEASES = sorted(path.parent for path in FIXTURES.glob("*/model.tar.gz"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
-def test_this_release_has_fixtures():
-    assert FIXTURES / __version__.rpartition(".")[0] in RELEASES, "run tests/fixtures/make.sh"
+def test_the_latest_release_has_fixtures():
+    major, minor = map(int, __version__.split(".")[:2])
+    latest = f"{major}.{minor - ('dev' in __version__)}"
+    assert FIXTURES / latest in RELEASES, "run tests/fixtures/make.sh"
 
 
 @each_release

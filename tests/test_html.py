@@ -89,7 +89,7 @@ def browser():
 def lstms(tmp_path_factory):
     inspection, stages = analyse(STACKED_LSTMS, CompileOptions(board="nucleo_f401re"))
     page = tmp_path_factory.mktemp("html") / "page.html"
-    page.write_bytes(render_page(inspection, stages, STACKED_LSTMS))
+    page.write_bytes(render_page(inspection, stages, STACKED_LSTMS, None))
     return page, inspection, stages.program
 
 

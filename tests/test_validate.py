@@ -16,9 +16,10 @@ from tests.support.circle import as_circle
 from tests.support.harness import compile_to, needs_arm
 from tests.support.models import recurrent_model
 from tvm_rnn.cli.main import main
+from tvm_rnn.compiler import write_archive
 from tvm_rnn.validation import validate
 from tvm_rnn.validation.compare import errors
-from tvm_rnn.validation.data import stated_outputs
+from tvm_rnn.validation.data import output_keys
 
 MODELS = Path(__file__).parent.parent / "benchmarks/models"
 
@@ -90,20 +91,19 @@ def test_stated_outputs_that_are_one_step_off_fail(tmp_path, capsys):
 
 @pytest.mark.parametrize("first", [0, 1], ids=["by position", "by name"])
 def test_stated_outputs_of_a_model_that_numbers_its_own_from_one(first):
-    results = [np.full((1, 2), 3.0), np.full((1, 2), 4.0)]
-    given = {f"output_{number}": y for number, y in enumerate(results, first)}
-    (row,) = stated_outputs(["output_1", "output_2"], results, given).outputs
-    assert [y.tolist() for y in row] == [[3, 3], [4, 4]]
+    given = {f"output_{number}": value for number, value in enumerate([3, 4], first)}
+    keys = output_keys(["output_1", "output_2"], [True, True], given)
+    assert [given[key] for key in keys] == [3, 4]
 
 
 @pytest.mark.skipif(not (shutil.which("clang-19") or shutil.which("clang")), reason="needs Clang")
 @pytest.mark.parametrize("flags", [["--compiler=clang"], ["--project-option", "compiler=clang"]])
 def test_one_choice_of_compiler_serves_compiling_and_building(tmp_path, monkeypatch, capfd, flags):
-    def compile_for_clang(model, output, **options):
-        assert options["compiler"] == "clang"
-        return tvm_rnn.compile_model(model, output, **options)
+    def compile_for_clang(model, output, options, progress):
+        assert options.compiler == "clang"
+        return write_archive(model, output, options, progress)
 
-    monkeypatch.setattr(validate, "compile_model", compile_for_clang)
+    monkeypatch.setattr(validate, "write_archive", compile_for_clang)
     command = ["validate", saved(tmp_path, recurrent_model("rnn")), *flags]
     assert main([*command, "--project-option", "verbose=true"]) == 0
     assert re.search(r"clang\S* .* -c model/", capfd.readouterr().err)
@@ -141,10 +141,10 @@ def test_a_fault_of_the_compiler_is_traced_to_its_layer(tmp_path, monkeypatch, w
         net.output(x)
         return saved(tmp_path, net.content(), f"{changed}.onnx")
 
-    def miscompile(_model, output, **options):
-        return tvm_rnn.compile_model(stack(wrong), output, **options)
+    def miscompile(_model, *arguments):
+        return write_archive(stack(wrong), *arguments)
 
-    monkeypatch.setattr(validate, "compile_model", miscompile)
+    monkeypatch.setattr(validate, "write_archive", miscompile)
     result = tvm_rnn.validate_model(stack(None))
     assert (result.passed, result.first_differing_layer) == (False, f"dense{wrong}")
 

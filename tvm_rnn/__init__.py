@@ -34,9 +34,12 @@ __all__ = [
     "OutputAccuracy",
     "OutputCheck",
     "RunResult",
+    "Saturation",
     "Saving",
+    "StatePair",
     "StreamedOutput",
     "Streaming",
+    "Stretch",
     "TaskResult",
     "TuningResult",
     "TvmRnnError",
@@ -84,9 +87,12 @@ _HOMES = {
     "OutputAccuracy": "report",
     "OutputCheck": "validation.result",
     "RunResult": "deploy.result",
+    "Saturation": "validation.result",
     "Saving": "report",
+    "StatePair": "report",
     "StreamedOutput": "report",
     "Streaming": "report",
+    "Stretch": "validation.result",
     "TaskResult": "tune.result",
     "TuningResult": "tune.result",
     "UnsupportedOperator": "inspection.result",
@@ -134,12 +140,13 @@ if TYPE_CHECKING:
         NearMiss,
         OutputAccuracy,
         Saving,
+        StatePair,
         StreamedOutput,
         Streaming,
     )
     from tvm_rnn.tune.result import TaskResult, TuningResult
     from tvm_rnn.tune.tune import tune_model
-    from tvm_rnn.validation.result import OutputCheck, ValidationResult
+    from tvm_rnn.validation.result import OutputCheck, Saturation, Stretch, ValidationResult
     from tvm_rnn.validation.validate import validate_model
 else:
 

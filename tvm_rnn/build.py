@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import tvm
 
@@ -14,29 +14,33 @@ from tvm_rnn.emit.interface import Interface, describe
 from tvm_rnn.emit.module import Sources
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.relax import read_module
-from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Array, Graph, Layer, Model, constant
+from tvm_rnn.ir.graph import Graph, Layer, Model
 from tvm_rnn.ir.scan import all_nodes
 from tvm_rnn.options import CompileOptions
 from tvm_rnn.recognise.extensions import custom_kernels
 from tvm_rnn.recognise.layers import label_layers
 from tvm_rnn.report import (
     STATE_NOTES,
-    Accuracy,
     Arithmetic,
     CompileReport,
     LayerReport,
     StateMode,
+    StatePair,
     Streaming,
 )
 from tvm_rnn.schedule.program import Choice, Matvec, Program, all_work
 from tvm_rnn.schedule.schedule import schedule
 from tvm_rnn.schedule.workloads import Chooser, choose_by_heuristic
 from tvm_rnn.transform.quantise.quantise import quantise
-from tvm_rnn.transform.quantise.samples import random_samples
+from tvm_rnn.transform.quantise.quantiser import Quantised
+from tvm_rnn.transform.quantise.samples import windows_of
+from tvm_rnn.transform.state.modes import (
+    with_internal_state,
+    without_state,
+    without_windows_as_state,
+)
+from tvm_rnn.transform.state.pairs import refuse_doubts, with_pairs
 from tvm_rnn.transform.stream.stream import make_streaming
-
-_RANDOM_WINDOWS = 4
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,12 @@ class Prepared:
 
     partitioned: tvm.IRModule
     options: CompileOptions
+    #: With the inputs and outputs of the file, and its pairs.
+    original: Model
     model: Model
     interface: Interface
     state: StateMode
-    accuracy: Accuracy | None
+    quantised: Quantised | None
     streaming: Streaming | None
 
     @property
@@ -74,29 +80,36 @@ def prepare(
 ) -> Prepared:
     quantisation = options.quantisation
     # A plug-in's kernel is float C that the quantiser could not see into.
-    model = read_module(partitioned, None if quantisation else custom_kernels(options.core))
-    state: StateMode = options.state if model.initial_state else "none"
-    if state == "reset":
-        model = _without_state(model)
-    label_layers(model.graph)
-    stream = accuracy = None
+    original = read_module(partitioned, None if quantisation else custom_kernels(options.core))
+    everything = range(len(original.initial_state))
+    cleared = {"carry": (), "reset": everything}.get(options.state or "", original.transient_state)
+    original = without_state(original, cleared)
+    label_layers(original.graph)
+    model = original = with_pairs(original, options.state_pairs)
+    if not options.is_fragment:
+        refuse_doubts(model, only_of_cells=options.state != "internal")
+    internal = {}
+    if options.state == "internal":
+        internal = {model.inputs[i].name: model.graph.inputs[i] for i in model.pairs}
+        model = with_internal_state(model)
+    stream = quantised = None
     if options.streaming:
         model, stream = make_streaming(model)
-        state = "carry" if model.initial_state else state
+        model = without_windows_as_state(model, windows_of(stream))
+    state: StateMode = "carry" if model.initial_state else "reset" if cleared else "none"
     if quantisation:
         if _arithmetic(model.graph) != "float":
             raise TvmRnnError("it is quantised already. Give the float model, or drop --quantize.")
-        if options.makes_up_calibration:
-            data = _random_calibration(model, options, stream)
-            quantisation = replace(quantisation, calibration=data)
-        model, accuracy = quantise(model, quantisation, stream, progress)
+        quantised = quantise(model, quantisation, stream, internal, progress)
+        model = quantised.model
     interface = describe(model, options.module_name)
-    return Prepared(partitioned, options, model, interface, state, accuracy, stream)
+    return Prepared(partitioned, options, original, model, interface, state, quantised, stream)
 
 
 def build(partitioned: tvm.IRModule, cpu: Cpu, module_name: str) -> Build:
-    """With the default options."""
-    return finish(prepare(partitioned, CompileOptions(cpu=cpu.name, module_name=module_name)))
+    """A part of a model that TVM has cut out, with the default options."""
+    options = CompileOptions(cpu=cpu.name, module_name=module_name, is_fragment=True)
+    return finish(prepare(partitioned, options))
 
 
 def finish(prepared: Prepared, progress: Callable[[str], None] = lambda _step: None) -> Build:
@@ -125,30 +138,19 @@ def finish(prepared: Prepared, progress: Callable[[str], None] = lambda _step: N
         state=state,
         arithmetic=_arithmetic(model.graph),
         notes=(*model.notes, *plan.notes),
-        accuracy=prepared.accuracy,
+        accuracy=prepared.quantised.accuracy if prepared.quantised else None,
         streaming=prepared.streaming,
+        state_pairs=_state_pairs(prepared),
     )
     return Build(interface, program, sources, report)
 
 
-def _random_calibration(
-    model: Model, options: CompileOptions, stream: Streaming | None
-) -> dict[str, Array]:
-    """Sizes and speed hardly depend on the scales, so any data will do to find them."""
-    samples = random_samples(model, options.state_pairs, stream)
-    return {
-        model.inputs[index].name: array[:_RANDOM_WINDOWS].reshape(-1, *array.shape[2:])
-        for index, array in samples.arrays.items()
-    }
-
-
-def _without_state(model: Model) -> Model:
-    """The model that starts every run from the power-on state."""
-    inputs, outputs = model.graph.inputs, model.graph.outputs
-    ports = len(model.inputs)
-    initial = dict(zip(inputs[ports:], map(constant, model.initial_state), strict=True))
-    graph = ops.substitute(Graph(inputs[:ports], outputs[: len(model.outputs)]), initial)
-    return replace(model, graph=graph, initial_state=[])
+def _state_pairs(prepared: Prepared) -> tuple[StatePair, ...]:
+    original, internal = prepared.original, prepared.options.state == "internal"
+    return tuple(
+        StatePair(original.outputs[o].name, original.inputs[i].name, internal)
+        for i, o in (original if internal else prepared.model).pairs.items()
+    )
 
 
 def _arithmetic(graph: Graph) -> Arithmetic:

@@ -35,7 +35,8 @@ def compile_model(
     module_name: str = "default",
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     constant_inputs: Mapping[str, ArrayLike] | None = None,
-    state: Literal["carry", "reset"] = "carry",
+    signature: str | None = None,
+    state: Literal["carry", "reset", "internal"] | None = None,
     streaming: bool = False,
     quantize: Literal["int8", "int16x8", "hybrid"] | None = None,
     calibration: Data | None = None,
@@ -54,14 +55,16 @@ def compile_model(
 
     The core is `cpu`, such as "cortex-m4", the `mcpu` of an `rnn-mcu` `target`, or else that of
     `board`; with none of them, the C is portable.
-    `state="reset"` clears on every run the state that would carry over.
-    `input_shapes` and `constant_inputs` are as for `import_model`.
+    `input_shapes`, `constant_inputs` and `signature` are as for `import_model`.
+    By default the model keeps the state that it was trained to keep. `state="carry"` keeps all that
+    the file has, and `"reset"` none; `"internal"` also keeps the state that is an input and an
+    output. `state_pairs` names outputs with the inputs that they feed, where that is in doubt.
     `streaming` makes a model that takes one time step on each call.
 
     `quantize` makes a float model integer. `calibration` is an `.npz` or `.npy` file, or arrays.
-    `quantize_io` makes the inputs and outputs integer too. `state_pairs` names outputs with the
-    inputs that they feed, and `keep_precision` maps a layer's name to a higher precision. `min_snr`
-    raises the precisions until the outputs reach that many decibels.
+    `quantize_io` makes the inputs and outputs integer too, and `keep_precision` maps a layer's name
+    to a higher precision. Precisions are raised until the outputs reach `min_snr` decibels: by
+    default 20, and 0 takes any result.
 
     `tuning_records` are files from the tuner; those of `compiler`, by default GCC, count first.
     `optimize` asks for the fastest code, the least flash or the least RAM, within `max_flash` and
@@ -73,6 +76,15 @@ def compile_model(
     keywords = locals()
     names = (field.name for field in fields(CompileOptions))
     options = CompileOptions(**{name: keywords[name] for name in names if name in keywords})
+    return write_archive(model, output, options, progress)[1]
+
+
+def write_archive(
+    model: FilePath | tvm.IRModule,
+    output: FilePath,
+    options: CompileOptions,
+    progress: Callable[[str], None],
+) -> tuple[Prepared, CompileReport]:
     protect_inputs(Path(output), model, options)
     prepared = prepare_model(model, options, progress)
     with naming(model):
@@ -84,7 +96,7 @@ def compile_model(
         built.report, built.interface, built.sources, prepared.cpu, prepared.partitioned.script()
     )
     write_atomically(Path(output), content)
-    return built.report
+    return prepared, built.report
 
 
 def prepare_model(
@@ -101,10 +113,15 @@ def prepare_model(
 def load_module(model: FilePath | tvm.IRModule, options: CompileOptions) -> tvm.IRModule:
     if not isinstance(model, tvm.IRModule):
         return import_model(
-            model, input_shapes=options.input_shapes, constant_inputs=options.constant_inputs
+            model,
+            input_shapes=options.input_shapes,
+            constant_inputs=options.constant_inputs,
+            signature=options.signature,
         )
-    if options.input_shapes or options.constant_inputs:
-        raise TvmRnnError("input_shapes and constant_inputs apply to files. Bind the module's own.")
+    if options.input_shapes or options.constant_inputs or options.signature is not None:
+        raise TvmRnnError(
+            "input_shapes, constant_inputs and signature apply to files. Give them to import_model."
+        )
     return model
 
 

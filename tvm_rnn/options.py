@@ -31,7 +31,8 @@ class CompileOptions:
     module_name: str = "default"
     input_shapes: Mapping[str, Sequence[int]] | None = None
     constant_inputs: Mapping[str, ArrayLike] | None = None
-    state: Literal["carry", "reset"] = "carry"
+    signature: str | None = None
+    state: Literal["carry", "reset", "internal"] | None = None
     streaming: bool = False
     quantize: Literal["int8", "int16x8", "hybrid"] | None = None
     calibration: Data | None = None
@@ -46,10 +47,12 @@ class CompileOptions:
     max_ram: int | str | None = None
     #: The C will not be built: it needs no weights, and random data can stand in for `calibration`.
     sizes_only: bool = False
+    #: TVM has cut the model out of a larger one, so no user could settle a doubt on its state.
+    is_fragment: bool = False
 
     def __post_init__(self) -> None:
-        if self.state not in ("carry", "reset"):
-            raise TvmRnnError(f"state is {self.state!r}. Choose 'carry' or 'reset'.")
+        if self.state not in (None, "carry", "reset", "internal"):
+            raise TvmRnnError(f"state is {self.state!r}. Choose 'carry', 'reset' or 'internal'.")
         if self.compiler not in (None, *COMPILERS):
             raise TvmRnnError(f"compiler is {self.compiler!r}. Choose {' or '.join(COMPILERS)}.")
         if self.cpu and self.target is not None:
@@ -60,21 +63,22 @@ class CompileOptions:
 
     @cached_property
     def quantisation(self) -> Quantisation | None:
-        switches = self.quantize_io, self.state_pairs, self.keep_precision or {}
+        switches = self.quantize_io, self.keep_precision or {}
         if self.quantize:
-            data = {} if self.makes_up_calibration else self.calibration
-            return Quantisation(self.quantize, data, *switches, self.min_snr)
+            made_up = self.makes_up_calibration
+            min_snr = 0 if made_up else self.min_snr
+            return Quantisation(self.quantize, self.calibration, *switches, min_snr, made_up)
         if self.calibration is not None or self.min_snr is not None or any(switches):
             raise TvmRnnError(
-                "--calibration, --quantize-io, --state-pair, --keep-precision and --min-snr steer "
-                "the quantiser. Add --quantize int8, int16x8 or hybrid."
+                "--calibration, --quantize-io, --keep-precision and --min-snr steer the "
+                "quantiser. Add --quantize int8, int16x8 or hybrid."
             )
         return None
 
     @property
     def makes_up_calibration(self) -> bool:
         has_none = self.calibration is None and self.quantize in ("int8", "int16x8")
-        return self.sizes_only and has_none and self.min_snr is None
+        return self.sizes_only and has_none and not self.min_snr
 
     @cached_property
     def found_board(self) -> Board | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -100,6 +102,16 @@ class NearMiss:
 
 
 @dataclass(frozen=True)
+class StatePair:
+    """An output of the model file that is the next value of one of its inputs."""
+
+    output: str
+    input: str
+    #: The model keeps this state itself, so the input is not in its interface.
+    internal: bool
+
+
+@dataclass(frozen=True)
 class StreamedOutput:
     #: Its axis of time, if it was a sequence. Each call gives one step of that.
     axis: int | None
@@ -125,6 +137,8 @@ class LayerAccuracy:
     precision: str
     #: Of its result, so with the noise of the layers before it.
     snr_db: float
+    #: Its precision is higher than was asked, so that the outputs reach `min_snr`.
+    raised: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,11 +149,13 @@ class OutputAccuracy:
     agreement: float | None
     #: Of explicit state: the input that takes it.
     feeds: str | None
+    #: The float model made the same decision every time, so `agreement` shows nothing.
+    one_decision: bool = False
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """A quantised model against the float one, on the calibration data."""
+    """A quantised model against the float one, on calibration samples that set no scale."""
 
     mode: str
     invocations: int
@@ -149,6 +165,8 @@ class Accuracy:
     outputs: tuple[OutputAccuracy, ...]
     #: What has no integer form and stays float, such as "sqrt in conv0".
     float_operators: tuple[str, ...]
+    #: The samples that lie far outside the others, and were left out.
+    outliers: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -173,6 +191,7 @@ class CompileReport:
     accuracy: Accuracy | None = None
     #: With `streaming`.
     streaming: Streaming | None = None
+    state_pairs: tuple[StatePair, ...] = ()
 
     @property
     def macs(self) -> int:
@@ -180,7 +199,18 @@ class CompileReport:
 
 
 STATE_NOTES: dict[StateMode, str] = {
-    "none": "The model keeps no state between runs.",
-    "carry": "State carries from one run to the next, as the model file says, until a reset.",
-    "reset": "State is cleared at the start of every run.",
+    "none": "The model itself keeps no state between runs.",
+    "carry": "The model keeps state from one run to the next, until a reset.",
+    "reset": "The model's own state is cleared at the start of every run.",
 }
+#: In place of an output in `--state-pair`, it says that the input is no state.
+NO_OUTPUT = "none"
+
+
+def describe_doubt(name: str, outputs: Sequence[str]) -> str:
+    """What to type for an input that may be the state which one of these outputs feeds."""
+    *feeds, nothing = (f"--state-pair {shlex.quote(f'{y}:{name}')}" for y in (*outputs, NO_OUTPUT))
+    return (
+        f"it is not clear whether input {name!r} is state. If it is, compile with "
+        f"{' or '.join(feeds)}; if not, with {nothing}"
+    )

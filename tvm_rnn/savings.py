@@ -25,7 +25,9 @@ def find_savings(
     if report.arithmetic == "float":
         changes["--quantize int8"] = {"quantize": "int8"}
     if not options.streaming and any((layer.steps or 1) > 1 for layer in report.layers):
-        changes["--streaming"] = {"streaming": True, "state": "carry"}
+        changes["--streaming"] = {"streaming": True} | (
+            {"state": None} if options.state == "reset" else {}
+        )
 
     def attempt(*flags: str) -> list[Saving]:
         progress(f"Trying {' '.join(flags)}")

@@ -5,7 +5,7 @@ import pytest
 
 from tvm_rnn import TvmRnnError
 from tvm_rnn.deploy.inputs import prepare_feed
-from tvm_rnn.package.archive import TensorInfo
+from tvm_rnn.package.archive import Ports, TensorInfo
 
 TENSORS = [
     TensorInfo("q", (1, 2), np.dtype("int8"), 0.5, -3),
@@ -16,7 +16,7 @@ TENSORS = [
 
 
 def feed(given, fill_mode="zeros"):
-    return prepare_feed(TENSORS, given, fill_mode, "in.npz")
+    return prepare_feed(Ports(TENSORS, (), {}, {}), given, fill_mode, "in.npz")
 
 
 @pytest.mark.parametrize(

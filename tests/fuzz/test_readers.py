@@ -25,7 +25,7 @@ from tvm_rnn.cpus import find_cpu
 from tvm_rnn.deploy.inputs import prepare_feed
 from tvm_rnn.deploy.patience import Patience
 from tvm_rnn.npz import read_arrays, read_npz
-from tvm_rnn.package.archive import TensorInfo, read_archive
+from tvm_rnn.package.archive import Ports, TensorInfo, read_archive
 from tvm_rnn.schedule.workloads import MatvecWorkload, PassWorkload
 
 ROOT = Path(__file__).parents[2]
@@ -98,7 +98,7 @@ def test_archives_with_damaged_metadata(tmp_path, servers):
 
     def run(path):
         archive = read_archive(path)
-        prepare_feed(archive.inputs, {}, "random", "inputs")
+        prepare_feed(archive, {}, "random", "inputs")
         Patience(None, sum(layer.macs for layer in archive.layers), None)
 
     def export(path):
@@ -228,7 +228,7 @@ def test_damaged_arrays(tmp_path, servers):
         return damage_bytes(whole, rng) if stage > 1 else whole
 
     def run(path):
-        prepare_feed([tensor], read_npz(path), "zeros", str(path))
+        prepare_feed(Ports([tensor], (), {}, {}), read_npz(path), "zeros", str(path))
 
     def demo(path):
         own = servers.model.Tensor(tensor.name, tensor.dtype.name, tensor.shape, tensor.size)
@@ -262,7 +262,7 @@ def test_too_many_invocations_are_refused():
     )
     for count, reason in [(1_000_001, "at most 1,000,000"), (100_000, "not given")]:
         with refused_in_little_memory(reason):
-            prepare_feed([small, large], {"a": np.zeros((count, 1), np.int8)}, "random", "inputs")
+            prepare_feed(Ports([small, large], (), {}, {}), {"a": np.zeros((count, 1), np.int8)}, "random", "inputs")
 
 
 def test_damaged_records_are_skipped_or_usable(tmp_path):

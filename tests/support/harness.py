@@ -139,6 +139,7 @@ def check(directory, model, cpu=None, *, oracle=None, inputs=None, tolerance=1e-
     is_float = all(tensor.dtype == "float32" for tensor in ports)
     inputs = oracles.random_inputs(model) if inputs is None else inputs
     expected = (oracle or (oracles.litert if is_float else oracles.tflm))(model, inputs)
-    compiled = compile_to(directory, model, cpu=cpu, **options)
+    # The runtimes carry all of a file's state.
+    compiled = compile_to(directory, model, cpu=cpu, **{"state": "carry", **options})
     assert_same(compiled.run(inputs), expected, tolerance)
     return compiled

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,30 @@ from numpy.typing import NDArray
 class Noise:
     """Sums that can be added up over batches."""
 
-    signal: float
-    error: float
-    decisions: int
-    agreements: int
+    signal: float = 0.0
+    error: float = 0.0
+    agreements: int = 0
+    #: How often the exact results make each decision.
+    decisions: Counter[int] = field(default_factory=Counter)
 
     @staticmethod
     def between(actual: NDArray[Any], exact: NDArray[Any]) -> Noise:
         """A decision is the largest entry of a row, or for one entry whether it is above 0.5."""
         a, b = (np.atleast_2d(x.astype(np.float64).T).T for x in (actual, exact))
-        same = a.argmax(-1) == b.argmax(-1) if b.shape[-1] > 1 else (a > 0.5) == (b > 0.5)
+        ours, right = (x.argmax(-1) if b.shape[-1] > 1 else x > 0.5 for x in (a, b))
         finite = np.isfinite(b)
-        error = np.nan_to_num(np.square(a[finite] - b[finite]).sum(), nan=np.inf, posinf=np.inf)
-        return Noise(float(np.square(b[finite]).sum()), float(error), same.size, int(same.sum()))
+        signal, error = (float(np.square(x).sum()) for x in (b[finite], a[finite] - b[finite]))
+        return Noise(
+            signal,
+            math.inf if math.isnan(error) else error,
+            int((ours == right).sum()),
+            Counter(right.reshape(-1).tolist()),
+        )
 
     def __add__(self, other: Noise) -> Noise:
-        return Noise(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Noise(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @property
     def share(self) -> float:
@@ -42,4 +51,9 @@ class Noise:
 
     @property
     def agreement(self) -> float:
-        return self.agreements / self.decisions
+        return self.agreements / max(self.decisions.total(), 1)
+
+    @property
+    def has_one_decision(self) -> bool:
+        """Agreement then says nothing, as between two detectors that never fire."""
+        return len(self.decisions) < 2

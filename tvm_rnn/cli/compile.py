@@ -42,10 +42,20 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, choosing: bool = Tru
         help="fix an input to a number or a list, such as sr=16000; may be repeated",
     )
     parser.add_argument(
+        "--signature", metavar="NAME", help="of a .tflite file (default: serving_default)"
+    )
+    parser.add_argument(
         "--state",
-        choices=("carry", "reset"),
-        default="carry",
-        help="keep the model's state between runs (the default), or clear it on every run",
+        choices=("carry", "reset", "internal"),
+        help="keep all of the file's state between runs, or none; internal also keeps that which "
+        "is an input and an output (default: as the model was trained)",
+    )
+    parser.add_argument(
+        "--state-pair",
+        action="append",
+        default=[],
+        metavar="OUTPUT:INPUT",
+        help="an output that is fed back as an input, or none:INPUT; may be repeated",
     )
     parser.add_argument(
         "--streaming", action="store_true", help="take one time step on each call, not a window"
@@ -60,20 +70,13 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, choosing: bool = Tru
     add("--calibration", metavar="NPZ", help="typical inputs by name, with samples along axis 0")
     add("--quantize-io", action="store_true", help="make the inputs and outputs integer too")
     add(
-        "--state-pair",
-        action="append",
-        default=[],
-        metavar="OUTPUT:INPUT",
-        help="an output that is fed back as an input, where that is in doubt; may be repeated",
-    )
-    add(
         "--keep-precision",
         action="append",
         default=[],
         metavar="LAYER[=PRECISION]",
         help="keep a layer at int16x8, int16 or float32 (the default); may be repeated",
     )
-    add("--min-snr", type=float, metavar="DB", help="use the cheapest precisions that reach this")
+    add("--min-snr", type=float, metavar="DB", help="raise precisions to reach this (default: 20)")
     if choosing:
         _add_choosing_arguments(parser)
 
@@ -106,6 +109,7 @@ def compile_options(args: argparse.Namespace) -> dict[str, Any]:
         "module_name": args.module_name,
         "input_shapes": _parse_shapes(args.input_shapes or ""),
         "constant_inputs": dict(map(_parse_constant, args.constant_input)),
+        "signature": args.signature,
         "state": args.state,
         "streaming": args.streaming,
         "quantize": args.quantize,

@@ -42,7 +42,8 @@ def _execute(args: argparse.Namespace) -> None:
             protect_inputs(Path(args.html), args.model, options)
         inspection, stages = analyse(args.model, options, progress)
         if args.html is not None:
-            write_atomically(Path(args.html), render_page(inspection, stages, Path(args.model)))
+            page = render_page(inspection, stages, Path(args.model), options.signature)
+            write_atomically(Path(args.html), page)
     if args.json:
         print(json.dumps(inspection.as_dict(), indent=2), flush=True)
     elif not inspection.unsupported:

@@ -40,7 +40,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
         "--fill-mode",
         choices=("zeros", "ones", "random"),
         default="random",
-        help="the values of inputs that are not given (default: random)",
+        help="for inputs that are not given and are no state (default: random)",
     )
     add("--print-top", type=_positive, metavar="N", help="print the N largest values of output_0")
     add("--print-time", action="store_true", help="print an invocation's cost, and memory on Arm")

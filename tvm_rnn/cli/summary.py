@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from tvm_rnn.report import STATE_NOTES, Accuracy, CompileReport, Streaming
+from tvm_rnn.report import STATE_NOTES, Accuracy, CompileReport, StatePair, Streaming
 from tvm_rnn.tables import format_table
 
 
@@ -17,8 +17,8 @@ def format_compilation(report: CompileReport, output: str) -> str:
         choices = (", ".join(names) or "-" for names in (layer.kernels, layer.chosen_by))
         rows.append((layer.name, fused, *sizes, *choices))
     state = STATE_NOTES[report.state]
-    if report.state == "carry" and not report.streaming:
-        state += " --state reset clears it on every run."
+    if report.state == "reset":
+        state += " --state carry keeps it."
     ram = report.workspace_bytes + report.state_bytes
     return "\n".join(
         [
@@ -33,6 +33,7 @@ def format_compilation(report: CompileReport, output: str) -> str:
             f"Total    about {report.footprint.flash:,} B of flash with the code, and "
             f"{report.footprint.total_ram:,} B of RAM with stack, inputs and outputs",
             f"State    {state}",
+            *(f"         {line}" for line in _state_pairs(report.state_pairs)),
             *(f"Stream   {line}" for line in _streaming(report.streaming)),
             *(f"Note     {note}" for note in report.notes),
             *(["", format_accuracy(report.accuracy)] if report.accuracy else []),
@@ -42,6 +43,13 @@ def format_compilation(report: CompileReport, output: str) -> str:
 
 def format_kind(kind: str, hidden: int | None, steps: int | None) -> str:
     return f"{kind.upper()}, {hidden} units, {steps} step{'s' * (steps != 1)}" if hidden else kind
+
+
+def _state_pairs(pairs: Sequence[StatePair]) -> Iterator[str]:
+    for pair in pairs:
+        yield f"{pair.output!r} feeds {pair.input!r}{' inside the model' * pair.internal}."
+    if pairs and not pairs[0].internal:
+        yield "Feed that back yourself, or let --state internal do it."
 
 
 def _streaming(facts: Streaming | None) -> Iterator[str]:
@@ -58,27 +66,31 @@ def format_snr(decibels: float) -> str:
     return "exact" if decibels == math.inf else f"{decibels:.1f} dB"
 
 
-def format_agreement(share: float | None) -> str:
+def format_agreement(share: float | None, one_decision: bool) -> str:
+    if one_decision and share == 1:
+        return "untested: the decision never changes"
     return "" if share is None else f"{share:.1%}"
 
 
 def format_accuracy(accuracy: Accuracy) -> str:
-    layers = [("layer", "precision", "SNR")]
-    layers += [(x.name, x.precision, format_snr(x.snr_db)) for x in accuracy.layers]
+    layers = [("layer", "precision", "SNR", "")]
+    layers += [
+        (x.name, x.precision, format_snr(x.snr_db), "raised" * x.raised) for x in accuracy.layers
+    ]
     outputs = [("output", "SNR", "top-1 agreement", "")]
     outputs += [
         (
             y.name,
             format_snr(y.snr_db),
-            format_agreement(y.agreement),
+            format_agreement(y.agreement, y.one_decision),
             f"feeds {y.feeds}" if y.feeds else "",
         )
         for y in accuracy.outputs
     ]
-    data = "random data (see --calibration)" if accuracy.on_random_data else "the calibration data"
+    data = "random data (see --calibration)" if accuracy.on_random_data else "held-out samples"
     lines = [
         f"Against the float model, in {accuracy.invocations:,} invocations on {data}:",
-        format_table(layers, "<<>"),
+        format_table(layers, "<<><"),
         "",
         format_table(outputs, "<>><"),
     ]

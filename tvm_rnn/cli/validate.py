@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tvm_rnn.validation.result import ValidationResult
 
 EXIT_MISMATCH = 3
+#: More would not fit a line.
+_OUTPUTS_OVER_TIME = 4
 
 
 def add_parser(commands: Any) -> None:
@@ -53,11 +55,12 @@ def _execute(args: argparse.Namespace) -> int:
             progress=progress,
             **options,
         )
-    print(_summary(result, args.inputs or args.calibration or f"random data with seed {args.seed}"))
+    data = args.inputs or args.calibration or f"random data with seed {args.seed}"
+    print(_summary(result, data, args.tolerance is not None))
     return 0 if result.passed else EXIT_MISMATCH
 
 
-def _summary(result: ValidationResult, data: str) -> str:
+def _summary(result: ValidationResult, data: str, has_tolerance: bool) -> str:
     from tvm_rnn.deploy.display import format_profile, format_time
 
     run, rows = result.run, [["output", "type", "largest error", "allowed", ""]]
@@ -74,9 +77,13 @@ def _summary(result: ValidationResult, data: str) -> str:
     ending.append(f"{'PASSED' if result.passed else 'FAILED'} on {run.board}")
     accuracy = result.report.accuracy
     against = "the same C on this machine" if accuracy else result.reference
+    if accuracy and has_tolerance:
+        against += f" and {result.reference}"
     parts = [
         f"Outputs against {against}, in {count} on {data}:\n{format_table(rows, '<<>><')}",
-        _noise(result) if accuracy else "",
+        _noise(result) if result.outputs[0].snr_db is not None else "",
+        _over_time(result) if result.invocations > 1 else "",
+        _saturation(result),
         format_accuracy(accuracy) if accuracy else "",
         format_profile(run, run.board) if run.layers else "",
         format_time(run, run.board),
@@ -88,6 +95,28 @@ def _summary(result: ValidationResult, data: str) -> str:
 def _noise(result: ValidationResult) -> str:
     rows = [["output", "SNR", "top-1 agreement", ""]]
     for output in result.outputs:
-        figures = format_snr(output.snr_db or 0), format_agreement(output.agreement)
-        rows.append([output.name, *figures, "TOO NOISY: see --min-snr" * output.too_noisy])
-    return f"The same against the float model in {result.reference}:\n{format_table(rows, '<>><')}"
+        agreement = format_agreement(output.agreement, output.one_decision)
+        verdict = "TOO NOISY: see --min-snr" * output.too_noisy
+        rows.append([output.name, format_snr(output.snr_db or 0), agreement, verdict])
+    return f"Noise against {result.reference}:\n{format_table(rows, '<>><')}"
+
+
+def _over_time(result: ValidationResult) -> str:
+    outputs = result.outputs[:_OUTPUTS_OVER_TIME]
+    if not any(part.max_error for output in outputs for part in output.over_time):
+        return ""
+    rows = [["invocations", *(title for output in outputs for title in (output.name, "SNR"))]]
+    for parts in zip(*(output.over_time for output in outputs), strict=True):
+        span = " to ".join(map(str, dict.fromkeys((parts[0].first, parts[0].last))))
+        rows.append(
+            [span, *(t for x in parts for t in (f"{x.max_error:.3g}", format_snr(x.snr_db)))]
+        )
+    table = format_table(rows, "<" + ">>" * len(outputs))
+    return f"Largest error over time, against {result.reference}:\n{table}"
+
+
+def _saturation(result: ValidationResult) -> str:
+    if not result.saturated:
+        return "No tensor saturated." if result.report.accuracy else ""
+    rows = [[each.tensor, f"{100 * each.share:.3g}% of its values"] for each in result.saturated]
+    return f"Saturated:\n{format_table(rows, '<>')}"

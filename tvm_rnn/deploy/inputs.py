@@ -3,55 +3,70 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tvm_rnn.deploy.feedback import Arrays, Feedback, zero_state
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.package.archive import TensorInfo
+from tvm_rnn.package.archive import Ports, TensorInfo
+from tvm_rnn.report import describe_doubt
 
 FILL_MODES = ("zeros", "ones", "random")
 _MOST_INVOCATIONS = 1_000_000
 #: In the inputs that are not given, over all invocations.
 _MOST_FILLED_VALUES = 1 << 26
+_MAX_STATE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
 class Feed:
-    #: For each invocation, one array for each of the model's inputs.
-    invocations: list[list[NDArray[Any]]]
+    #: For each invocation, an array for each of the model's inputs; zeros for fed-back state.
+    invocations: list[Arrays]
     #: The user's arrays had a leading axis of invocations, so the outputs get one.
     stacked: bool
+    feedback: Feedback = field(default_factory=Feedback)
     #: The state is reset before every so many invocations; by default only before the first.
     reset_every: int | None = None
 
 
-def prepare_feed(
-    tensors: Sequence[TensorInfo], given: Mapping[str, ArrayLike], fill_mode: str, source: str
-) -> Feed:
+def prepare_feed(ports: Ports, given: Mapping[str, ArrayLike], fill_mode: str, source: str) -> Feed:
     """`source` says where `given` came from, for messages."""
     if fill_mode not in FILL_MODES:
         raise TvmRnnError(f"unknown fill mode {fill_mode!r}. Choose {', '.join(FILL_MODES)}.")
+    tensors = ports.inputs
     try:
         arrays = _match(tensors, given)
         count = _count_invocations(tensors, arrays)
-        _check_amount([tensor for tensor in tensors if tensor.name not in arrays], count or 1)
+        missing = {i: tensor for i, tensor in enumerate(tensors) if tensor.name not in arrays}
+        fed = {i: o for i, o in ports.pairs.items() if missing.pop(i, None)}
+        _check_amount(missing.values(), [tensors[i] for i in fed], count or 1)
+        if fill_mode == "random" and (count or 1) > 1:
+            _refuse_random_state(ports, missing)
     except TvmRnnError as error:
         raise TvmRnnError(f"{source}: {error}") from None
 
     generator = np.random.default_rng(0)  # the same data every time keeps the figures repeatable
     columns = []
-    for tensor in tensors:
+    for i, tensor in enumerate(tensors):
         shape = (count or 1, *tensor.shape)
-        array = arrays.get(tensor.name)
-        columns.append(
-            _fill(tensor, shape, fill_mode, generator) if array is None else array.reshape(shape)
-        )
+        if i in fed:
+            columns.append(np.broadcast_to(zero_state(tensor), shape))
+        elif i in missing:
+            columns.append(_fill(tensor, shape, fill_mode, generator))
+        else:
+            columns.append(arrays[tensor.name].reshape(shape))
     rows = [[column[i, ...] for column in columns] for i in range(count or 1)]
-    return Feed(rows, stacked=count is not None)
+    return Feed(rows, count is not None, Feedback(tensors, ports.outputs, fed))
+
+
+def _refuse_random_state(ports: Ports, missing: Collection[int]) -> None:
+    for i in ports.doubts.keys() & missing:
+        name, outputs = ports.inputs[i].name, [ports.outputs[o].name for o in ports.doubts[i]]
+        raise TvmRnnError(f"there is no array {name!r}, and {describe_doubt(name, outputs)}")
 
 
 def _match(
@@ -131,9 +146,14 @@ def _count_invocations(
     return next(iter(counts.values()), None)
 
 
-def _check_amount(missing: Sequence[TensorInfo], count: int) -> None:
+def _check_amount(missing: Iterable[TensorInfo], fed: Iterable[TensorInfo], count: int) -> None:
     if count > _MOST_INVOCATIONS:
         raise TvmRnnError(f"there are {count:,} invocations. Give at most {_MOST_INVOCATIONS:,}.")
+    if count * sum(tensor.size for tensor in fed) > _MAX_STATE_BYTES:
+        raise TvmRnnError(
+            f"the state would fill more than {_MAX_STATE_BYTES >> 30} GiB of outputs. Give fewer "
+            "invocations, or compile with --state internal."
+        )
     if count * sum(math.prod(tensor.shape) for tensor in missing) > _MOST_FILLED_VALUES:
         raise TvmRnnError(
             f"the inputs that are not given would take more than {_MOST_FILLED_VALUES:,} values. "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tvm_rnn.deploy.device import Device, Invocation
+from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.deploy.inputs import Feed, prepare_feed
 from tvm_rnn.deploy.project import Project
 from tvm_rnn.deploy.result import LayerCost, Memory, RunResult
@@ -46,8 +47,8 @@ def load_feed(
     if plan.profile and not model.layers:
         raise TvmRnnError(f"{model.path} lists no layers. Run it without profiling.")
     if isinstance(inputs, str | os.PathLike):
-        return prepare_feed(model.inputs, read_npz(Path(inputs)), fill_mode, os.fspath(inputs))
-    return prepare_feed(model.inputs, inputs or {}, fill_mode, "inputs")
+        return prepare_feed(model, read_npz(Path(inputs)), fill_mode, os.fspath(inputs))
+    return prepare_feed(model, inputs or {}, fill_mode, "inputs")
 
 
 def measure_model(
@@ -55,10 +56,7 @@ def measure_model(
 ) -> RunResult:
     """Carry out the plan; its profile only if the firmware was built with `layer_hooks`."""
     project.progress(f"Running on {project.board}")
-    first_pass, rows = [], []
-    for invocation in _invoke_all(device, feed):
-        first_pass.append(invocation)
-        rows.append(device.outputs())
+    first_pass, rows = zip(*_invoke_all(device, feed, read_outputs=True), strict=True)
     outputs = {
         f"output_{i}": np.stack(column) if feed.stacked else column[0]
         for i, column in enumerate(zip(*rows, strict=True))
@@ -90,18 +88,25 @@ def measure_layers(
 
 def _run_pass(device: Device, feed: Feed) -> float:
     """Run every invocation from the power-on state; return their mean cost."""
-    return fmean(invocation.cost for invocation in _invoke_all(device, feed))
+    return fmean(
+        invocation.cost for invocation, _ in _invoke_all(device, feed, bool(feed.feedback))
+    )
 
 
-def _invoke_all(device: Device, feed: Feed) -> Iterator[Invocation]:
+def _invoke_all(
+    device: Device, feed: Feed, read_outputs: bool
+) -> Iterator[tuple[Invocation, Arrays]]:
+    outputs: Arrays | None = None
     for number, arrays in enumerate(feed.invocations):
         if number % (feed.reset_every or len(feed.invocations)) == 0:
             device.reset()
-        yield device.invoke(arrays)
+        invocation = device.invoke(feed.feedback.apply(arrays, outputs))
+        outputs = device.outputs() if read_outputs else []
+        yield invocation, outputs
 
 
 def _time(
-    device: Device, feed: Feed, first_pass: list[Invocation], plan: Plan
+    device: Device, feed: Feed, first_pass: Sequence[Invocation], plan: Plan
 ) -> tuple[float, ...]:
     """An emulator's first pass is its figure. Elsewhere that pass only warms the caches."""
     if device.emulated:
@@ -110,7 +115,7 @@ def _time(
     return tuple(fmean(_run_pass(device, feed) for _ in passes) for _ in range(plan.repeat))
 
 
-def _memory(device: Device, invocations: list[Invocation]) -> Memory | None:
+def _memory(device: Device, invocations: Sequence[Invocation]) -> Memory | None:
     if not device.flash:
         return None
     stack = max(invocation.stack for invocation in invocations)

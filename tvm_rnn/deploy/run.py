@@ -42,13 +42,14 @@ def run_archive(
         A Model Library Format file from `compile_model`.
     inputs
         Arrays by input name, or the path of an `.npz` file of them. An extra leading axis means
-        several invocations in order, with no reset between them.
+        several invocations in order, with no reset between them. State that is left out starts
+        at zero, and is fed back.
     board
         A name from `list_boards`, or a board file.
     platform
         The template to build with, in place of the board's own: `zephyr` for a Nucleo, say.
     fill_mode
-        `zeros`, `ones` or `random`, for the inputs that are not given.
+        `zeros`, `ones` or `random`, for the other inputs that are not given.
     time
         Measure the cost of an invocation and, on an Arm board, the model's memory.
     profile
@@ -79,12 +80,14 @@ def run_feed(
     plan: Plan,
     options: OptionValues,
     progress: Progress | None,
+    profiled: Feed | None = None,
 ) -> RunResult:
+    """A profile beside the time is taken on `profiled`, if that is given."""
     with temporary_project(model, board, options, progress) as project:
         hooked = plan.profile and not plan.time
         device = project.start(layer_hooks=hooked)
         result = measure_model(project, device, feed, plan, layer_hooks=hooked)
         if plan.profile and not hooked:
             device = project.start(layer_hooks=True)
-            result = replace(result, layers=measure_layers(project, device, feed, plan))
+            result = replace(result, layers=measure_layers(project, device, profiled or feed, plan))
     return result

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -45,10 +46,23 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class PairInfo:
+    """An output that feeds an input, by their positions."""
+
+    output: int
+    input: int
+    #: The two have one scale and zero point, so they may be one buffer.
+    may_share: bool
+
+
+@dataclass(frozen=True)
 class Interface:
     module: str
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
+    pairs: Sequence[PairInfo] = ()
+    #: As in `Model`.
+    doubts: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
 
 def _sanitised(name: str) -> str:
@@ -87,8 +101,14 @@ def describe(model: Model, module_name: str) -> Interface:
             port.name, c_name, value.shape, value.dtype, size, port.scale, port.zero_point
         )
 
+    def pair(i: int, o: int) -> PairInfo:
+        x, y = model.inputs[i], model.outputs[o]
+        return PairInfo(o, i, (x.scale, x.zero_point) == (y.scale, y.zero_point))
+
     return Interface(
         _module_identifier(module_name),
         [info(*pair) for pair in zip(model.inputs, model.graph.inputs, strict=False)],
         [info(*pair) for pair in zip(model.outputs, model.graph.outputs, strict=False)],
+        [pair(i, o) for i, o in model.pairs.items()],
+        model.doubts,
     )

@@ -25,7 +25,7 @@ def emit_copy(copy: Copy, names: Names, functions: dict[str, str]) -> list[str]:
     byte = source.buffer.repeated_byte
     packed = [layout.strides[-1:] in ((), (1,)) for layout in layouts]
     is_long = len(shape) == 1 or shape[-1] * np.dtype(dtype).itemsize >= _SHORTEST_MEMCPY_BYTES
-    if not (
+    if copy.is_shift or not (
         is_long and packed[1] and (packed[0] or byte is not None) and source.buffer.dtype == dtype
     ):
         text = _copy_function(source, target)

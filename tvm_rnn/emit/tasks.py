@@ -90,7 +90,11 @@ class TaskWriter:
             return self._extern(work)
         if isinstance(work, Indexed):
             return emit_indexed(work, self.names)
-        return emit_copy(work, self.names, self._copies)
+        lines = emit_copy(work, self.names, self._copies)
+        if work.is_idle_if_shared:
+            target, source = (self.names.buffers[ref.buffer] for ref in (work.target, work.source))
+            return c_text.block(f"if ({target} != {source})", lines)
+        return lines
 
     def _function_name(self, work: Work, suffix: str) -> str:
         return self.names.fresh(f"{work.layer.name if work.layer else 'model'}_{suffix}")

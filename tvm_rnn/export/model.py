@@ -74,6 +74,8 @@ class Model:
     macs: int
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    #: Some outputs may be the buffers of inputs, so the model itself judges overlaps.
+    has_state_pairs: bool
     scratch_offset: int
     scratch_bytes: int
     state_bytes: int
@@ -133,6 +135,7 @@ def describe(archive: Archive, name: str | None) -> Model:
         macs=sum(layer.macs for layer in archive.layers),
         inputs=tuple(ports[: len(archive.inputs)]),
         outputs=tuple(ports[len(archive.inputs) :]),
+        has_state_pairs=bool(archive.pairs),
         scratch_offset=offset,
         scratch_bytes=_bytes_of(archive, "WORKSPACE"),
         state_bytes=_bytes_of(archive, "STATE"),

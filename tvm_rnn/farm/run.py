@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tvm_rnn.deploy.feedback import Feedback
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed
 from tvm_rnn.deploy.project import Progress, no_progress
@@ -38,6 +39,7 @@ def run_on_farm(
         "archive": archive.read_bytes(),
         "invocations": [[_pack(array) for array in arrays] for arrays in feed.invocations],
         "stacked": feed.stacked,
+        "fed": list(feed.feedback.pairs.items()),
         "plan": asdict(plan),
     }
     results: list[dict[str, Any]] = []
@@ -62,9 +64,10 @@ def do_job(job: Job, bench: Bench) -> Iterator[dict[str, Any]]:
     archive = bench.scratch / "model.tar"
     archive.write_bytes(job["archive"])
     invocations = [[_unpack(data) for data in arrays] for arrays in job["invocations"]]
-    feed, plan = Feed(invocations, job["stacked"]), Plan(**job["plan"])
     try:
-        model = read_archive(archive)
+        model, plan = read_archive(archive), Plan(**job["plan"])
+        feedback = Feedback(model.inputs, model.outputs, dict(job["fed"]))
+        feed = Feed(invocations, job["stacked"], feedback)
         result = run_feed(model, feed, bench.board, plan, bench.options, bench.progress)
     except TvmRnnError as error:
         raise TvmRnnError(str(error).replace(str(archive), job["name"])) from error

@@ -45,12 +45,15 @@ def import_model(
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     constant_inputs: Mapping[str, ArrayLike] | None = None,
+    signature: str | None = None,
 ) -> tvm.IRModule:
     """Import a `.tflite`, `.circle` or `.onnx` file as a Relax module with static shapes.
 
     Integer operators stay integer.
     `input_shapes` fixes open dimensions, by input name. An open batch size defaults to 1.
     `constant_inputs` fixes the values of inputs, which then leave the interface.
+    `signature` chooses among those of a `.tflite` file: by default the only one, or else
+    `serving_default`.
     """
     name = printable(os.fspath(path))
     try:
@@ -62,7 +65,7 @@ def import_model(
     try:
         # Constants overflow as they would at run time.
         with np.errstate(all="ignore"), _without_collection():
-            model = _import(content, Path(path).parent, options)
+            model = _import(content, Path(path).parent, options, signature)
             model = replace(model, graph=flatten_joins(model.graph))
         check_model(model)
         return to_relax(model)
@@ -82,16 +85,18 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _import(content: bytes, directory: Path, options: InputOptions) -> Model:
+def _import(content: bytes, directory: Path, options: InputOptions, signature: str | None) -> Model:
     if not content:
         raise TvmRnnError("the file is empty. Copy or export the model again.")
     limits.check_total(len(content), limits.MOST_FILE_BYTES, "bytes in its file")
     if is_tflite(content):
-        return import_tflite(content, options)
+        return import_tflite(content, options, signature)
 
     from tvm_rnn.frontend.onnx import importer, reader  # only ONNX models pay for loading it
 
     if model := reader.parse(content):
+        if signature is not None:
+            raise TvmRnnError("it is an ONNX model, which has no signatures. Drop --signature.")
         return importer.import_onnx(model, directory, options)
     for offset, magic, kind, advice in _OTHER_FILES:
         if content.startswith(magic, offset):

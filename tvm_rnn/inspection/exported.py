@@ -36,7 +36,7 @@ class Subgraph:
     operators: list[Operator]
 
 
-def read_exported(path: Path) -> list[Subgraph]:
+def read_exported(path: Path, signature: str | None) -> list[Subgraph]:
     """The main graph, then the bodies of loops and branches. The file is known to import.
 
     A pipe cannot be read a second time, and gives nothing.
@@ -45,15 +45,16 @@ def read_exported(path: Path) -> list[Subgraph]:
         return []
     content = path.read_bytes()
     if tflite.is_tflite(content):
-        graphs = tflite.read_subgraphs(content)
+        program = tflite.read_program(content, signature)
         titles = {
             index: f"{option.removesuffix('SubgraphIndex')} of {op.name}, subgraph {index}"
-            for graph in graphs
+            for graph in program.subgraphs.values()
             for op in graph.operators
             for option, index in op.options.items()
             if option.endswith("SubgraphIndex")
-        } | {0: ""}
-        return [_from_tflite(titles.get(i, f"Subgraph {i}"), g) for i, g in enumerate(graphs)]
+        }
+        called = ((titles[i], g) for i, g in program.subgraphs.items() if i != program.entry)
+        return [_from_tflite(title, graph) for title, graph in (("", program.main), *called)]
     from tvm_rnn.frontend.onnx import reader as onnx  # only ONNX models pay for loading it
 
     model = onnx.parse(content)

@@ -125,17 +125,18 @@ def _near_misses(model: FilePath | tvm.IRModule, prepared: Prepared) -> dict[str
     graph = read_module(prepared.partitioned).graph
     label_layers(graph)
     misses = find_near_misses(graph)
-    operators = _exported_operators(model) if misses else []
+    operators = _exported_operators(model, prepared.options) if misses else []
     return {
         layer.name: NearMiss(miss.cell, describe_node(miss.node, operators), miss.reason)
         for layer, miss in misses.items()
     }
 
 
-def _exported_operators(model: FilePath | tvm.IRModule) -> list[Operator]:
+def _exported_operators(model: FilePath | tvm.IRModule, options: CompileOptions) -> list[Operator]:
     if isinstance(model, tvm.IRModule):
         return []
-    return [op for subgraph in read_exported(Path(model)) for op in subgraph.operators]
+    subgraphs = read_exported(Path(model), options.signature)
+    return [op for subgraph in subgraphs for op in subgraph.operators]
 
 
 def _unsupported(error: BaseException | None) -> tuple[UnsupportedOperator, ...]:
@@ -158,7 +159,7 @@ def _oversized_constants(model: FilePath | tvm.IRModule, options: CompileOptions
     """All that can be said of the size of a model that does not import."""
     if options.budget.flash is None or options.quantize:
         return []
-    arrays = {id(x): x for op in _exported_operators(model) for x in op.constants}
+    arrays = {id(x): x for op in _exported_operators(model, options) for x in op.constants}
     size, limit = sum(array.nbytes for array in arrays.values()), options.budget.flash
     if size <= limit.size:
         return []

@@ -78,6 +78,7 @@ def from_relax(mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None
         [Port(**port) for port in interface["outputs"]],
         [state.numpy() for state in main.attrs[STATE_ATTR]],
         interface["notes"],
+        interface.get("transient_state", ()),
     )
 
 

@@ -155,6 +155,13 @@ class Model:
     outputs: list[Port]
     initial_state: list[Array] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: Positions in `initial_state` of state that the file keeps, but that training did not: the
+    #: converter gives variables to every fused layer, stateful or not.
+    transient_state: Sequence[int] = ()
+    #: For each input that is state, the output that is its next value; both by position.
+    pairs: Mapping[int, int] = field(default_factory=dict)
+    #: For each input that may be state or not, the outputs that could feed it.
+    doubts: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
 
 def apply(

@@ -28,6 +28,7 @@ def to_relax(model: Model) -> tvm.IRModule:
         "inputs": [asdict(port) for port in model.inputs],
         "outputs": [asdict(port) for port in model.outputs],
         "notes": model.notes,
+        "transient_state": model.transient_state,
     }
     attrs = {
         INTERFACE_ATTR: json.dumps(interface),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -41,12 +42,22 @@ class LayerInfo:
 
 
 @dataclass(frozen=True)
-class Archive:
+class Ports:
+    """What a model takes and gives."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    #: For each input that is state, the output that feeds it; both by position.
+    pairs: Mapping[int, int]
+    #: For each input that may be state or not, the outputs that could feed it.
+    doubts: Mapping[int, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Archive(Ports):
     path: Path
     sha256: bytes
     name: str
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
     #: Indexed by the number that the layer hooks receive.
     layers: tuple[LayerInfo, ...]
     #: In UTC, or None if the archive does not say.
@@ -88,12 +99,15 @@ def _describe(path: Path, sha256: bytes, files: dict[PurePosixPath, bytes]) -> A
         if not module.get("outputs"):
             raise _UnusableError("lists no outputs, so tvm-rnn did not write it")
         inputs, outputs = call_shared("model", "read_tensors", module)
+        inputs = tuple(map(_tensor, inputs, module["inputs"]))
+        outputs = tuple(map(_tensor, outputs, module["outputs"]))
         return Archive(
+            inputs,
+            outputs,
+            *_state(module.get("state", {}), inputs, outputs),
             path,
             sha256,
             name,
-            inputs=tuple(map(_tensor, inputs, module["inputs"])),
-            outputs=tuple(map(_tensor, outputs, module["outputs"])),
             layers=tuple(map(_layer, module.get("layers", []))),
             exported=_moment(module.get("export_datetime")),
             sources=_texts(files, SOURCES, ".c"),
@@ -112,6 +126,29 @@ def _tensor(checked: Any, entry: dict[str, Any]) -> TensorInfo:
         if not math.isfinite(scale) or abs(zero_point) > 1 << 31:
             raise ValueError(f"tensor {name!r} has an unusable scale or zero point")
     return TensorInfo(name, checked.shape, np.dtype(checked.dtype), scale, zero_point)
+
+
+def _state(
+    entry: dict[str, Any], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+) -> tuple[dict[int, int], dict[int, list[int]]]:
+    """The pairs and the doubts. An archive that names none leaves all that could be in doubt."""
+    alike: dict[object, list[int]] = {}
+    for o, y in enumerate(outputs):
+        alike.setdefault((y.size, y.dtype), []).append(o)
+    fitting = {i: alike.get((x.size, x.dtype), []) for i, x in enumerate(inputs)}
+    if "pairs" not in entry:
+        return {}, {i: found for i, found in fitting.items() if found}
+
+    def positions(pair: dict[str, Any]) -> tuple[int, int]:
+        i, o = int(pair["input_index"]), int(pair["output_index"])
+        if o not in fitting.get(i, ()):
+            raise ValueError(f"output {o} cannot feed input {i}")
+        return i, o
+
+    doubts: dict[int, list[int]] = {}
+    for i, o in map(positions, entry["doubts"]):
+        doubts.setdefault(i, []).append(o)
+    return dict(map(positions, entry["pairs"])), doubts
 
 
 def _layer(entry: dict[str, Any]) -> LayerInfo:

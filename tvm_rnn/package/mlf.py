@@ -89,7 +89,19 @@ def _module_metadata(
         "isa": cpu.isa,
         "inputs": [asdict(tensor) for tensor in interface.inputs],
         "outputs": [asdict(tensor) for tensor in interface.outputs],
-        "state": {"mode": report.state, "size": report.state_bytes},
+        "state": {
+            "mode": report.state,
+            "size": report.state_bytes,
+            "pairs": [_pair(interface, pair.output, pair.input) for pair in interface.pairs],
+            "doubts": [
+                _pair(interface, o, i) for i, each in interface.doubts.items() for o in each
+            ],
+            "internal": [
+                {"output": pair.output, "input": pair.input}
+                for pair in report.state_pairs
+                if pair.internal
+            ],
+        },
         "quantization": report.accuracy
         and {layer.name: layer.precision for layer in report.accuracy.layers},
         "streaming": report.streaming and asdict(report.streaming),
@@ -106,3 +118,8 @@ def _module_metadata(
             if layer.hidden
         ],
     }
+
+
+def _pair(interface: Interface, o: int, i: int) -> dict[str, Any]:
+    names = {"output": interface.outputs[o].name, "input": interface.inputs[i].name}
+    return names | {"output_index": o, "input_index": i}

@@ -38,10 +38,10 @@ def lower(
     *,
     inputs: Mapping[Value, Ref],
     outputs: Sequence[tuple[Value, Ref]],
-    updates: Sequence[tuple[Value, Value]],
+    updates: Sequence[tuple[Value, Value]] = (),
     loop: Scan | None = None,
 ) -> list[Task]:
-    """The tasks of one run or one trip. `updates` pairs each state input with its next value."""
+    """The tasks of one run or one trip. `updates` pairs each state of a loop with its next."""
     groups = group_nodes(graph)
     required, deferred = [], []
     for current, update in updates:

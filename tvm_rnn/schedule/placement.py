@@ -61,7 +61,7 @@ def _readers(graph: Graph, value: Value) -> Iterator[tuple[Node, Value]]:
 def can_update_in_place(
     graph: Graph, groups: Sequence[Sequence[Node]], current: Value, update: Value
 ) -> bool:
-    """Whether a state's new value can overwrite the old one as it is computed."""
+    """Whether a loop state's new value can overwrite the old one as it is computed."""
     update = ops.unreshaped(update)
     writer = update.producer
     if writer and writer.op == "scatter":
@@ -70,7 +70,7 @@ def can_update_in_place(
             and graph.is_private(current)
             and current not in writer.inputs[1:]
         )
-    if writer is None or not (is_pass_node(writer) or writer.op == "scan"):
+    if writer is None or not is_pass_node(writer):
         return False
     position = {node: index for index, group in enumerate(groups) for node in group}
     for reader, operand in _readers(graph, current):
@@ -86,8 +86,4 @@ def can_update_in_place(
             or operand.shape != update.shape
         ):
             return False
-        if reader.op == "scan":
-            slots = [i for i, x in enumerate(reader.inputs) if x is operand]
-            if slots != [reader.outputs.index(update)] or slots[0] >= reader.attrs["states"]:
-                return False
     return True

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -107,6 +107,9 @@ class Matvec:
         weights = Ref(self.weights, Layout.packed([self.weights.count]))
         return [ref for ref in (weights, self.x, self.y, self.init, self.staged) if ref]
 
+    def written(self) -> list[Ref]:
+        return [ref for ref in (self.staged, self.y) if ref]
+
 
 @dataclass(eq=False)
 class Pass:
@@ -123,7 +126,10 @@ class Pass:
 
     def refs(self) -> list[Ref]:
         sums = [ref for refs in self.sums.values() for ref in refs]
-        return [*sums, *self.reads.values(), *(ref for _, ref in self.writes)]
+        return [*sums, *self.reads.values(), *self.written()]
+
+    def written(self) -> list[Ref]:
+        return [ref for _, ref in self.writes]
 
 
 @dataclass(eq=False)
@@ -136,6 +142,9 @@ class Softmax:
     def refs(self) -> list[Ref]:
         return [self.source, self.target]
 
+    def written(self) -> list[Ref]:
+        return [self.target]
+
 
 @dataclass(eq=False)
 class Copy:
@@ -146,9 +155,15 @@ class Copy:
     layer: Layer | None = None
     #: It belongs to a loop, but runs once before it.
     is_preload: bool = False
+    #: Source and target may be one state buffer, and are then the same elements or overlap.
+    is_idle_if_shared: bool = False
+    is_shift: bool = False
 
     def refs(self) -> list[Ref]:
         return [self.source, self.target]
+
+    def written(self) -> list[Ref]:
+        return [self.target]
 
 
 @dataclass(eq=False)
@@ -164,6 +179,9 @@ class Indexed:
     def refs(self) -> list[Ref]:
         return [self.source, self.indices, self.target]
 
+    def written(self) -> list[Ref]:
+        return [self.target]
+
 
 @dataclass(eq=False)
 class Extern:
@@ -178,8 +196,25 @@ class Extern:
     def refs(self) -> list[Ref]:
         return [*self.inputs, *self.scratch, *self.results]
 
+    def written(self) -> list[Ref]:
+        return [*self.scratch, *self.results]
+
 
 Work = Matvec | Pass | Softmax | Copy | Indexed | Extern
+
+
+def redirect(work: Work, move: Callable[[Ref], Ref]) -> None:
+    """Put `move(ref)` in place of every ref."""
+
+    def moved(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: moved(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            return type(item)(map(moved, item))
+        return move(item) if isinstance(item, Ref) else item
+
+    for each in fields(work):
+        setattr(work, each.name, moved(getattr(work, each.name)))
 
 
 @dataclass(eq=False)

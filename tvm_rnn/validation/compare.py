@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tvm_rnn.arithmetic.noise import Noise
-from tvm_rnn.report import Accuracy
-from tvm_rnn.validation.result import OutputCheck
-from tvm_rnn.validation.runtimes import Arrays
+from tvm_rnn.validation.result import Stretch
 
-#: Below this a quantised output is of no use, unless it is near zero anyway.
-LEAST_SNR_DB = 15.0
 _FLOAT_SHARE = 5e-4
 _ROUNDED_SHARE, _ROUNDED_STEPS = 0.02, 3
+_STRETCHES = 8
 
 
 @dataclass(frozen=True)
@@ -31,11 +27,11 @@ class Tolerance:
     def of(self, expected: NDArray[Any]) -> float:
         if self.absolute is not None:
             return self.absolute
-        is_float = expected.dtype.kind == "f"
         peak = float(np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=0))
-        if self.rounded and expected.dtype.kind != "b":
-            return max(_ROUNDED_SHARE * peak, _FLOAT_SHARE if is_float else _ROUNDED_STEPS)
-        return _FLOAT_SHARE * max(peak, 1) if is_float else 0
+        if expected.dtype.kind == "f":
+            return peak * (_ROUNDED_SHARE if self.rounded else _FLOAT_SHARE)
+        is_rounded = self.rounded and expected.dtype.kind != "b"
+        return max(_ROUNDED_SHARE * peak, _ROUNDED_STEPS) if is_rounded else 0
 
 
 def errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
@@ -43,42 +39,26 @@ def errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
     a, b = actual.astype(np.float64), expected.astype(np.float64)
     with np.errstate(invalid="ignore"):
         distance = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+    if actual.dtype.kind != "f":  # a float cannot tell large integers apart
+        return np.where(actual == expected, 0, np.maximum(distance, 1))
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, distance)
 
 
-def check(
-    names: Sequence[str], results: Arrays, expected: Arrays, tolerance: Tolerance
-) -> list[OutputCheck]:
-    """Axis 0 of every array counts invocations."""
-    checks = []
-    for name, actual, right in zip(names, results, expected, strict=True):
-        worst = errors(actual, right).reshape(len(right), -1).max(1, initial=0)
-        allowed = tolerance.of(right)
-        checks.append(
-            OutputCheck(
-                name=name,
-                dtype=str(actual.dtype),
-                max_error=float(worst.max()),
-                tolerance=allowed,
-                first_wrong=next((i for i, error in enumerate(worst) if error > allowed), None),
-            )
-        )
-    return checks
+def largest_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
+    """For each invocation. Those lie along axis 0."""
+    return np.asarray(errors(actual, expected).reshape(len(expected), -1).max(1, initial=0))
 
 
-def with_noise(
-    checks: Sequence[OutputCheck], results: Arrays, exact: Arrays, accuracy: Accuracy
-) -> list[OutputCheck]:
-    found = []
-    for each, actual, right, known in zip(checks, results, exact, accuracy.outputs, strict=True):
-        noise = Noise.between(actual, right)
-        is_small = errors(actual, right).max(initial=0) < _ROUNDED_SHARE
-        found.append(
-            replace(
-                each,
-                snr_db=noise.snr_db,
-                agreement=None if known.agreement is None else noise.agreement,
-                too_noisy=noise.snr_db < LEAST_SNR_DB and not is_small and not known.feeds,
-            )
+def over_time(
+    worst: NDArray[np.float64], actual: NDArray[Any], expected: NDArray[Any]
+) -> tuple[Stretch, ...]:
+    """`worst` has the largest error of each invocation."""
+    return tuple(
+        Stretch(
+            first=int(part[0]),
+            last=int(part[-1]),
+            max_error=float(worst[part].max()),
+            snr_db=Noise.between(actual[part], expected[part]).snr_db,
         )
-    return found
+        for part in np.array_split(np.arange(len(worst)), min(len(worst), _STRETCHES))
+    )

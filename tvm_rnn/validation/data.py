@@ -3,108 +3,139 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_rnn.deploy.inputs import prepare_feed
+from tvm_rnn.boards import Board
+from tvm_rnn.deploy.feedback import Arrays, Feedback
+from tvm_rnn.deploy.inputs import Feed, prepare_feed
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array
-from tvm_rnn.npz import read_arrays, read_npz
+from tvm_rnn.npz import read_npz
 from tvm_rnn.package.archive import TensorInfo
-from tvm_rnn.transform.quantise.samples import Data as CalibrationData
-from tvm_rnn.transform.quantise.samples import windows_of, with_axes
-from tvm_rnn.validation.ports import Ports
+from tvm_rnn.transform.quantise.samples import Samples
+from tvm_rnn.validation.compiled import Compiled
 from tvm_rnn.validation.reference import Reference
-from tvm_rnn.validation.runtimes import Arrays
 
 Data = Mapping[str, ArrayLike] | str | os.PathLike[str]
 
-_INVOCATIONS = 4
+#: Of random inputs: enough for a model without state, and for an error in state to show.
+_INVOCATIONS, _STREAM_INVOCATIONS = 4, 32
+#: How much of the calibration data is played. A real board's serial line is slow.
+_MAX_CALLS = 10_000
+_MAX_HOST_BYTES, _MAX_EMULATED_BYTES, _MAX_SERIAL_BYTES = 64 << 20, 2 << 20, 256 << 10
 
 
-def _named(data: Data, default_source: str) -> tuple[Mapping[str, ArrayLike], str]:
+def named_arrays(data: Data, default_source: str) -> tuple[Mapping[str, ArrayLike], str]:
+    """With what messages call them."""
     if isinstance(data, str | os.PathLike):
         return read_npz(Path(data)), os.fspath(data)
     return data, default_source
 
 
-def invocations_for(
-    tensors: Sequence[TensorInfo], data: Data | None, seed: int, zeros: Collection[str]
-) -> list[Arrays]:
-    """The user's arrays. The inputs that they leave out are random, unless named in `zeros`."""
-    given, source = _named({} if data is None else data, "inputs")
-    rows = prepare_feed(tensors, given, "zeros", source).invocations
-    generator, fixed = np.random.default_rng(seed), {*given, *zeros}
-    return [
-        [x if t.name in fixed else _random(t, generator) for t, x in zip(tensors, row, strict=True)]
-        for row in (rows if given else rows * _INVOCATIONS)
+def feed_for(
+    compiled: Compiled, given: Mapping[str, ArrayLike], source: str, seed: int, positive: bool
+) -> Feed:
+    """For the model file. State that is not given is fed back, and other inputs are random."""
+    file = compiled.file
+    for i in file.pairs.keys() - compiled.places[0]:
+        if (name := file.inputs[i].name) in given:
+            raise TvmRnnError(
+                f"{source}: {name!r} is state that the model keeps itself. Leave it out of the "
+                "data, or drop --state internal."
+            )
+    feed = prepare_feed(file, given, "random", source)
+    is_stream = (file.pairs or compiled.report.state == "carry") and not compiled.report.streaming
+    repeats = 1 if given else _STREAM_INVOCATIONS if is_stream else _INVOCATIONS
+    generator = np.random.default_rng(seed)
+    rows = [
+        [
+            x if tensor.name in given or i in file.pairs else _random(tensor, generator, positive)
+            for i, (tensor, x) in enumerate(zip(file.inputs, row, strict=True))
+        ]
+        for row in feed.invocations * repeats
     ]
+    # Each window of a streaming model starts from a reset.
+    feedback = Feedback() if compiled.report.streaming else feed.feedback
+    return replace(feed, invocations=rows, feedback=feedback)
 
 
-def _random(tensor: TensorInfo, generator: np.random.Generator) -> Array:
+def _random(tensor: TensorInfo, generator: np.random.Generator, positive: bool) -> Array:
     if tensor.dtype.kind == "f":
-        return np.asarray(generator.uniform(-1, 1, tensor.shape), tensor.dtype)
+        values = generator.uniform(-1, 1, tensor.shape)
+        return np.asarray(np.abs(values) if positive else values, tensor.dtype)
     if tensor.scale is None:  # a flag, an index or a length, for which these are always valid
         return np.asarray(generator.integers(0, 2, tensor.shape), tensor.dtype)
     limits = np.iinfo(tensor.dtype)
-    return np.asarray(generator.integers(limits.min, limits.max + 1, tensor.shape), tensor.dtype)
+    lowest = min((tensor.zero_point or 0) + 1, limits.max) if positive else limits.min
+    return np.asarray(generator.integers(lowest, limits.max + 1, tensor.shape), tensor.dtype)
 
 
-def typical_inputs(ports: Ports, calibration: CalibrationData) -> dict[str, Array]:
-    """The first few samples of data that the quantiser has accepted."""
-    given = (
-        read_arrays(Path(calibration))
-        if isinstance(calibration, str | os.PathLike)
-        else calibration
-    )
-    if not isinstance(given, Mapping):
-        given = {next(x.name for x in ports.inputs if x.name not in ports.states): given}
-    found, windows = {}, windows_of(ports.report.streaming)
-    for index, (whole, step) in enumerate(zip(ports.inputs, ports.archive.inputs, strict=True)):
-        if whole.name in given:
-            array = np.asarray(given[whole.name])
-            samples = with_axes(array, whole.shape)
-            if samples is None:
-                samples = _as_windows(array, step.shape, *windows[index])
-            found[whole.name] = samples[:_INVOCATIONS]
-    count = min(map(len, found.values()))
-    return {name: samples[:count] for name, samples in found.items()}
+def calibration_inputs(compiled: Compiled, samples: Samples, board: Board) -> dict[str, Array]:
+    """The data that the quantiser measured on, or as much of their start as the board can take."""
+    archive, window = compiled.archive, compiled.calls
+    budget = _MAX_EMULATED_BYTES if board.emulated else _MAX_SERIAL_BYTES
+    budget = _MAX_HOST_BYTES if board.platform == "host" else budget
+    affordable = budget // sum(tensor.size for tensor in (*archive.inputs, *archive.outputs))
+    count = max(min(affordable, _MAX_CALLS) // window, _INVOCATIONS)
+    taken = samples.take(np.arange(min(count, samples.calls // window) * window))
+    found = {}
+    for i, (tensor, axis) in enumerate(zip(archive.inputs, compiled.input_axes, strict=True)):
+        if i in taken:
+            calls = taken[i].reshape(-1, window, *tensor.shape)
+            found[tensor.name] = (calls if axis is None else calls.swapaxes(1, axis + 2))[:, 0]
+    return found
 
 
-def _as_windows(array: Array, step: tuple[int, ...], axis: int, length: int) -> Array:
-    """From consecutive steps."""
-    steps = with_axes(array, step)
-    assert steps is not None
-    count = min(len(steps) // length, _INVOCATIONS)
-    return steps[: count * length].reshape(count, length, *step).swapaxes(1, axis + 2)[:, 0]
-
-
-def stated_outputs(names: Sequence[str], results: Arrays, data: Data) -> Reference:
-    """Arrays like `results`, under the outputs' names or as `output_0`, `output_1`..."""
-    given, source = _named(data, "expected")
-    numbered = [f"output_{index}" for index in range(len(names))]
-    # Some exporters call the first output `output_1`, so a complete set of either kind goes first.
-    mixed = [name if name in given else other for name, other in zip(names, numbered, strict=True)]
-    keys = next((keys for keys in (names, numbered) if set(keys) <= given.keys()), mixed)
-    columns = []
-    for key, name, result in zip(keys, names, results, strict=True):
+def stated_outputs(compiled: Compiled, results: Arrays, data: Data) -> Reference:
+    """Arrays like `results`, named as the outputs or `output_0`... State may be left out."""
+    given, source = named_arrays(data, "expected")
+    tensors, columns = compiled.archive.outputs, {}
+    required = [not compiled.is_state(o) for o in range(len(tensors))]
+    keys = output_keys([tensor.name for tensor in tensors], required, given)
+    unknown = sorted(given.keys() - keys - {x.name for x in compiled.file.inputs})
+    if unknown and not given.keys() >= set(keys):
+        raise TvmRnnError(
+            f"{source}: {unknown[0]!r} is named after no output, so it would not be checked. The "
+            f"outputs are {', '.join(repr(tensor.name) for tensor in tensors)}."
+        )
+    for o, (key, tensor, result) in enumerate(zip(keys, tensors, results, strict=True)):
         if key not in given:
-            raise TvmRnnError(
-                f"{source} has no array {key!r} or {name!r}. Give one for every output."
-            )
+            if required[o]:
+                raise TvmRnnError(
+                    f"{source} has no array {key!r} or {tensor.name!r}. Give one for every output "
+                    "that is no state."
+                )
+            continue
         array, shape = np.asarray(given[key]), result.shape
         if array.shape != shape and (1, *array.shape) != shape:
             raise TvmRnnError(
                 f"{source}: {key!r} has shape {array.shape}, but the inputs give {shape}. "
                 "Give one result for each invocation."
             )
+        array = compiled.real(tensor, array) if array.dtype == tensor.dtype else array
         if array.dtype.kind not in ("f" if result.dtype.kind == "f" else "biu"):
             raise TvmRnnError(
                 f"{source}: {key!r} holds {array.dtype}, but the model gives {result.dtype}. "
                 "Convert it first."
             )
-        columns.append(array.reshape(shape))
-    return Reference(source, [list(row) for row in zip(*columns, strict=True)], exact=True)
+        columns[compiled.places[1][o]] = array.reshape(shape)
+    return Reference(source, columns, exact=True)
+
+
+def output_keys(
+    names: Sequence[str], required: Sequence[bool], given: Mapping[str, ArrayLike]
+) -> Sequence[str]:
+    """Some exporters call the first output `output_1`, so a whole set of either kind wins."""
+    numbered = [f"output_{index}" for index in range(len(names))]
+    for keys in (names, numbered):
+        if all(key in given for key in keys):
+            return keys
+    for keys in (names, numbered):
+        if all(key in given for key, must in zip(keys, required, strict=True) if must):
+            return keys
+    return [name if name in given else other for name, other in zip(names, numbered, strict=True)]

@@ -10,29 +10,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_rnn.boards import Board, find_board
+from tvm_rnn.deploy.feedback import Arrays
+from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.options import OptionValues
 from tvm_rnn.deploy.project import temporary_project
 from tvm_rnn.validation.compare import Tolerance, errors
-from tvm_rnn.validation.ports import Ports
-from tvm_rnn.validation.reference import Reference
-from tvm_rnn.validation.runtimes import Arrays
+from tvm_rnn.validation.compiled import Compiled
 
 #: The number of a layer and what it wrote, each time that a layer ends.
 Trace = Sequence[tuple[int, NDArray[Any]]]
+_TRACED = 4
 
 
 class Tracer:
-    """Repeats the invocations up to the first wrong one, and watches every layer."""
+    """Repeats the invocations up to the first wrong one, and watches the layers in the last few."""
 
-    def __init__(self, ports: Ports, invocations: list[Arrays]) -> None:
-        self._ports, self._layers, self._invocations = ports, ports.report.layers, invocations
+    def __init__(self, compiled: Compiled, feed: Feed, outputs: Arrays, wrong: int) -> None:
+        """`outputs` are what the board gave. Its state is the input of both sides."""
+        self._compiled, self._layers = compiled, compiled.report.layers
+        self._first, calls = max(wrong + 1 - _TRACED, 0), compiled.calls
+        given = [
+            feed.feedback.apply(arrays, [y[k - 1] for y in outputs] if k else None)
+            for k, arrays in enumerate(feed.invocations[: (wrong + 1) * calls])
+        ]
+        self._invocations = [given[k : k + calls] for k in range(0, len(given), calls)]
 
     def first_difference(
-        self, board: Board, options: OptionValues, reference: Reference, allowed: Tolerance
+        self, board: Board, options: OptionValues, runtime: str, tensors: Arrays, allowed: Tolerance
     ) -> tuple[str | None, str]:
-        """The layer's name, and a sentence on how it differs."""
+        """The layer's name, and a sentence on how it differs. `tensors` are the runtime's."""
         traces, twins = self._traces(board, options), self._traces(find_board("host"), {})
-        for number, (trace, twin) in enumerate(zip(traces, twins, strict=True)):
+        for number, (trace, twin) in enumerate(zip(traces, twins, strict=True), self._first):
             if found := _first_unlike(trace, twin, replace(allowed, absolute=None)):
                 name, repeats = self._layers[found[0]].name, [i for i, _ in trace].count(found[0])
                 step = f", step {found[1]}" if repeats > 1 else ""
@@ -41,24 +49,31 @@ class Tracer:
                     "machine. Suspect the board's compiler, its flags or its memory."
                 )
         same = "The same C gives the same on this machine"
-        if not (tensors := reference.tensors(len(traces) - 1)):
-            return None, f"{same}, and {reference.name} shows no layers to compare with."
+        if self._compiled.report.accuracy:
+            return None, f"{same}, so the error is that of quantising."
+        if not tensors:
+            return None, f"{same}, and {runtime} shows no layers to compare with."
         layer = _first_unknown(traces[-1], tensors, allowed)
         if layer is None:
-            return None, f"{same}, and its last layer agrees with {reference.name}."
+            return None, f"{same}, and its last layer agrees with {runtime}."
         name = self._layers[layer].name
-        return name, f"{same}. From {name} on, no layer's result is among {reference.name}'s."
+        return name, f"{same}. From {name} on, no layer's result is among {runtime}'s."
 
     def _traces(self, board: Board, options: OptionValues) -> list[Trace]:
         dtypes = [layer.dtype for layer in self._layers]
         traces: list[Trace] = []
-        with temporary_project(self._ports.archive, board, options) as project:
+        with temporary_project(self._compiled.archive, board, options) as project:
             device = project.start(layer_hooks=True)
-            for arrays in self._invocations:
-                if self._ports.report.streaming or not traces:
+            for number, calls in enumerate(self._invocations):
+                if self._compiled.report.streaming or not number:
                     device.reset()
-                calls = self._ports.feed([arrays]).invocations
-                traces.append(_decode((e for call in calls for e in device.trace(call)), dtypes))
+                if number < self._first:
+                    for call in calls:
+                        device.invoke(call)
+                else:
+                    traces.append(
+                        _decode((e for call in calls for e in device.trace(call)), dtypes)
+                    )
         return traces
 
 

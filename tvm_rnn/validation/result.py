@@ -9,6 +9,16 @@ from tvm_rnn.report import CompileReport
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stretch:
+    """An output against the reference, from one invocation to another."""
+
+    first: int
+    last: int
+    max_error: float
+    snr_db: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class OutputCheck:
     """One output over all invocations. Errors are in stored values, so integers count steps."""
 
@@ -18,11 +28,24 @@ class OutputCheck:
     tolerance: float
     #: The first invocation that is out of tolerance, if any is.
     first_wrong: int | None
-    #: With `quantize`: against the float reference, and for a classifier the share of decisions
-    #: that agree. The fields above are then against the same C on this machine.
+    #: With `quantize` or `min_snr`: against the reference, and for a classifier the share of
+    #: decisions that agree. With `quantize` the fields above are against the same C on this
+    #: machine, and if a `tolerance` is given also against the reference.
     snr_db: float | None = None
     agreement: float | None = None
     too_noisy: bool = False
+    #: The reference made the same decision every time, so `agreement` shows nothing.
+    one_decision: bool = False
+    #: The invocations in up to eight parts, so that drift shows.
+    over_time: tuple[Stretch, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saturation:
+    """A quantised tensor, and the share of its values that its range did not hold."""
+
+    tensor: str
+    share: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +62,7 @@ class ValidationResult:
     #: After a mismatch, the name of the layer where it starts, if that can be told.
     first_differing_layer: str | None = None
     notes: tuple[str, ...] = ()
+    saturated: tuple[Saturation, ...] = ()
 
     @property
     def passed(self) -> bool:

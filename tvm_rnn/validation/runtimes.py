@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-Arrays = list[NDArray[Any]]
-#: Given a job, yields for each invocation its outputs and a way to list every tensor.
-Runtime = Callable[["Job"], Iterator[tuple[Arrays, Callable[[], Arrays]]]]
+from tvm_rnn.deploy.feedback import Arrays
+from tvm_rnn.deploy.inputs import Feed
+from tvm_rnn.validation.repairs import Repaired, repair_tflite, spell_out_sigmoids
 
 TFLM, LITERT, ONNX_RUNTIME = "TensorFlow Lite Micro", "LiteRT", "ONNX Runtime"
 _ARENA_BYTES = 256 << 20
@@ -29,18 +29,32 @@ _ARENA_BYTES = 256 << 20
 class Job:
     runtime: str
     model: Path
-    #: Every input of the file in its order, those that were fixed at compile time included.
+    #: Of a flatbuffer, the subgraphs of the signature, its own first.
+    subgraphs: list[int]
+    #: Every input of the file in its order, and the values of those fixed at compile time.
     names: list[str]
-    invocations: list[Arrays]
-    reset_state: bool
+    constants: Mapping[int, NDArray[Any]]
+    feed: Feed
+    #: Which of the file's own state each invocation starts without.
+    clears: Literal["nothing", "windows", "everything"]
     #: Answer with every tensor of the last invocation, in place of the outputs of each.
     all_tensors: bool = False
 
 
-def _flatbuffer(path: Path) -> bytes:
-    """Circle extends TensorFlow Lite's schema, so a file without its own operators is both."""
-    content = path.read_bytes()
-    return content[:4] + b"TFL3" + content[8:]
+@dataclass(frozen=True)
+class Answer:
+    rows: list[Arrays]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Session:
+    """A runtime that has loaded the model."""
+
+    invoke: Callable[[Arrays], Arrays]
+    #: Every tensor of the last invocation.
+    tensors: Callable[[], Arrays]
+    notes: list[str]
 
 
 def _readable(read: Callable[[int], NDArray[Any]], count: int) -> Arrays:
@@ -51,16 +65,33 @@ def _readable(read: Callable[[int], NDArray[Any]], count: int) -> Arrays:
     return found
 
 
-def _tflm(job: Job) -> Iterator[tuple[Arrays, Callable[[], Arrays]]]:
+def _repaired(job: Job) -> Repaired:
+    return repair_tflite(job.model.read_bytes(), job.subgraphs, job.clears == "windows")
+
+
+def _typed(array: ArrayLike, details: Mapping[str, Any]) -> NDArray[Any]:
+    return np.array(np.broadcast_to(array, tuple(details["shape"])), details["dtype"], order="C")
+
+
+def _tflm(job: Job) -> _Session:
     import tflite
     from tflite_micro import runtime
 
-    content, configs = _flatbuffer(job.model), runtime.InterpreterConfig
+    file, configs = _repaired(job), runtime.InterpreterConfig
     config = configs.kPreserveAllTensors if job.all_tensors else configs.kAllocationRecording
     interpreter = runtime.Interpreter.from_bytes(
-        content, arena_size=_ARENA_BYTES, intrepreter_config=config
+        file.content, arena_size=_ARENA_BYTES, intrepreter_config=config
     )
-    model = tflite.Model.GetRootAs(content, 0)
+    model = tflite.Model.GetRootAs(file.content, 0)
+
+    def invoke(arrays: Arrays) -> Arrays:
+        if job.clears == "everything":
+            interpreter.reset()
+        for index, array in enumerate([*arrays, *file.added_inputs]):
+            interpreter.set_input(_typed(array, interpreter.get_input_details(index)), index)
+        interpreter.invoke()
+        count = model.Subgraphs(0).OutputsLength()
+        return [interpreter.get_output(index).copy() for index in range(count)]
 
     def tensors() -> Arrays:
         return [
@@ -72,32 +103,37 @@ def _tflm(job: Job) -> Iterator[tuple[Arrays, Callable[[], Arrays]]]:
             )
         ]
 
-    for arrays in job.invocations:
-        if job.reset_state:
-            interpreter.reset()
-        for index, array in enumerate(arrays):
-            details = interpreter.get_input_details(index)
-            whole = np.broadcast_to(array, tuple(details["shape"]))
-            interpreter.set_input(np.array(whole, details["dtype"], order="C"), index)
-        interpreter.invoke()
-        count = model.Subgraphs(0).OutputsLength()
-        yield [interpreter.get_output(index).copy() for index in range(count)], tensors
+    return _Session(invoke, tensors, file.notes)
 
 
-def _litert(job: Job) -> Iterator[tuple[Arrays, Callable[[], Arrays]]]:
+def _litert(job: Job) -> _Session:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    def start() -> Any:
+    file = _repaired(job)
+    interpreter: Any = None
+
+    def start(arrays: Arrays) -> Any:
         fresh = Interpreter(
-            model_content=_flatbuffer(job.model),
+            model_content=file.content,
             experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
             experimental_preserve_all_tensors=job.all_tensors,
         )
-        for details, array in zip(fresh.get_input_details(), job.invocations[0], strict=True):
+        for details, array in zip(fresh.get_input_details(), arrays, strict=False):
             if array.ndim == len(details["shape"]) and array.shape != tuple(details["shape"]):
                 fresh.resize_tensor_input(details["index"], array.shape)
         fresh.allocate_tensors()
         return fresh
+
+    def invoke(arrays: Arrays) -> Arrays:
+        nonlocal interpreter
+        # Its own reset leaves resource variables as they are.
+        if job.clears == "everything" or interpreter is None:
+            interpreter = start(arrays)
+        given = zip(interpreter.get_input_details(), [*arrays, *file.added_inputs], strict=True)
+        for details, array in given:
+            interpreter.set_tensor(details["index"], _typed(array, details))
+        interpreter.invoke()
+        return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
 
     def tensors() -> Arrays:
         return [
@@ -109,23 +145,18 @@ def _litert(job: Job) -> Iterator[tuple[Arrays, Callable[[], Arrays]]]:
             )
         ]
 
-    for number, arrays in enumerate(job.invocations):
-        if job.reset_state or not number:  # its own reset leaves resource variables as they are
-            interpreter = start()
-        for details, array in zip(interpreter.get_input_details(), arrays, strict=True):
-            whole = np.broadcast_to(array, tuple(details["shape"]))
-            interpreter.set_tensor(details["index"], np.array(whole, details["dtype"], order="C"))
-        interpreter.invoke()
-        outputs = interpreter.get_output_details()
-        yield [interpreter.get_tensor(details["index"]) for details in outputs], tensors
+    return _Session(invoke, tensors, file.notes)
 
 
-def _onnx_runtime(job: Job) -> Iterator[tuple[Arrays, Callable[[], Arrays]]]:
+def _onnx_runtime(job: Job) -> _Session:
     import onnx
     import onnxruntime
 
     model = onnx.load(job.model, format="protobuf")
-    count = len(model.graph.output)
+    count, results = len(model.graph.output), list[Any]()
+    types = {port.name: port.type.tensor_type for port in model.graph.input}
+    if all(each.elem_type != onnx.TensorProto.DOUBLE for each in types.values()):
+        spell_out_sigmoids(model.graph)  # it has no Softplus for doubles
     if job.all_tensors:
         known = {output.name for output in model.graph.output}
         made = (name for node in model.graph.node for name in node.output)
@@ -134,43 +165,45 @@ def _onnx_runtime(job: Job) -> Iterator[tuple[Arrays, Callable[[], Arrays]]]:
     # Its fused 8-bit kernels saturate on processors without VNNI.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", "1")
+    options.intra_op_num_threads = 1  # more would spend a small model's time on waiting
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    types = {port.name: port.type.tensor_type for port in model.graph.input}
 
     def typed(name: str, array: NDArray[Any]) -> NDArray[Any]:
         lengths = [dimension.dim_value or 1 for dimension in types[name].shape.dim]
         whole = array if array.ndim >= len(lengths) else np.broadcast_to(array, lengths)
         return np.array(whole, onnx.helper.tensor_dtype_to_np_dtype(types[name].elem_type))
 
-    def tensors() -> Arrays:
-        return [result for result in results if isinstance(result, np.ndarray)]
+    def invoke(arrays: Arrays) -> Arrays:
+        feeds = {name: typed(name, x) for name, x in zip(job.names, arrays, strict=True)}
+        results[:] = session.run(None, feeds)
+        return results[:count]
 
-    for arrays in job.invocations:
-        results = session.run(
-            None, {n: typed(n, x) for n, x in zip(job.names, arrays, strict=True)}
-        )
-        yield results[:count], tensors
+    return _Session(invoke, lambda: [y for y in results if isinstance(y, np.ndarray)], [])
 
 
-_RUNTIMES: dict[str, Runtime] = {TFLM: _tflm, LITERT: _litert, ONNX_RUNTIME: _onnx_runtime}
+_RUNTIMES = {TFLM: _tflm, LITERT: _litert, ONNX_RUNTIME: _onnx_runtime}
 
 
-def _answer(job: Job) -> list[Arrays] | ModuleNotFoundError | str:
+def _answer(job: Job) -> Answer | ModuleNotFoundError | str:
     try:
-        rows = []
-        for outputs, tensors in _RUNTIMES[job.runtime](job):
-            rows.append(outputs)
-            if job.all_tensors and len(rows) == len(job.invocations):
-                return [tensors()]
+        session, rows = _RUNTIMES[job.runtime](job), list[Arrays]()
+        for given in job.feed.invocations:
+            free = iter(job.feed.feedback.apply(given, rows[-1] if rows else None))
+            places = range(len(job.names))
+            rows.append(
+                session.invoke(
+                    [job.constants[k] if k in job.constants else next(free) for k in places]
+                )
+            )
+        return Answer([session.tensors()] if job.all_tensors else rows, session.notes)
     except ModuleNotFoundError as error:
         return error
     except Exception as error:  # each runtime has exception types of its own
         return " ".join(str(error).split())[:300] or type(error).__name__
-    return rows
 
 
-if __name__ == "__main__":
+def main() -> None:
     exchange = Path(sys.argv[1])
     exchange.write_bytes(pickle.dumps(_answer(pickle.loads(exchange.read_bytes()))))

@@ -27,11 +27,11 @@ from tvm_rnn.frontend.tflite import (
     variables,
 )
 from tvm_rnn.frontend.tflite.call import Converter, is_quantised, quant_of
-from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor, read_subgraphs
+from tvm_rnn.frontend.tflite.reader import Program, Tensor, read_program
 from tvm_rnn.frontend.tflite.scope import Context
 from tvm_rnn.frontend.tflite.sequences import is_time_major
 from tvm_rnn.frontend.tflite.walker import Walker
-from tvm_rnn.ir.graph import Graph, Model, Port, Value
+from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
 
 #: The first line of a converter's docstring is its entry in the documented table of operators.
 CONVERTERS: dict[str, Converter] = {
@@ -55,9 +55,9 @@ CONVERTERS: dict[str, Converter] = {
 _TRIAL_BATCH = 16
 
 
-def import_tflite(content: bytes, options: InputOptions) -> Model:
-    subgraphs = read_subgraphs(content)
-    main = subgraphs[0]
+def import_tflite(content: bytes, options: InputOptions, signature: str | None) -> Model:
+    program = read_program(content, signature)
+    main = program.main
     require(len(set(main.inputs)) == len(main.inputs), "an input is listed twice. Export it again.")
     for tensor in main.inputs:
         require(not tensor.defect, f"input {tensor.name!r} {tensor.defect}")
@@ -68,36 +68,38 @@ def import_tflite(content: bytes, options: InputOptions) -> Model:
     inputs, notes = options.bind(declared)
 
     def convert(effort: Effort) -> tuple[Context, list[Value]]:
-        walker = Walker(subgraphs, CONVERTERS, effort)
+        walker = Walker(program, CONVERTERS, effort)
         return walker.context, walker.convert_main(inputs)
 
     context, outputs = surveyed(convert)
     lengths = context.loop_lengths
-    if notes and min(lengths, default=2) < 2 and _sets_steps(subgraphs, options, inputs, lengths):
+    if notes and min(lengths, default=2) < 2 and _sets_steps(program, options, inputs, lengths):
         options.bind([replace(each, batch_axis=None) for each in declared])  # asks for the shape
 
     ports = {t: x for t, x in zip(main.inputs, inputs, strict=True) if not x.is_constant}
-    graph_inputs, state = list(ports.values()), []
+    graph_inputs, state, transient = list(ports.values()), list[Array](), []
     for variable in context.variables.values():
         if variable.start and variable.current and variable.power_on is not None:
+            if variable.fused_steps > 1:
+                transient.append(len(state))
             graph_inputs.append(variable.start)
             outputs.append(variable.current)
             state.append(variable.power_on)
     graph = Graph(graph_inputs, outputs)
-    return Model(graph, [*map(_port, ports)], [*map(_port, main.outputs)], state, notes)
+    return Model(graph, [*map(_port, ports)], [*map(_port, main.outputs)], state, notes, transient)
 
 
 def _sets_steps(
-    subgraphs: list[Subgraph], options: InputOptions, inputs: list[Value], lengths: list[int]
+    program: Program, options: InputOptions, inputs: list[Value], lengths: list[int]
 ) -> bool:
     """Whether an axis that was taken for the batch is time: a longer one makes a loop longer."""
     longer = [
         x
         if x.is_constant or tensor.name in options.shapes
         else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
-        for tensor, x in zip(subgraphs[0].inputs, inputs, strict=True)
+        for tensor, x in zip(program.main.inputs, inputs, strict=True)
     ]
-    trial = Walker(subgraphs, CONVERTERS, Effort())
+    trial = Walker(program, CONVERTERS, Effort())
     with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
         trial.convert_main(longer)
     return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))

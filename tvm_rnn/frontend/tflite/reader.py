@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.tflite.custom_options import read_custom_options
 from tvm_rnn.frontend.tflite.tables import Flatbuffer, Table
 from tvm_rnn.ir.graph import Array
@@ -25,9 +27,11 @@ _NUMPY_TYPES = {
 #: How the flatbuffers library and NumPy report an offset, an index or a size that is wrong.
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, OverflowError, RecursionError)
 _NO_NUMBERS = np.array([])
+_DEFAULT_SIGNATURE = "serving_default"
 
 # The numbers of the fields that are read, table by table. Both schemas agree on them.
-_OPERATOR_CODES, _SUBGRAPHS, _BUFFERS = 1, 2, 4  # Model
+_OPERATOR_CODES, _SUBGRAPHS, _BUFFERS, _SIGNATURE_DEFS = 1, 2, 4, 7  # Model
+_SIGNATURE_KEY, _SIGNATURE_SUBGRAPH = 2, 4  # SignatureDef
 _TENSORS, _INPUTS, _OUTPUTS, _OPERATORS = range(4)  # SubGraph
 _OPCODE, _OPTIONS_TYPE, _OPTIONS, _CUSTOM_OPTIONS = 0, 3, 4, 5  # Operator, with inputs and outputs
 _SHAPE, _TYPE, _BUFFER, _NAME, _QUANTISATION, _IS_VARIABLE, _SPARSITY, _SIGNATURE = range(8)
@@ -64,12 +68,30 @@ class Operator:
         """What a message calls it."""
         return self.name if self.custom_code is None else f"custom operator {self.custom_code!r}"
 
+    @property
+    def callees(self) -> list[int]:
+        """The numbers of the subgraphs that it runs."""
+        named = (n for key, n in self.options.items() if key.endswith("SubgraphIndex"))
+        return [n for n in named if isinstance(n, int)]
+
 
 @dataclass(frozen=True)
 class Subgraph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     operators: list[Operator]
+
+
+@dataclass(frozen=True)
+class Program:
+    """One signature of a file: its subgraph and those that this calls, by their numbers."""
+
+    entry: int
+    subgraphs: Mapping[int, Subgraph]
+
+    @property
+    def main(self) -> Subgraph:
+        return self.subgraphs[self.entry]
 
 
 @dataclass(frozen=True)
@@ -95,17 +117,36 @@ def is_tflite(content: bytes) -> bool:
     return content[4:8] in _SCHEMAS
 
 
-def read_subgraphs(content: bytes) -> list[Subgraph]:
+def read_program(content: bytes, signature: str | None = None) -> Program:
     schema = _SCHEMAS[content[4:8]]
     try:
-        subgraphs = _Reader(schema, content).subgraphs()
-        if not subgraphs:
-            raise ValueError("no subgraph")
+        reader = _Reader(schema, content)
+        subgraphs = reader.subgraphs()
+        entry = _entry(reader.signatures(), signature)
+        reached, pending = {entry}, [subgraphs[entry]]
     except _DAMAGE as error:
         raise TvmRnnError(
             f"the {schema.title} file is truncated or damaged. Copy or export it again."
         ) from error
-    return subgraphs
+    while pending:
+        for number in (n for operator in pending.pop().operators for n in operator.callees):
+            if 0 <= number < len(subgraphs) and number not in reached:
+                reached.add(number)
+                pending.append(subgraphs[number])
+    return Program(entry, {number: subgraphs[number] for number in sorted(reached)})
+
+
+def _entry(signatures: Mapping[str, int], wanted: str | None) -> int:
+    if wanted is None and len(signatures) < 2:
+        return next(iter(signatures.values()), 0)
+    if (name := _DEFAULT_SIGNATURE if wanted is None else wanted) in signatures:
+        return signatures[name]
+    if not signatures:
+        raise TvmRnnError(f"--signature is {wanted!r}, but the file has no signatures. Drop it.")
+    raise TvmRnnError(
+        f"it has no signature {name!r}. Choose one with --signature: "
+        f"{', '.join(map(printable, signatures))}."
+    )
 
 
 @cache
@@ -154,6 +195,16 @@ class _Reader:
         ):
             limits.check_total(sum(len(table.pointers(field)) for table in tables), limit, what)
         return [self._subgraph(table) for table in tables]
+
+    def signatures(self) -> dict[str, int]:
+        """The subgraph of each, by name."""
+        count = len(self._model.pointers(_SIGNATURE_DEFS))
+        limits.check_total(count, limits.MOST_OPERATORS, "signatures")
+        found = {}
+        for table in self._model.children(_SIGNATURE_DEFS):
+            name = self._bytes(table, _SIGNATURE_KEY).decode(errors="replace")
+            found[name] = table.number(_SIGNATURE_SUBGRAPH, "<I")
+        return found
 
     def _spend(self, size: int) -> None:
         self._description_bytes += size

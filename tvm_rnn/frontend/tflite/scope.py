@@ -10,7 +10,7 @@ import numpy as np
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.effort import Effort
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor
+from tvm_rnn.frontend.tflite.reader import Operator, Program, Subgraph, Tensor
 from tvm_rnn.ir.graph import Array, Value, constant
 
 
@@ -29,6 +29,7 @@ class Variable:
     power_on: Array | None = None
     start: Value | None = None  # at the start of a run, if the run reads that
     current: Value | None = None
+    fused_steps: int = 0  # how many steps of fused operators update it in one run
 
 
 Item = Value | TensorList | Variable
@@ -38,7 +39,7 @@ Item = Value | TensorList | Variable
 class Context:
     """What all subgraphs of a file share."""
 
-    subgraphs: list[Subgraph]
+    program: Program
     #: Converts the subgraph of this number, or the given part of it, and gives its results.
     run: Callable[[int, Subgraph, Sequence[Item]], list[Item]]
     effort: Effort
@@ -49,8 +50,9 @@ class Context:
     loop_lengths: list[int] = field(default_factory=list)
 
     def callee(self, number: int) -> Subgraph:
-        require(0 < number < len(self.subgraphs), f"there is no subgraph {number} to call")
-        return self.subgraphs[number]
+        exists = number in self.program.subgraphs and number != self.program.entry
+        require(exists, f"there is no subgraph {number} to call")
+        return self.program.subgraphs[number]
 
     def call(self, number: int, arguments: Sequence[Item]) -> list[Item]:
         return self.run(number, self.callee(number), arguments)
@@ -83,19 +85,30 @@ class Scope:
             raise TvmRnnError(f"{tensor.name!r} is a list or a variable's handle, not a tensor")
         return item
 
-    def update(self, tensor: Tensor, value: Value) -> None:
+    def update(self, tensor: Tensor, value: Value, steps: int) -> None:
         """Keep the final state of a fused operator, if the file asks for that."""
-        if tensor in self.context.variables:
-            self.context.variables[tensor].current = value
+        if variable := self.context.variables.get(tensor):
+            variable.current = value
+            variable.fused_steps += steps
         elif tensor.is_variable:
             self.items[tensor] = value
+
+    def write(self, operator: Operator, results: Sequence[Item]) -> None:
+        for tensor, item in zip(operator.outputs, results, strict=True):
+            # In a float16 file the first state is dequantised, which a runtime does only once.
+            is_widened = operator.name == "DEQUANTIZE" and tensor.is_variable
+            if is_widened and isinstance(item, Value) and item.is_constant:
+                self.context.variables.setdefault(tensor, Variable(power_on=item.array))
+            else:
+                self.items[tensor] = item
 
     def _read_variable(self, tensor: Tensor) -> Value:
         variable = self.context.variables.setdefault(tensor, Variable())
         if variable.current is None:
-            is_offset = tensor.dtype != "float32" and len(tensor.zero_points)
-            zero = tensor.zero_points[0] if is_offset else 0
-            variable.power_on = np.full(tensor.shape, zero, tensor.dtype)
+            if variable.power_on is None:
+                is_offset = tensor.dtype != "float32" and len(tensor.zero_points)
+                zero = tensor.zero_points[0] if is_offset else 0
+                variable.power_on = np.full(tensor.shape, zero, tensor.dtype)
             self.context.effort.converted([constant(variable.power_on)])
-            variable.start = variable.current = Value(tensor.shape, tensor.dtype)
+            variable.start = variable.current = Value(variable.power_on.shape, tensor.dtype)
         return variable.current

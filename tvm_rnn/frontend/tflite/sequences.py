@@ -81,5 +81,5 @@ def over_time(
 
     *finals, outputs = scan.build()
     for index, old, new in zip(states_at, initial, finals, strict=True):
-        call.scope.update(call.tensor(index), ops.reshape(new, old.shape))
+        call.scope.update(call.tensor(index), ops.reshape(new, old.shape), steps)
     return ops.transpose(ops.slice_axis(outputs, 0, direction), order)

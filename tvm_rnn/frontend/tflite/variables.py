@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
@@ -16,12 +18,12 @@ def _name(handle: Operator) -> object:
     return handle.options.get("Container") or b"", handle.options.get("SharedName") or b""
 
 
-def _assigned_names(subgraphs: list[Subgraph]) -> set[object]:
+def _assigned_names(subgraphs: Mapping[int, Subgraph]) -> set[object]:
     """Of the variables that a run may assign. None is for a handle from another subgraph."""
-    calls = [op for each in subgraphs for op in each.operators if op.name == "CALL_ONCE"]
+    calls = [op for each in subgraphs.values() for op in each.operators if op.name == "CALL_ONCE"]
     initialisers = {op.options.get("InitSubgraphIndex") for op in calls}
     assigned: set[object] = set()
-    for number, subgraph in enumerate(subgraphs):
+    for number, subgraph in subgraphs.items():
         names: dict[Tensor | None, object] = {}
         for op in () if number in initialisers else subgraph.operators:
             if op.name == "VAR_HANDLE":
@@ -34,7 +36,7 @@ def _assigned_names(subgraphs: list[Subgraph]) -> set[object]:
 def _handle(call: Call) -> Variable:
     context, name = call.scope.context, _name(call.operator)
     if context.assigned_names is None:
-        context.assigned_names = _assigned_names(context.subgraphs)
+        context.assigned_names = _assigned_names(context.program.subgraphs)
     is_written = not context.assigned_names.isdisjoint([name, None])
     return context.variables.setdefault(name, Variable(is_written))
 

@@ -10,7 +10,7 @@ from tvm_rnn.frontend.effort import Effort
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
-from tvm_rnn.frontend.tflite.reader import Operator, Subgraph, Tensor
+from tvm_rnn.frontend.tflite.reader import Operator, Program, Subgraph, Tensor
 from tvm_rnn.frontend.tflite.scope import Context, Item, Scope
 from tvm_rnn.frontend.tflite.trips import STATEFUL
 from tvm_rnn.ir.graph import Value
@@ -22,14 +22,14 @@ class _CalleeRefusedError(Exception):
 
 class Walker:
     def __init__(
-        self, subgraphs: list[Subgraph], converters: Mapping[str, Converter], effort: Effort
+        self, program: Program, converters: Mapping[str, Converter], effort: Effort
     ) -> None:
-        self.context = Context(subgraphs, self._call, effort)
+        self.context = Context(program, self._call, effort)
         self._converters = converters
         self._problems = Problems()
         self._places = {
             operator: f"{index} of subgraph {number}" if number else str(index)
-            for number, subgraph in enumerate(subgraphs)
+            for number, subgraph in program.subgraphs.items()
             for index, operator in enumerate(subgraph.operators)
         }
         #: Each operator's latest inputs and results. What a loop does not change is built once.
@@ -37,9 +37,10 @@ class Walker:
 
     def convert_main(self, inputs: Sequence[Value]) -> list[Value]:
         """The outputs of the model; or an error that lists all that cannot be compiled."""
-        self.context.effort.foresee(expanded_size(0, self._callees))
+        program = self.context.program
+        self.context.effort.foresee(expanded_size(program.entry, self._callees))
         self._report_unknown_operators()
-        main, scope = self.context.subgraphs[0], Scope(self.context)
+        main, scope = program.main, Scope(self.context)
         scope.items.update(zip(main.inputs, inputs, strict=True))
         unknown: set[Tensor] = set()
         for operator in main.operators:
@@ -54,10 +55,9 @@ class Walker:
         return [scope.value(tensor) for tensor in main.outputs]
 
     def _callees(self, number: int) -> Iterator[list[int]]:
-        subgraphs = self.context.subgraphs
-        for operator in subgraphs[number].operators:
-            named = (n for key, n in operator.options.items() if key.endswith("SubgraphIndex"))
-            yield [n for n in named if isinstance(n, int) and 0 < n < len(subgraphs)]
+        program = self.context.program
+        for operator in program.subgraphs[number].operators:
+            yield [n for n in operator.callees if n in program.subgraphs and n != program.entry]
 
     def _report_unknown_operators(self) -> None:
         for operator, where in self._places.items():
@@ -86,7 +86,7 @@ class Walker:
                 results = self._results(Call(operator, scope))
             except _CalleeRefusedError:
                 return False
-            scope.items.update(zip(operator.outputs, results, strict=True))
+            scope.write(operator, results)
             return True
         return False
 

@@ -19,7 +19,9 @@ from tvm_rnn.inspection.result import Inspection
 from tvm_rnn.version import __version__
 
 
-def render_page(inspection: Inspection, stages: Stages | None, model: Path) -> bytes:
+def render_page(
+    inspection: Inspection, stages: Stages | None, model: Path, signature: str | None
+) -> bytes:
     """A model that could not be compiled has no `stages`, and its page has the verdict alone."""
     context: dict[str, object] = {"inspection": inspection, "model": model.name, "timeline": None}
     if stages:
@@ -27,7 +29,7 @@ def render_page(inspection: Inspection, stages: Stages | None, model: Path) -> b
         context |= {
             "timeline": timeline,
             "memory": draw_memory(timeline),
-            "before": draw_before(read_exported(model)),
+            "before": draw_before(read_exported(model, signature)),
             "after": draw_after(timeline),
         }
     return _environment().get_template("page.html.j2").render(context).encode()

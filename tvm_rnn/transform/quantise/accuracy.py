@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Array, Graph, Layer, Model, Node, Port, Value, rewrite
+from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, rewrite
 from tvm_rnn.ir.scan import Scan, all_nodes
+from tvm_rnn.transform.quantise.play import Batch
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,29 @@ def with_probes(model: Model) -> Probed:
     )
 
 
-def compare(exact: Iterable[list[Array]], rough: Iterable[list[Array]]) -> list[Noise]:
+@dataclass(frozen=True)
+class Comparison:
+    """The noise of each output."""
+
+    held_out: list[Noise]
+    overall: list[Noise]
+
+    def worst(self, output: int) -> Noise:
+        return max(self.held_out[output], self.overall[output], key=lambda noise: noise.share)
+
+
+def compare(exact: Iterable[Batch], rough: Iterable[Batch]) -> Comparison:
     """For each output that `rough` has, over all the batches."""
-    totals: Sequence[Noise] = []
+    held_out, others = defaultdict[int, Noise](Noise), defaultdict[int, Noise](Noise)
+    count = 0
     for wanted, got in zip(exact, rough, strict=True):
-        batch = [Noise.between(a, b) for a, b in zip(got, wanted, strict=False)]
-        totals = [a + b for a, b in zip(totals, batch, strict=True)] if totals else batch
-    return list(totals)
+        count = len(got.outputs)
+        for rows, totals in ((got.held_out, held_out), (~got.held_out, others)):
+            for o in range(count) if rows.any() else ():
+                totals[o] += Noise.between(got.outputs[o][rows], wanted.outputs[o][rows])
+    return Comparison(
+        [held_out[o] for o in range(count)], [held_out[o] + others[o] for o in range(count)]
+    )
 
 
 def is_classifier(y: Value) -> bool:

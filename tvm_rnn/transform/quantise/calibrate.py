@@ -35,16 +35,19 @@ class Calibration:
         self._moments: dict[Value, Moments] = {}
         self._rounded: dict[object, Rounded] = {}
 
-    def observe(self, value: Value, array: Array) -> None:
+    def observe(self, held_out: Array, value: Value, array: Array) -> None:
+        """Samples that are held out set no range, but do guide the rounding of the weights."""
         if value.dtype != "float32":
             return
-        span = Span(float(array.min(initial=0)), float(array.max(initial=0)))
+        is_shared = len(array) < len(held_out)  # one row stands for all samples
+        ranged = array if is_shared or not held_out.any() else array[~held_out]
+        span = Span(float(ranged.min(initial=0)), float(ranged.max(initial=0)))
         if not math.isfinite(span.high - span.low):
             self.unbounded.add(value)
-            span = Span.of(array)
+            span = Span.of(ranged)
         self.spans[value] |= span
         if value in self._studied:
-            more = Moments.of(array.reshape(-1, value.shape[-1]))
+            more = Moments.of(*(x.reshape(-1, value.shape[-1]) for x in (array, ranged)))
             self._moments[value] = self._moments[value] + more if value in self._moments else more
 
     def widen(self, other: Calibration) -> bool:

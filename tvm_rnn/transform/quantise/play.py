@@ -1,23 +1,27 @@
-"""Run a model over the calibration data."""
+"""Run a model over the calibration data as its user will, with the state fed back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
 from tvm_rnn.ir.scan import all_nodes
-from tvm_rnn.transform.quantise.evaluate import Observer, evaluate, for_all_samples
+from tvm_rnn.transform.quantise.evaluate import evaluate, for_all_samples
 from tvm_rnn.transform.quantise.formats import Format
 from tvm_rnn.transform.quantise.samples import Samples
 
-_MOST_LANES = 64
+#: Is shown which of the samples are held out, and then each tensor.
+Watcher = Callable[[Array, Value, Array], None]
+
+_MAX_LANES = 64
 _ELEMENTS_AT_ONCE = 1 << 21
-#: With state, the data are cut into runs of at least so many invocations, and of so many windows.
-_SHORTEST_RUN, _FEWEST_WINDOWS = 250, 4
+#: Windows that are joined into a stream are no recording, so a limit on its length loses nothing.
+_MAX_JOINED_CALLS = 5000
 _OPERATORS_IN_AN_ESTIMATE, _SHORTEST_ESTIMATE = 20_000, 3
 
 
@@ -31,24 +35,29 @@ class Runs:
     lanes: int
 
 
-def long_runs(model: Model, samples: Samples, most: int) -> Runs:
-    """About `most` invocations, with state carried from one sample to the next."""
-    has_state = bool(model.initial_state) or not samples.pairs.keys() <= samples.arrays.keys()
-    shortest = max(_SHORTEST_RUN, _FEWEST_WINDOWS * samples.window) if has_state else 1
-    count = min(samples.count, max(most, shortest))
-    lanes = max(min(count // shortest, _lanes(model)), 1)
-    length = -(-count // lanes)
-    gap = samples.count // lanes if count < samples.count else length
-    return Runs(np.arange(lanes) * gap, length, lanes)
+@dataclass(frozen=True)
+class Batch:
+    """One invocation of each of the runs that go side by side."""
+
+    #: Real values.
+    outputs: list[Array]
+    held_out: Array
 
 
-def typical_runs(model: Model, samples: Samples, most: int) -> Runs:
-    """About `most` samples, as the model was trained on them: a window starts from a reset."""
-    if not samples.are_windows:
-        return long_runs(model, samples, most)
-    windows = samples.count // samples.window
-    taken = min(windows, most)
-    return Runs(np.arange(taken) * windows // taken * samples.window, samples.window, _lanes(model))
+def typical_runs(model: Model, samples: Samples, limit: int | None = None) -> Runs:
+    """One stream of all the data or, if they are independent, up to `limit` of the samples."""
+    if samples.is_stream(model):
+        return Runs(np.zeros(1, int), samples.calls, 1)
+    taken = np.arange(samples.count)
+    if limit and samples.count > limit:
+        taken = np.sort(np.random.default_rng(0).permutation(taken)[:limit])
+    return Runs(taken * samples.steps, samples.steps, _lanes(model))
+
+
+def joined_runs(model: Model, samples: Samples) -> Runs:
+    """The windows back to back, with no reset between them."""
+    length = max(_MAX_JOINED_CALLS // samples.steps, 4) * samples.steps
+    return Runs(np.arange(0, samples.calls, length), length, _lanes(model))
 
 
 def quick_runs(model: Model, samples: Samples, runs: Runs, skip: int) -> Runs:
@@ -56,8 +65,8 @@ def quick_runs(model: Model, samples: Samples, runs: Runs, skip: int) -> Runs:
     length = skip + max(_OPERATORS_IN_AN_ESTIMATE // _operators(model.graph), _SHORTEST_ESTIMATE)
     if length >= runs.length:
         return Runs(runs.starts[:: -(-len(runs.starts) // runs.lanes)], runs.length, runs.lanes)
-    lanes = min(_lanes(model), samples.count // length)
-    return Runs(np.arange(lanes) * (samples.count // lanes), length, lanes)
+    lanes = min(_lanes(model), samples.calls // length)
+    return Runs(np.arange(lanes) * (samples.calls // lanes), length, lanes)
 
 
 def _operators(graph: Graph) -> int:
@@ -67,33 +76,35 @@ def _operators(graph: Graph) -> int:
 
 def _lanes(model: Model) -> int:
     elements = sum(y.size for node in all_nodes(model.graph) for y in node.outputs) + 1
-    return max(min(_MOST_LANES, _ELEMENTS_AT_ONCE // elements), 1)
+    return max(min(_MAX_LANES, _ELEMENTS_AT_ONCE // elements), 1)
 
 
 def play(
-    model: Model, samples: Samples, runs: Runs, observe: Observer | None = None, skip: int = 0
-) -> Iterator[list[Array]]:
-    """Yield the real values of the outputs in batches, but for each run's first `skip` calls."""
+    model: Model, samples: Samples, runs: Runs, observe: Watcher | None = None, skip: int = 0
+) -> Iterator[Batch]:
+    """All but each run's first `skip` calls."""
     for first in range(0, len(runs.starts), runs.lanes):
         starts = runs.starts[first : first + runs.lanes]
         yield from islice(_side_by_side(model, samples, starts, observe), skip, runs.length)
 
 
 def _side_by_side(
-    model: Model, samples: Samples, positions: Array, observe: Observer | None
-) -> Iterator[list[Array]]:
-    graph, results = model.graph, len(model.outputs)
-    ports = list(zip(model.inputs, graph.inputs, strict=False))
-    state = [initial[None] for initial in model.initial_state]
-    fed = {i: np.zeros((1, *graph.inputs[i].shape)) for i in samples.pairs.keys() - samples.arrays}
-    while len(positions := positions[positions < samples.count]):
-        given = (fed[i] if i in fed else samples.take(i, positions) for i in range(len(ports)))
-        inputs = [_encoded(x, *port) for x, port in zip(given, ports, strict=True)]
-        made = evaluate(graph, [x[: len(positions)] for x in inputs + state], observe)
+    model: Model, samples: Samples, positions: Array, observe: Watcher | None
+) -> Iterator[Batch]:
+    graph, ports, results = model.graph, len(model.inputs), len(model.outputs)
+    fed = {i: np.zeros((1, *graph.inputs[i].shape)) for i in model.pairs}
+    fed |= {k: initial[None] for k, initial in enumerate(model.initial_state, ports)}
+    while len(positions := positions[positions < samples.calls]):
+        given = fed | samples.take(positions)
+        inputs = [given[k][: len(positions)] for k in range(len(graph.inputs))]
+        inputs[:ports] = map(_encoded, inputs, model.inputs, graph.inputs)
+        held_out = samples.held_out[positions // samples.steps]
+        made = evaluate(graph, inputs, observe and partial(observe, held_out))
         outputs = list(map(_decoded, for_all_samples([*made[:results], positions]), model.outputs))
-        state, positions = made[results:], positions + 1
-        fed = {i: outputs[samples.pairs[i]].reshape(-1, *graph.inputs[i].shape) for i in fed}
-        yield outputs
+        fed = {i: outputs[o].reshape(-1, *graph.inputs[i].shape) for i, o in model.pairs.items()}
+        fed |= enumerate(made[results:], ports)
+        positions = positions + 1
+        yield Batch(outputs, held_out)
 
 
 def _encoded(array: Array, port: Port, x: Value) -> Array:

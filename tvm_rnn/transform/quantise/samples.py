@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,38 +13,72 @@ from numpy.typing import ArrayLike
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array, Model, Value
 from tvm_rnn.npz import read_arrays
-from tvm_rnn.report import Streaming
-from tvm_rnn.transform.quantise.pairs import Pairs, Stated, find_pairs
+from tvm_rnn.report import Streaming, describe_doubt
 
 Data = Mapping[str, ArrayLike] | Array | str | os.PathLike[str]
 #: For each input of a streaming model that was a window: its axis of time, and its length.
 Windows = Mapping[int, tuple[int, int]]
 
+#: With fewer, too few would be left to measure on.
+MIN_SAMPLES = 8
 _RANDOM_SAMPLES = 16
-_CHECKED_AT_ONCE = 1 << 16
+_ELEMENTS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
 class Samples:
-    #: By input, as [sample, invocation, ...]. A window gives a streaming model many invocations.
+    #: By input of the graph, as [sample, invocation, ...]: a window gives a streaming model many
+    #: invocations. State that is not among them is fed back.
     arrays: Mapping[int, Array]
-    #: The inputs of these that `arrays` lacks are fed back.
-    pairs: Pairs
+    #: The samples of the arrays that count, and for each whether it is kept from the scales.
+    order: Array
+    held_out: Array
+    #: The float inputs that are not state.
+    real_inputs: Sequence[int] = ()
     is_random: bool = False
-    #: The invocations of a streaming model that make a window.
-    window: int = 1
 
-    @property
-    def are_windows(self) -> bool:
-        return any(x.shape[1] > 1 for x in self.arrays.values())
+    @staticmethod
+    def of(model: Model, arrays: Mapping[int, Array], is_random: bool = False) -> Samples:
+        count = min(map(len, arrays.values()), default=_RANDOM_SAMPLES)
+        given = (i for i in arrays if i not in state_inputs(model))
+        real = [i for i in given if model.graph.inputs[i].dtype == "float32"]
+        return Samples(arrays, np.arange(count), np.zeros(count, bool), real, is_random)
 
     @property
     def count(self) -> int:
-        return next((x.shape[0] * x.shape[1] for x in self.arrays.values()), 1)
+        return len(self.order)
 
-    def take(self, index: int, positions: Array) -> Array:
-        array = self.arrays[index]
-        return np.asarray(array[np.divmod(positions, array.shape[1])])
+    @property
+    def steps(self) -> int:
+        """The invocations in one sample."""
+        return next((x.shape[1] for x in self.arrays.values()), 1)
+
+    @property
+    def calls(self) -> int:
+        return self.count * self.steps
+
+    def is_stream(self, model: Model) -> bool:
+        """Whether state passes from each sample to the next. A window starts from a reset."""
+        return self.steps == 1 and not state_inputs(model) <= self.arrays.keys()
+
+    def take(self, calls: Array) -> dict[int, Array]:
+        numbers, steps = np.divmod(calls, self.steps)
+        return {i: np.asarray(x[self.order[numbers], steps]) for i, x in self.arrays.items()}
+
+    def without_state(self, model: Model) -> Samples:
+        given = self.arrays.keys() - state_inputs(model)
+        return replace(self, arrays={i: self.arrays[i] for i in given}) if given else self
+
+
+def state_inputs(model: Model) -> set[int]:
+    """By position among the inputs of the graph."""
+    return {*model.pairs, *range(len(model.inputs), len(model.graph.inputs))}
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    """Some samples at a time, so that what is computed from them stays small."""
+    rows = max(_ELEMENTS_AT_ONCE * len(array) // array.size, 1)
+    return (array[start : start + rows] for start in range(0, len(array), rows))
 
 
 def windows_of(stream: Streaming | None) -> Windows:
@@ -53,49 +87,59 @@ def windows_of(stream: Streaming | None) -> Windows:
     return {i: (axis, stream.steps) for i, axis in enumerate(stream.input_axes) if axis is not None}
 
 
-def random_samples(model: Model, stated_pairs: Stated, stream: Streaming | None) -> Samples:
-    generator, pairs = np.random.default_rng(0), find_pairs(model, stated_pairs, windows_of(stream))
-    arrays, window = {}, stream.steps if stream else 1
-    for index, x in enumerate(model.graph.inputs[: len(model.inputs)]):
-        shape = (_RANDOM_SAMPLES, window, *x.shape)
-        if index not in pairs:
+def random_samples(model: Model, stream: Streaming | None, low: float = -1) -> Samples:
+    generator, arrays = np.random.default_rng(0), {}
+    for index, x in enumerate(model.graph.inputs):
+        shape = (_RANDOM_SAMPLES, stream.steps if stream else 1, *x.shape)
+        if index not in state_inputs(model):
             is_real = x.dtype == "float32"
-            arrays[index] = generator.uniform(-1, 1, shape) if is_real else np.zeros(shape, x.dtype)
-    return Samples(arrays, pairs, is_random=True, window=window)
+            arrays[index] = (
+                generator.uniform(low, 1, shape) if is_real else np.zeros(shape, x.dtype)
+            )
+    return Samples.of(model, arrays, is_random=True)
 
 
 def read_samples(
-    model: Model, data: Data, stated_pairs: Stated, stream: Streaming | None
+    model: Model, data: Data, stream: Streaming | None, internal: Mapping[str, Value]
 ) -> Samples:
-    is_file = isinstance(data, str | os.PathLike)
+    """`internal` has the state that was an input, by name: the data may still record it."""
     given = read_arrays(Path(data)) if isinstance(data, str | os.PathLike) else data
-    names = [port.name for port in model.inputs]
-    windows = windows_of(stream)
-    pairs = find_pairs(model, stated_pairs, windows)
+    inputs, windows = model.graph.inputs, windows_of(stream)
+    names = {i: port.name for i, port in enumerate(model.inputs)}
+    names |= {inputs.index(x): name for name, x in internal.items() if x in inputs}
     try:
-        named = _by_input(model, given, pairs)
-        pairs = find_pairs(model, stated_pairs, windows, set(range(len(names))) - set(named))
-        for index, name in enumerate(names):
-            if index not in named and index not in pairs:
-                raise TvmRnnError(
-                    f"there is no array {name!r}. Add one of shape {_wanted(model, index)}, or if "
-                    f"it is state, name the output that feeds it: --state-pair OUTPUT:{name}"
-                )
+        named = _by_input(model, names, given)
+        for index in sorted(names.keys() - named.keys() - state_inputs(model)):
+            lack = f"there is no array {names[index]!r}"
+            if outputs := [model.outputs[o].name for o in model.doubts.get(index, ())]:
+                raise TvmRnnError(f"{lack}, and {describe_doubt(names[index], outputs)}")
+            raise TvmRnnError(
+                f"{lack}. Add one of shape {_wanted(model, index)}, or if it is state, name the "
+                f"output that feeds it: --state-pair OUTPUT:{names[index]}"
+            )
         arrays = {}
         for index, array in named.items():
-            x = model.graph.inputs[index]
-            arrays[index] = _shaped(names[index], array, x, windows.get(index))
-            _check_values(names[index], array, x, index in pairs)
-        window = stream.steps if stream else 1
-        samples = Samples(_aligned(arrays, names, windows), pairs, window=window)
-        if samples.count < window:
+            arrays[index] = _shaped(names[index], array, inputs[index], windows.get(index))
+            _check_values(names[index], arrays[index], inputs[index], index in state_inputs(model))
+        samples = Samples.of(model, _aligned(arrays, names, windows))
+        if stream and samples.calls < stream.steps:
             raise TvmRnnError(
-                f"{names[min(windows)]!r} has {samples.count} steps, but at least a window of "
-                f"{window} was expected. Give more."
+                f"{names[min(windows)]!r} has {samples.calls} steps, but at least a window of "
+                f"{stream.steps} was expected. Give more."
+            )
+        if samples.count < MIN_SAMPLES:
+            raise TvmRnnError(
+                f"it holds {samples.count} sample{'s' * (samples.count > 1)}, too few both to set "
+                f"the scales and to test them. Give at least {MIN_SAMPLES}, and better a hundred."
             )
         return samples
     except TvmRnnError as error:
-        raise TvmRnnError(f"{data if is_file else 'the calibration data'}: {error}") from None
+        raise TvmRnnError(f"{source_of(data)}: {error}") from None
+
+
+def source_of(data: Data | None) -> str:
+    """What messages call the data."""
+    return os.fspath(data) if isinstance(data, str | os.PathLike) else "the calibration data"
 
 
 def _wanted(model: Model, index: int) -> str:
@@ -107,12 +151,12 @@ def _pattern(shape: tuple[int, ...]) -> str:
 
 
 def _by_input(
-    model: Model, given: Mapping[str, ArrayLike] | Array, pairs: Pairs
+    model: Model, names: Mapping[int, str], given: Mapping[str, ArrayLike] | Array
 ) -> dict[int, Array]:
-    names = [port.name for port in model.inputs]
-    wanted = ", ".join(f"{name!r} of shape {_wanted(model, i)}" for i, name in enumerate(names))
+    places = {name: i for i, name in names.items()}
+    wanted = ", ".join(f"{name!r} of shape {_wanted(model, i)}" for i, name in names.items())
     if not isinstance(given, Mapping):
-        free = [name for i, name in enumerate(names) if i not in pairs]
+        free = [name for i, name in names.items() if i not in state_inputs(model)]
         if len(free) != 1:
             raise TvmRnnError(f"it holds one unnamed array. Give an .npz file with {wanted}.")
         given = {free[0]: given}
@@ -120,10 +164,10 @@ def _by_input(
         raise TvmRnnError(f"it holds no arrays. Give {wanted}.")
     arrays = {}
     for name, array in given.items():
-        if name not in names:
+        if name not in places:
             raise TvmRnnError(f"the array {name!r} is named after no input. Give {wanted}.")
         try:
-            arrays[names.index(name)] = np.asarray(array)
+            arrays[places[name]] = np.asarray(array)
         except ValueError:
             raise TvmRnnError(f"{name!r} is not a rectangular array. Give {wanted}.") from None
     return arrays
@@ -161,14 +205,14 @@ def _check_values(name: str, array: Array, x: Value, is_state: bool) -> None:
         raise TvmRnnError(f"{name!r} holds {array.dtype}, but {x.dtype} was expected. Convert it.")
     if not is_real:
         return
-    rows = max(_CHECKED_AT_ONCE * len(array) // array.size, 1)
-    for start in range(0, len(array), rows):
-        wrong = np.argwhere(~(np.abs(array[start : start + rows]) <= np.finfo(np.float32).max))
-        if len(wrong):
+    start = 0
+    for part in chunks(array):
+        if len(wrong := np.argwhere(~(np.abs(part) <= np.finfo(np.float32).max))):
             raise TvmRnnError(
-                f"{name!r} holds {array[start:][tuple(wrong[0])]} in sample {start + wrong[0, 0]}, "
+                f"{name!r} holds {part[tuple(wrong[0])]} in sample {start + wrong[0, 0]}, "
                 "but finite float32 values were expected. Remove or repair such samples."
             )
+        start += len(part)
     if array.min() == array.max():
         advice = (
             "leave it out, so that it is fed back" if is_state else "fix it with --constant-input"
@@ -179,7 +223,9 @@ def _check_values(name: str, array: Array, x: Value, is_state: bool) -> None:
         )
 
 
-def _aligned(arrays: dict[int, Array], names: list[str], windows: Windows) -> dict[int, Array]:
+def _aligned(
+    arrays: dict[int, Array], names: Mapping[int, str], windows: Windows
+) -> dict[int, Array]:
     """An input that is not a window keeps its value for all the steps of one."""
     steps = max(x.shape[1] for x in arrays.values())
     counts = {(len(x), x.shape[1] if i in windows else steps) for i, x in arrays.items()}

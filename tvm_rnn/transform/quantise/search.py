@@ -17,15 +17,12 @@ _MOST_GROUPS = 16
 
 
 def cheapest(choices: Choices, noise_of: Meter, estimate: Meter, allowed: float) -> Precisions:
-    """If no mix is quiet enough, the result is the finest.
+    """The roughest mix is too noisy. If none is quiet enough, the result is the finest.
 
     The noise that the layers cause adds up, nearly. So a quick estimate of each alone ranks all the
     mixes, and the ranking is then searched with the noise of whole mixes.
     """
-    roughest = {layer: options[0][0] for layer, options in choices.items()}
     finest = {layer: options[-1][0] for layer, options in choices.items()}
-    if noise_of(roughest) <= allowed:
-        return roughest
     if noise_of(finest) > allowed:
         return finest
 

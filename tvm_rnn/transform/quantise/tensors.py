@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tvm_rnn.ir.graph import Array, Layer, Value, label
+from tvm_rnn.transform.quantise import saturation
 from tvm_rnn.transform.quantise.formats import FLOAT, Format, Kind, Span, Stored
 from tvm_rnn.transform.quantise.forms import Form
 
@@ -25,8 +26,8 @@ class Tensor(ABC):
     native: Stored | None = None
     layer: Layer | None = None
 
-    def __init__(self, span: Span) -> None:
-        self.span = span
+    def __init__(self, span: Span, title: str) -> None:
+        self.span, self.title = span, title
         self._stored: dict[Kind, Stored] = {}
         self._made: dict[Format, Value] = {}
         self._normalised: Tensor | None = None
@@ -55,7 +56,7 @@ class Tensor(ABC):
     def normalised(self, centre: Array, radius: Array) -> Tensor:
         """`(x - centre) / radius`, made once for all the gates that read it."""
         form = (self.form() + Form.constant(-centre)) * (1 / radius)
-        self._normalised = self._normalised or Computed(Span(-1, 1), form, None)
+        self._normalised = self._normalised or Computed(Span(-1, 1), self.title, form, None)
         return self._normalised
 
     def _store(self, kind: Kind) -> Stored:
@@ -63,12 +64,15 @@ class Tensor(ABC):
         return Stored(self.at(chosen), chosen)
 
     def _make(self, target: Format) -> Value:
-        return label(self.form().at(target), self.layer)
+        form = self.form()
+        stored = form.at(target)
+        saturation.mark(stored, form, target, self.title)
+        return label(stored, self.layer)
 
 
 class Computed(Tensor):
-    def __init__(self, span: Span, form: Form, layer: Layer | None) -> None:
-        super().__init__(span)
+    def __init__(self, span: Span, title: str, form: Form, layer: Layer | None) -> None:
+        super().__init__(span, title)
         self._form, self.layer = form, layer
         self.natural = Kind.WIDE if math.prod(form.shape) <= _LARGEST_WIDE else Kind.INT16
         for term in form.terms:
@@ -79,8 +83,8 @@ class Computed(Tensor):
 
 
 class Given(Tensor):
-    def __init__(self, span: Span, native: Stored) -> None:
-        super().__init__(span)
+    def __init__(self, span: Span, title: str, native: Stored) -> None:
+        super().__init__(span, title)
         self.native = native
 
     def form(self) -> Form:
@@ -89,7 +93,7 @@ class Given(Tensor):
 
 class Constant(Tensor):
     def __init__(self, value: Value) -> None:
-        super().__init__(Span.of(value.array))
+        super().__init__(Span.of(value.array), "a constant")
         self._value = value
         self.natural = Kind.WIDE if value.size <= _LARGEST_WIDE else Kind.INT16
 
@@ -110,7 +114,7 @@ class Carried(Tensor):
     """A state or a loop's result. It exists in every kind, until the unused ones are pruned."""
 
     def __init__(self, span: Span, copies: Mapping[Kind, Stored], natural: Kind) -> None:
-        super().__init__(span)
+        super().__init__(span, "state")
         self.natural = natural
         self._stored.update(copies)
         self._made.update({copy.format: copy.value for copy in copies.values()})
@@ -125,7 +129,7 @@ class Moved(Tensor):
     def __init__(
         self, span: Span, source: Tensor, move: Callable[[Value], Value], whole: bool
     ) -> None:
-        super().__init__(span)
+        super().__init__(span, source.title)
         self._source, self._move, self._whole = source, move, whole
         self.natural = source.natural
 
@@ -153,7 +157,7 @@ class Joined(Tensor):
     def __init__(
         self, span: Span, parts: Sequence[Tensor], join: Callable[[list[Value]], Value]
     ) -> None:
-        super().__init__(span)
+        super().__init__(span, parts[0].title)
         self._parts, self._join = parts, join
         is_wide = all(part.natural is Kind.WIDE for part in parts if not isinstance(part, Constant))
         self.natural = Kind.WIDE if is_wide else Kind.INT16

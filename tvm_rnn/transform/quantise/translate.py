@@ -65,7 +65,7 @@ class _Translator:
         for x, port in zip(graph.inputs, model.inputs, strict=False):
             held = self._plan.ports.get(x, Format(x.dtype))
             inputs.append(Value(x.shape, held.dtype))
-            self._new[x] = self._given(x, inputs[-1], held)
+            self._new[x] = self._given(x, inputs[-1], f"input {port.name!r}", held)
             input_ports.append(_described(port, held))
         states = list(zip(graph.inputs[ports:], graph.outputs[results:], strict=True))
         copies = [self._carry(current, update) for current, update in states]
@@ -81,7 +81,13 @@ class _Translator:
                 inputs.append(copy.value)
                 outputs.append(label(self._at(update, copy.format), self._last_layer))
                 initial_state.append(copy.format.encode(initial) if copy.format.bits else initial)
-        return Model(Graph(inputs, outputs), input_ports, output_ports, initial_state, model.notes)
+        return replace(
+            model,
+            graph=Graph(inputs, outputs),
+            inputs=input_ports,
+            outputs=output_ports,
+            initial_state=initial_state,
+        )
 
     def _get(self, old: Value) -> New:
         if old.is_constant and old not in self._new:
@@ -97,8 +103,12 @@ class _Translator:
         new = self._get(old)
         return new.at(target) if isinstance(new, Tensor) else new
 
-    def _given(self, old: Value, new: Value, held: Format = FLOAT) -> New:
-        return Given(self._spans[old], Stored(new, held)) if old.dtype == "float32" else new
+    def _given(self, old: Value, new: Value, title: str, held: Format = FLOAT) -> New:
+        return Given(self._spans[old], title, Stored(new, held)) if old.dtype == "float32" else new
+
+    def _title(self, node: Node) -> str:
+        what = "state" if node.outputs[0] in self._updates else node.attrs.get("role", node.op)
+        return f"{what} in {node.layer.name}" if node.layer else what
 
     def _carried(self, old: Value, span: Span, copies: dict[Kind, Stored], natural: Kind) -> None:
         is_real = old.dtype == "float32"
@@ -152,7 +162,7 @@ class _Translator:
                 found.add(node)
                 feeding.add(node)
                 self.unconverted.append(node)
-            elif only_feeds:
+            elif only_feeds or _scales_by_float(node):
                 found.add(node)
                 feeding.add(node)
         return found
@@ -192,7 +202,7 @@ class _Translator:
         else:
             results = node.clone([label(x, node.layer) for x in inputs])
         for old, new in zip(node.outputs, results, strict=True):
-            self._new[old] = self._given(old, new)
+            self._new[old] = self._given(old, new, self._title(node))
 
     def _integer(self, node: Node) -> None:
         operands = [self._get(x) for x in node.inputs]
@@ -203,10 +213,10 @@ class _Translator:
         )
         if isinstance(result, Form):
             form = replace(result, shape=node.output.shape)
-            span = self._spans[node.output]
-            computed = Computed(span, form, node.layer)
+            span, title = self._spans[node.output], self._title(node)
+            computed = Computed(span, title, form, node.layer)
             if node.output in self._updates and len(form.terms) > 1:  # its users share one sum
-                computed = Computed(span, computed.settled(), node.layer)
+                computed = Computed(span, title, computed.settled(), node.layer)
             self._new[node.output] = computed
         else:
             self._new[node.output] = label(result, node.layer)
@@ -237,7 +247,8 @@ class _Translator:
         trips = node.attrs["layout"].steps if node.op == "view" else 1
         size = node.output.size * trips
         if source.native and size <= real[0].size:  # convert only the part that is used
-            return Given(span, replace(source.native, value=move([source.native.value])))
+            part = replace(source.native, value=move([source.native.value]))
+            return Given(span, source.title, part)
         whole = trips == 1 and size >= real[0].size
         return Moved(span, source, cache(lambda x: move([x])), whole)
 
@@ -283,6 +294,22 @@ class _Translator:
         inside = Moved(source.span, source, capture, whole=True)
         inside.native = inside.moved_native()
         return inside
+
+
+def _scales_by_float(node: Node) -> bool:
+    """Whether it multiplies a tensor by the result of an operator that has no integer form.
+
+    Such a gain, a power or a reciprocal, is large just where the tensor is small. Fixed point would
+    need room for both at their largest, and float costs no more than converting the gain.
+    """
+    if node.op != "multiply" or any(x.is_constant for x in node.inputs):
+        return False
+    for x in node.inputs:
+        while x.op == "view":
+            x = x.node.inputs[0]
+        if x.op and x.op != "scan" and not (_is_movement(x.node) or has_integer_form(x.node)):
+            return True
+    return False
 
 
 def _is_movement(node: Node) -> bool:

@@ -26,9 +26,11 @@ class Moments:
     high: Array
 
     @staticmethod
-    def of(rows: Array) -> Moments:
-        rows = rows.astype(np.float64)
-        return Moments(len(rows), rows.sum(0), rows.T @ rows, rows.min(0), rows.max(0))
+    def of(rows: Array, ranged: Array) -> Moments:
+        """`ranged` are those of the rows that may set a scale."""
+        rows, ranged = rows.astype(np.float64), ranged.astype(np.float64)
+        ends = ranged.min(0, initial=np.inf), ranged.max(0, initial=-np.inf)
+        return Moments(len(rows), rows.sum(0), rows.T @ rows, *ends)
 
     def __add__(self, other: Moments) -> Moments:
         return Moments(

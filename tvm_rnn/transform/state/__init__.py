@@ -1,0 +1,1 @@
+"""Which inputs and outputs are state, and who keeps it between runs."""

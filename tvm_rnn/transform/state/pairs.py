@@ -1,0 +1,240 @@
+"""Find which outputs of a model are the next values of which inputs.
+
+Data flow ranks every input against every output of its type and size, and the best ranks are paired
+first. Names only choose among equals. What neither settles is left as a doubt.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from enum import IntEnum, auto
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Model, Value
+from tvm_rnn.report import describe_doubt
+from tvm_rnn.transform.state import flow, names
+
+#: An input and an output, by position.
+Pair = tuple[int, int]
+
+
+class Evidence(IntEnum):
+    """The strongest first."""
+
+    #: A recurrent layer starts from the input, and its elements live on in the output.
+    CARRIED_BY_CELL = auto()
+    #: A cell multiplies the input by a matrix and gives the output, as with an LSTM's `h`.
+    READ_BY_CELL = auto()
+    #: The rest are for outputs that show a tensor which the model also uses itself.
+    #: The input's elements live on in it, as in a delay line or an average.
+    CARRIED = auto()
+    #: It repeats another input, which the model sets beside this one: the previous frame.
+    PREVIOUS_INPUT = auto()
+    #: It is computed from the input.
+    COMPUTED = auto()
+    #: The flow would fit state as well as a second signal, and the names say state.
+    NAMED = auto()
+    #: The same, and the names do not.
+    POSSIBLE = auto()
+
+
+#: The evidence, and then the operators between the two.
+Rank = tuple[Evidence, int]
+_FAR = 1 << 30
+
+
+def with_pairs(model: Model, stated: names.Stated) -> Model:
+    """The layers of `model` have been labelled."""
+    finder = _Finder(model, names.read_stated(model, stated))
+    finder.run()
+    return replace(model, pairs=dict(sorted(finder.pairs.items())), doubts=finder.doubts)
+
+
+def refuse_doubts(model: Model, *, only_of_cells: bool = False) -> None:
+    """`only_of_cells` refuses just where a recurrent layer shows that there is state to find."""
+    graph = model.graph
+    for i, outputs in model.doubts.items():
+        cells = {node.layer for node, _ in flow.readers(graph, [graph.inputs[i]])} - {None}
+        made_by = {flow.cell_of(x) for o in outputs for x in flow.sources(graph.outputs[o])}
+        if cells & made_by or not only_of_cells:
+            candidates = [model.outputs[o].name for o in outputs]
+            raise TvmRnnError(describe_doubt(model.inputs[i].name, candidates))
+
+
+class _Finder:
+    def __init__(self, model: Model, stated: dict[int, int | None]) -> None:
+        self._model, graph = model, model.graph
+        self.pairs = {i: o for i, o in stated.items() if o is not None}
+        self.doubts: dict[int, list[int]] = {}
+        self._stated = stated
+
+        results = graph.outputs[: len(model.outputs)]
+        same: dict[tuple[Value, str], list[int]] = defaultdict(list)
+        for o, y in enumerate(results):
+            same[flow.origin(y), y.dtype].append(o)
+        #: Outputs that hold the same numbers count as one, under the first of them.
+        self._twins = {
+            twins[0]: twins for twins in same.values() if set(twins).isdisjoint(stated.values())
+        }
+        # State starts at zero, so an output that would then stay zero is a masked signal.
+        zero_with = flow.zero_with(graph)
+        self._open = [
+            (i, o)
+            for i, x in enumerate(graph.inputs[: len(model.inputs)])
+            for o in self._twins
+            if (x.size, x.dtype) == (results[o].size, results[o].dtype)
+            and i not in stated
+            and not zero_with[results[o]] >> i & 1
+        ]
+        inputs = {i: graph.inputs[i] for i, _ in self._open}
+        self._survivals = {i: flow.survivals(graph, [x]) for i, x in inputs.items()}
+        self._starts = {i: flow.started_states(graph, x) for i, x in inputs.items()}
+        self._cells_reading = {
+            i: {node.layer for node, _ in flow.readers(graph, [x])} - {None}
+            for i, x in inputs.items()
+        }
+        self._sources = {o: flow.sources(results[o]) for o in {o for _, o in self._open}}
+        #: Of each output that the model also uses itself, where it lives on.
+        self._uses = {
+            o: flow.survivals(graph, sources)
+            for o, sources in self._sources.items()
+            if any(flow.readers(graph, sources))
+        }
+
+    def run(self) -> None:
+        while ranks := self._ranks():
+            best = min(ranks.values())
+            if best[0] is Evidence.POSSIBLE:
+                self._doubt(sorted(ranks, key=ranks.__getitem__))
+                break
+            for rivals in _connected([pair for pair in ranks if ranks[pair] == best]):
+                if chosen := self._break_tie(rivals):
+                    self._accept(chosen, is_certain=best[0] is Evidence.CARRIED_BY_CELL)
+                else:
+                    self._doubt(rivals)
+                inputs, outputs = map(set, zip(*(chosen or rivals), strict=True))
+                self._open = [(i, o) for i, o in self._open if i not in inputs and o not in outputs]
+        self._drop_partial_state()
+        if self._free_inputs == 1:  # that one is the signal
+            self.doubts = {i: outputs for i, outputs in self.doubts.items() if self._starts[i]}
+
+    @property
+    def _free_inputs(self) -> int:
+        return len(self._model.inputs) - len(self.pairs)
+
+    def _ranks(self) -> dict[Pair, Rank]:
+        if not self._open:
+            return {}
+        graph = self._model.graph
+        states = [x for o in self.pairs.values() for x in flow.sources(graph.outputs[o])]
+        reached, read_out = flow.dependencies(graph, states)
+        ranks = {}
+        for i, o in self._open:
+            depends, is_read_out = (
+                bool(of[graph.outputs[o]] >> i & 1) for of in (reached, read_out)
+            )
+            if rank := self._rank(i, o, depends, is_read_out):
+                ranks[i, o] = rank
+        return ranks
+
+    def _rank(self, i: int, o: int, depends: bool, is_read_out: bool) -> Rank | None:
+        """`is_read_out` if the input drives another state, from which the output is computed."""
+        graph, survivals, sources = self._model.graph, self._survivals[i], self._sources[o]
+        distance, is_used = survivals.get(graph.outputs[o], _FAR), o in self._uses
+        cells = set(map(flow.cell_of, sources))
+        if not self._cells_reading[i].isdisjoint(cells) or (self._starts[i] and distance == 0):
+            return Evidence.CARRIED_BY_CELL if distance < _FAR else Evidence.READ_BY_CELL, distance
+        if is_used and distance < _FAR and not (is_read_out and distance):
+            return Evidence.CARRIED, distance
+        if is_used and depends and not is_read_out:
+            return Evidence.COMPUTED, 0
+        if is_used and not depends:
+            uses = self._uses[o]
+            distance = min((n + uses[x] for x, n in survivals.items() if x in uses), default=_FAR)
+            if distance < _FAR and sources.issubset(graph.inputs):
+                return Evidence.PREVIOUS_INPUT, distance
+        if len(self._twins) == 1 and not self.pairs:  # state would leave the model no result
+            return None
+
+        name = self._model.inputs[i].name
+        fits = distance < _FAR and (is_used or not is_read_out)
+        fits |= depends and not is_read_out
+        if self._are_alike((i, o)) and names.hints_at_state(name):
+            return Evidence.NAMED, distance if fits else _FAR + 1
+        if fits:
+            return Evidence.NAMED if names.says_state(name) else Evidence.POSSIBLE, distance
+        return (Evidence.POSSIBLE, _FAR) if names.says_state(name) and not self._starts[i] else None
+
+    def _break_tie(self, rivals: list[Pair]) -> list[Pair]:
+        """A sign counts only if it settles all of the tie: numbers in names may be off by one."""
+        needed = min(len(set(side)) for side in zip(*rivals, strict=True))
+        signs: list[Callable[[Pair], bool]] = [
+            lambda _: True,
+            self._are_alike,
+            lambda pair: names.hints_at_state(self._model.inputs[pair[0]].name),
+            lambda pair: any(map(names.hints_at_state, self._names(pair[1]))),
+            self._share_a_scale,
+        ]
+        for sign in signs:
+            kept = list(filter(sign, rivals))
+            if len(kept) == len({i for i, _ in kept}) == len({o for _, o in kept}) == needed:
+                return kept
+        return []
+
+    def _names(self, o: int) -> list[str]:
+        return [self._model.outputs[twin].name for twin in self._twins[o]]
+
+    def _are_alike(self, pair: Pair) -> bool:
+        name = self._model.inputs[pair[0]].name
+        return any(names.are_alike(name, other) for other in self._names(pair[1]))
+
+    def _share_a_scale(self, pair: Pair) -> bool:
+        scale = self._model.inputs[pair[0]].scale
+        return scale is not None and scale == self._model.outputs[pair[1]].scale
+
+    def _accept(self, chosen: list[Pair], is_certain: bool) -> None:
+        if len(chosen) < self._free_inputs or is_certain:
+            self.pairs.update({i: self._best_twin(i, o) for i, o in chosen})
+        else:  # something must drive the model
+            self._doubt(chosen)
+
+    def _best_twin(self, i: int, o: int) -> int:
+        """Exporters put a layer's state after its result."""
+        x, outputs = self._model.inputs[i], self._model.outputs
+        return max(
+            self._twins[o],
+            key=lambda k: (
+                x.scale == outputs[k].scale,
+                names.are_alike(x.name, outputs[k].name),
+                names.hints_at_state(outputs[k].name),
+                k,
+            ),
+        )
+
+    def _doubt(self, pairs: list[Pair]) -> None:
+        for i, o in pairs:
+            self.doubts.setdefault(i, []).append(self._best_twin(i, o))
+
+    def _drop_partial_state(self) -> None:
+        """A loop that takes `h` and `c` but gives only `h` has a first state, and none to feed."""
+        graph = self._model.graph
+        unfed = (
+            x for i, x in enumerate(graph.inputs[: len(self._model.inputs)]) if i not in self.pairs
+        )
+        loops = {final.node for x in unfed for final in flow.started_states(graph, x)}
+        for i in self.pairs.keys() - self._stated.keys():
+            if any(final.node in loops for final in self._starts[i]):
+                self.doubts[i] = [self.pairs.pop(i)]
+
+
+def _connected(pairs: list[Pair]) -> Iterator[list[Pair]]:
+    """The groups of pairs that compete for an input or an output."""
+    while pairs:
+        group, size = pairs[:1], 0
+        while len(group) > size:
+            size, (inputs, outputs) = len(group), map(set, zip(*group, strict=True))
+            group = [(i, o) for i, o in pairs if i in inputs or o in outputs]
+        yield group
+        pairs = [pair for pair in pairs if pair[0] not in inputs]
