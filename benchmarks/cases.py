@@ -50,7 +50,7 @@ class Case:
 
 def prepare_case(model: Path, directory: Path) -> Case:
     directory.mkdir(parents=True, exist_ok=True)
-    report = compile_model(model, directory / "portable.tar")
+    report = compile_model(model, directory / "portable.tar", state="carry")
     portable = read_archive(directory / "portable.tar")
     inputs = draw_inputs(portable)
     if _is_float(portable):

@@ -12,7 +12,7 @@ from tvm_rnn import compile_model
 
 def native(case: Case, core: str) -> list[Path]:
     archive = case.directory / f"{core}.tar"
-    compile_model(case.model, archive, cpu=core)
+    compile_model(case.model, archive, cpu=core, state="carry")
     return [archive]
 
 

@@ -44,8 +44,8 @@ def run(settings: Settings) -> str:
 def _errors(case: Case, core: str, compilers: Sequence[str]) -> dict[str, list[float]]:
     """By compiler: the estimates of cost, flash and RAM over the measured figures, less one."""
     board, archive = CORES[core].board, case.directory / f"{core}.tar"
-    compile_model(case.model, archive, board=board)
-    estimate, errors = inspect_model(case.model, board=board), {}
+    compile_model(case.model, archive, board=board, state="carry")
+    estimate, errors = inspect_model(case.model, board=board, state="carry"), {}
     assert estimate.cost and estimate.flash and estimate.ram
     for compiler in compilers:
         real = fastest(case, [archive], core, [compiler])

@@ -60,6 +60,5 @@ def _study_cell(cell: str, settings: Settings) -> str:
 
 def _measure(case: Case, model: Path, core: str, compilers: Sequence[str]) -> Figures:
     archive = case.directory / f"{model.name}-{core}.tar"
-    # A fused .tflite LSTM would carry its state over. Every other form starts from zero.
-    compile_model(model, archive, cpu=core, state="reset")
+    compile_model(model, archive, cpu=core)
     return fastest(same_function(case, model, archive), [archive], core, compilers)

@@ -62,7 +62,7 @@ def _load(source: Path, directory: Path) -> Case:
     """The corpus records real inputs, ONNX Runtime's outputs for them, and the error allowed."""
     directory.mkdir()
     model = source / "model.onnx"
-    report = compile_model(model, directory / "ours.tar", cpu=_CORE)
+    report = compile_model(model, directory / "ours.tar", cpu=_CORE, state="carry")
     archive = read_archive(directory / "ours.tar")
     with np.load(source / "io.npz") as recorded:
         inputs = {tensor.name: recorded[f"in{i}"] for i, tensor in enumerate(archive.inputs)}

@@ -66,7 +66,7 @@ def _keyword_lines(settings: Settings, name: str) -> list[list[str]]:
         x, y = recorded["in0"], recorded["out0"]
     for core in settings.cores:
         path, data = settings.directory / f"{name}-{core}.tar", speech / "calibration.npz"
-        compile_model(MODELS[name], path, cpu=core, quantize="int8", calibration=data)
+        compile_model(MODELS[name], path, cpu=core, quantize="int8", calibration=data, state="carry")
         case = case_of(MODELS[name], path, [x], 1e-6)
         decibels = Noise.between(case.expected[0], y).snr_db
         ours, peer = (
@@ -121,12 +121,6 @@ def _silero_lines(settings: Settings) -> list[list[str]]:
 
 
 def _detect(path: Path, chunks: Array) -> Array:
-    archive = read_archive(path)
-    state, probabilities = np.zeros(archive.inputs[1].shape, np.float32), []
-    with temporary_project(archive, find_board("host"), {}) as project:
-        device = project.start(layer_hooks=False)
-        for chunk in chunks:
-            device.invoke([chunk, state])
-            probability, state = device.outputs()
-            probabilities.append(probability.item())
-    return np.array(probabilities)
+    signal = read_archive(path).inputs[0]
+    inputs = {signal.name: chunks.reshape(-1, *signal.shape)}
+    return run_archive(path, inputs).outputs["output_0"].reshape(-1)

@@ -105,7 +105,7 @@ def _tune(
 def _gain(case: Case, core: str, compiler: str) -> list[str]:
     path, figures = case.directory / f"{core}.tar", []
     for records in ([], [_log(case, core)]):
-        compile_model(case.model, path, cpu=core, tuning_records=records)
+        compile_model(case.model, path, cpu=core, state="carry", tuning_records=records)
         figures.append(fastest(case, [path], core, [compiler]))
     loss = figures[0].cost / figures[1].cost - 1
     return [*map(cost, figures), f"{loss:+.1%}", verdict(0 <= loss <= _MOST_LOSS)]

@@ -262,7 +262,12 @@ def test_too_many_invocations_are_refused():
     )
     for count, reason in [(1_000_001, "at most 1,000,000"), (100_000, "not given")]:
         with refused_in_little_memory(reason):
-            prepare_feed(Ports([small, large], (), {}, {}), {"a": np.zeros((count, 1), np.int8)}, "random", "inputs")
+            prepare_feed(
+                Ports([small, large], (), {}, {}),
+                {"a": np.zeros((count, 1), np.int8)},
+                "random",
+                "inputs",
+            )
 
 
 def test_damaged_records_are_skipped_or_usable(tmp_path):

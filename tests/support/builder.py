@@ -112,7 +112,7 @@ class Graph:
 
         Unnamed inputs and outputs are called input0, input1, ... and output0, output1, ...
         """
-        return _File().write(self.subgraph(outputs, inputs))
+        return with_signatures({None: self.subgraph(outputs, inputs)})
 
     def subgraph(self, outputs, inputs=None):
         """What an option such as `body_subgraph_index` takes. The arguments are `serialise`'s."""
@@ -131,15 +131,21 @@ class Subgraph:
     outputs: list
 
 
+def with_signatures(subgraphs):
+    """The bytes of a file with these subgraphs by the names of their signatures; None for none."""
+    return _File().write(subgraphs)
+
+
 class _File:
     def __init__(self):
         self.subgraphs, self.codes = [], {}
         # As in the converter's files, equal bytes share a buffer whatever their scales.
         self.buffers = {b"": 0}
 
-    def write(self, main):
-        self.add(main)
+    def write(self, entries):
+        numbers = {name: self.add(subgraph) for name, subgraph in entries.items()}
         model = schema.ModelT()
+        model.signatureDefs = [self._signature(k, n) for k, n in numbers.items() if k] or None
         model.version = 3
         model.operatorCodes = [_code_table(name) for name in self.codes]
         model.subgraphs = self.subgraphs
@@ -147,6 +153,19 @@ class _File:
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
+
+    def _signature(self, name, number):
+        """Its inputs are x0, x1... and its outputs y0, y1..."""
+        table, graph = schema.SignatureDefT(), self.subgraphs[number]
+        table.signatureKey, table.subgraphIndex, table.inputs, table.outputs = name, number, [], []
+        for stem, indices, maps in (
+            ("x", graph.inputs, table.inputs),
+            ("y", graph.outputs, table.outputs),
+        ):
+            for position, index in enumerate(indices):
+                maps.append(schema.TensorMapT())
+                maps[-1].name, maps[-1].tensorIndex = f"{stem}{position}", index
+        return table
 
     def add(self, subgraph):
         """Returns its number."""

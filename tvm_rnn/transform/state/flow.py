@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import reduce
 from operator import and_, or_
 
@@ -121,13 +121,12 @@ def zero_with(graph: Graph) -> InputSets:
     return found
 
 
-def dependencies(graph: Graph, states: Sequence[Value]) -> tuple[InputSets, InputSets]:
+def dependencies(graph: Graph, states: Collection[Value]) -> tuple[InputSets, InputSets]:
     """The inputs on which each tensor depends, and those that reach it by way of another state.
 
     That way leads through a recurrent layer, or through one of `states` and then a matrix.
     """
     reached, behind_state, read_out = _each_input(graph), InputSets(), InputSets()
-    known = set(states)
     for node in graph.nodes:
         every, behind, beyond = (
             reduce(or_, (sets.get(x, 0) for x in node.inputs), 0)
@@ -135,7 +134,7 @@ def dependencies(graph: Graph, states: Sequence[Value]) -> tuple[InputSets, Inpu
         )
         for y in node.outputs:
             reached[y] = every
-            behind_state[y] = every if y in known else behind
+            behind_state[y] = every if y in states else behind
             read_out[y] = every if cell_of(y) else beyond | (behind if node.op == "dense" else 0)
     return reached, defaultdict(int, read_out)
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Model, Value
+from tvm_rnn.ir.graph import Model, Node, Value
 from tvm_rnn.report import describe_doubt
 from tvm_rnn.transform.state import flow, names
 
@@ -27,21 +27,28 @@ class Evidence(IntEnum):
     CARRIED_BY_CELL = auto()
     #: A cell multiplies the input by a matrix and gives the output, as with an LSTM's `h`.
     READ_BY_CELL = auto()
-    #: The rest are for outputs that show a tensor which the model also uses itself.
+    #: The next three are for outputs that show a tensor which the model also uses itself.
     #: The input's elements live on in it, as in a delay line or an average.
     CARRIED = auto()
     #: It repeats another input, which the model sets beside this one: the previous frame.
     PREVIOUS_INPUT = auto()
-    #: It is computed from the input.
-    COMPUTED = auto()
-    #: The flow would fit state as well as a second signal, and the names say state.
+    #: It is computed from the input, as in a cell, or set beside it, as in a convolution's cache.
+    LINKED = auto()
+    #: The flow would fit a second signal as well as state, and both names say state.
     NAMED = auto()
     #: The same, and the names do not.
     POSSIBLE = auto()
 
 
-#: The evidence, and then the operators between the two.
-Rank = tuple[Evidence, int]
+@dataclass(frozen=True, order=True)
+class Rank:
+    evidence: Evidence
+    #: Among equal evidence, the lowest goes first.
+    order: tuple[int, ...] = ()
+    #: False if the pair is only a rival to others, and a doubt where it has none.
+    suffices: bool = field(default=True, compare=False)
+
+
 _FAR = 1 << 30
 
 
@@ -69,6 +76,7 @@ class _Finder:
         self.pairs = {i: o for i, o in stated.items() if o is not None}
         self.doubts: dict[int, list[int]] = {}
         self._stated = stated
+        self._positions: dict[Node | None, int] = {node: k for k, node in enumerate(graph.nodes, 1)}
 
         results = graph.outputs[: len(model.outputs)]
         same: dict[tuple[Value, str], list[int]] = defaultdict(list)
@@ -106,15 +114,18 @@ class _Finder:
     def run(self) -> None:
         while ranks := self._ranks():
             best = min(ranks.values())
-            if best[0] is Evidence.POSSIBLE:
-                self._doubt(sorted(ranks, key=ranks.__getitem__))
-                break
             for rivals in _connected([pair for pair in ranks if ranks[pair] == best]):
-                if chosen := self._break_tie(rivals):
-                    self._accept(chosen, is_certain=best[0] is Evidence.CARRIED_BY_CELL)
-                else:
-                    self._doubt(rivals)
+                chosen = self._break_tie(rivals)
+                # Something must drive the model, unless it is a cell that runs by itself.
+                is_driven = len(chosen) < self._free_inputs
+                is_driven |= best.evidence is Evidence.CARRIED_BY_CELL
                 inputs, outputs = map(set, zip(*(chosen or rivals), strict=True))
+                if chosen and is_driven and all(ranks[pair].suffices for pair in chosen):
+                    self.pairs.update({i: self._best_twin(i, o) for i, o in chosen})
+                else:
+                    inputs = {i for i, _ in rivals}
+                    for i, o in sorted((p for p in ranks if p[0] in inputs), key=ranks.__getitem__):
+                        self.doubts.setdefault(i, []).append(self._best_twin(i, o))
                 self._open = [(i, o) for i, o in self._open if i not in inputs and o not in outputs]
         self._drop_partial_state()
         if self._free_inputs == 1:  # that one is the signal
@@ -124,12 +135,16 @@ class _Finder:
     def _free_inputs(self) -> int:
         return len(self._model.inputs) - len(self.pairs)
 
+    def _states(self) -> set[Value]:
+        """What the outputs that are paired so far hold."""
+        outputs = self._model.graph.outputs
+        return {x for o in self.pairs.values() for x in flow.sources(outputs[o])}
+
     def _ranks(self) -> dict[Pair, Rank]:
         if not self._open:
             return {}
         graph = self._model.graph
-        states = [x for o in self.pairs.values() for x in flow.sources(graph.outputs[o])]
-        reached, read_out = flow.dependencies(graph, states)
+        reached, read_out = flow.dependencies(graph, self._states())
         ranks = {}
         for i, o in self._open:
             depends, is_read_out = (
@@ -143,39 +158,50 @@ class _Finder:
         """`is_read_out` if the input drives another state, from which the output is computed."""
         graph, survivals, sources = self._model.graph, self._survivals[i], self._sources[o]
         distance, is_used = survivals.get(graph.outputs[o], _FAR), o in self._uses
-        cells = set(map(flow.cell_of, sources))
+        name, cells = self._model.inputs[i].name, set(map(flow.cell_of, sources))
         if not self._cells_reading[i].isdisjoint(cells) or (self._starts[i] and distance == 0):
-            return Evidence.CARRIED_BY_CELL if distance < _FAR else Evidence.READ_BY_CELL, distance
+            evidence = Evidence.CARRIED_BY_CELL if distance < _FAR else Evidence.READ_BY_CELL
+            return Rank(evidence, (distance,))
         if is_used and distance < _FAR and not (is_read_out and distance):
-            return Evidence.CARRIED, distance
-        if is_used and depends and not is_read_out:
-            return Evidence.COMPUTED, 0
-        if is_used and not depends:
+            return Rank(Evidence.CARRIED, (distance,))
+        is_named = names.says_state(name) or (
+            names.hints_at_state(name) and self._are_alike((i, o))
+        )
+        if is_used and not is_read_out:
             uses = self._uses[o]
-            distance = min((n + uses[x] for x, n in survivals.items() if x in uses), default=_FAR)
-            if distance < _FAR and sources.issubset(graph.inputs):
-                return Evidence.PREVIOUS_INPUT, distance
+            gap = min((n + uses[x] for x, n in survivals.items() if x in uses), default=_FAR)
+            if gap < _FAR and sources.issubset(graph.inputs) and not depends:
+                return Rank(Evidence.PREVIOUS_INPUT, (gap,))
+            if depends or gap < _FAR:
+                # A layer's tensor lies beside the next layer's state too, so earlier ones go first.
+                position = max(self._positions.get(x.producer, 0) for x in sources)
+                closeness = (0 if depends else 1 + gap) if names.hints_at_state(name) else _FAR
+                return Rank(Evidence.LINKED, (position, closeness), depends or is_named)
         if len(self._twins) == 1 and not self.pairs:  # state would leave the model no result
             return None
-
-        name = self._model.inputs[i].name
-        fits = distance < _FAR and (is_used or not is_read_out)
-        fits |= depends and not is_read_out
-        if self._are_alike((i, o)) and names.hints_at_state(name):
-            return Evidence.NAMED, distance if fits else _FAR + 1
-        if fits:
-            return Evidence.NAMED if names.says_state(name) else Evidence.POSSIBLE, distance
-        return (Evidence.POSSIBLE, _FAR) if names.says_state(name) and not self._starts[i] else None
+        fits = (distance < _FAR and is_used) or (depends and not is_read_out)
+        if is_named and self._are_alike((i, o)):
+            return Rank(Evidence.NAMED, (distance if fits else _FAR + 1,))
+        if is_named and fits and any(map(names.says_state, self._names(o))):
+            return Rank(Evidence.NAMED, (distance,))
+        return (
+            Rank(Evidence.POSSIBLE, (), False)
+            if fits or (is_named and not self._starts[i])
+            else None
+        )
 
     def _break_tie(self, rivals: list[Pair]) -> list[Pair]:
         """A sign counts only if it settles all of the tie: numbers in names may be off by one."""
         needed = min(len(set(side)) for side in zip(*rivals, strict=True))
+        graph = self._model.graph
+        remembered = self._states()  # an input that is pushed into a cache is a signal
         signs: list[Callable[[Pair], bool]] = [
             lambda _: True,
             self._are_alike,
             lambda pair: names.hints_at_state(self._model.inputs[pair[0]].name),
             lambda pair: any(map(names.hints_at_state, self._names(pair[1]))),
             self._share_a_scale,
+            lambda pair: graph.inputs[pair[0]] not in remembered,
         ]
         for sign in signs:
             kept = list(filter(sign, rivals))
@@ -194,12 +220,6 @@ class _Finder:
         scale = self._model.inputs[pair[0]].scale
         return scale is not None and scale == self._model.outputs[pair[1]].scale
 
-    def _accept(self, chosen: list[Pair], is_certain: bool) -> None:
-        if len(chosen) < self._free_inputs or is_certain:
-            self.pairs.update({i: self._best_twin(i, o) for i, o in chosen})
-        else:  # something must drive the model
-            self._doubt(chosen)
-
     def _best_twin(self, i: int, o: int) -> int:
         """Exporters put a layer's state after its result."""
         x, outputs = self._model.inputs[i], self._model.outputs
@@ -212,10 +232,6 @@ class _Finder:
                 k,
             ),
         )
-
-    def _doubt(self, pairs: list[Pair]) -> None:
-        for i, o in pairs:
-            self.doubts.setdefault(i, []).append(self._best_twin(i, o))
 
     def _drop_partial_state(self) -> None:
         """A loop that takes `h` and `c` but gives only `h` has a first state, and none to feed."""
