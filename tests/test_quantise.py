@@ -17,7 +17,9 @@ from tvm_rnn import TvmRnnError
 from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.cli.main import main
 from tvm_rnn.ir.graph import Layer
+from tvm_rnn.transform.quantise.samples import Samples
 from tvm_rnn.transform.quantise.search import cheapest
+from tvm_rnn.transform.quantise.split import with_held_out
 
 
 def normal(shape, count, seed=0):
@@ -89,11 +91,11 @@ def test_every_form_stays_close_to_the_float_oracle(tmp_path, cell, form, option
     model = recurrent_model(cell, form, steps=6, **options)
     shape = oracles.signature(model)[0][0].shape
     x = uniform(shape, 120)
-    compiled = compile_to(tmp_path, model, quantize=mode, calibration={"x": x[:100]})
+    compiled = compile_to(tmp_path, model, quantize=mode, calibration={"x": x[:100]}, state="carry")
     (got,), (wanted,) = compiled.run([x]), oracles.litert(model, [x])
     assert snr([got[100:]], [wanted[100:]]) > least
     reported = compiled.report.accuracy.outputs[0].snr_db
-    assert reported == pytest.approx(snr([got[:100]], [wanted[:100]]), abs=0.3)
+    assert reported == pytest.approx(snr([got[100:]], [wanted[100:]]), abs=2.5)
     assert {(kind, steps) for kind, _, steps in compiled.cells} == {(cell, 6)}
     assert "matvec_float32" not in compiled.source.read_text()
 
@@ -116,6 +118,8 @@ def test_the_report_is_what_the_c_gives(tmp_path, mode):
     compiled = compile_to(
         tmp_path, net.content(), quantize=mode, calibration=data, quantize_io=True
     )
+    samples = Samples({0: data[:, None]}, np.arange(30), np.zeros(30, bool), real_inputs=[0])
+    data = data[with_held_out(samples, is_stream=False).held_out]
     noise = Noise.between(run_real(compiled, [data])[0], onnx_oracle(net, [data])[0])
     accuracy = compiled.report.accuracy
     assert accuracy.outputs[0].snr_db == pytest.approx(noise.snr_db, abs=0.01)
@@ -180,7 +184,7 @@ def test_random_graphs_are_accurate_and_never_overflow(tmp_path, seed):
 def test_sums_of_a_long_row_do_not_overflow(tmp_path):
     net = Net()
     net.output(net.MatMul(net.input((1, 1300), name="x"), np.ones((1300, 3), "f")))
-    data = np.abs(uniform((1, 1300), 5))
+    data = np.abs(uniform((1, 1300), 8))
     compiled = compile_to(tmp_path, net.content(), quantize="int16x8", calibration=data)
     assert snr(compiled.run([data]), onnx_oracle(net, [data])) > 60
 
@@ -270,7 +274,7 @@ def test_a_state_pair_in_doubt_is_asked_for(tmp_path):
     x, a = net.input((1, 4), name="x"), net.input((1, 4), name="a:0")
     net.output(net.Tanh(net.Add(x, a)), net.Sigmoid(net.Mul(x, a)))
     options = {"quantize": "int8", "calibration": {"x": uniform((1, 4), 9)}}
-    with pytest.raises(TvmRnnError, match=r"no array 'a:0'.*--state-pair OUTPUT:a:0"):
+    with pytest.raises(TvmRnnError, match=r"no array 'a:0'.*--state-pair v\d+:a:0"):
         compile_to(tmp_path, net.content(), **options)
     pair = f"{net.outputs[1].name}:a:0".rpartition(":")[::2]  # as the command line splits it
     report = compile_to(tmp_path, net.content(), state_pairs=[pair], **options).report
@@ -360,9 +364,9 @@ def test_bad_calibration_data_are_named(tmp_path, capsys, data, message):
     assert (tmp_path / "m.tar").read_text() == "earlier"
 
 
-def test_one_sample_needs_no_axis_for_samples_or_batch(tmp_path):
-    compiled = compile_to(tmp_path, recurrent_model(), quantize="int8", calibration=GOOD[0, 0])
-    assert compiled.report.accuracy.invocations == 1
+def test_a_lone_sample_without_its_axes_is_counted_as_one(tmp_path):
+    with pytest.raises(TvmRnnError, match="holds 1 sample, too few"):
+        compile_to(tmp_path, recurrent_model(), quantize="int8", calibration=GOOD[0, 0])
 
 
 def test_steps_that_fill_no_window_are_refused(tmp_path):

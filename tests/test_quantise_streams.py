@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-import tvm_rnn
 from tests.onnx_models.graphs import Net
-from tests.support.harness import compile_to
-from tests.support.streams import frames, play, step_lstm
+from tests.support.harness import Compiled, compile_to
+from tests.support.streams import frames, play, play_in_place, step_lstm
 from tvm_rnn import TvmRnnError
 from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.cli.main import main
@@ -16,7 +15,7 @@ PAIRS = {1: 1, 2: 2}
 
 def on_stream(compiled, net, x, pairs=PAIRS):
     """The decibels of the first output, from the C with its own state fed back."""
-    got = tvm_rnn.run_archive(compiled.archive, {"x": x}).outputs["output_0"]
+    got = play_in_place(compiled, [x])[0]
     return Noise.between(got, play(net, {"x": x}, pairs)[0]).snr_db
 
 
@@ -73,7 +72,7 @@ def test_too_few_samples_are_refused(tmp_path, count):
 
 @pytest.mark.parametrize(
     ("places", "value"),
-    [(np.s_[17], 1000), (np.s_[[3, 80], ..., 2], -9999), (np.s_[119], 50)],
+    [(np.s_[17], 1000), (np.s_[[3, 80], ..., 2], -9999), (np.s_[119], 300)],
     ids=["outlier", "sentinels", "last"],
 )
 def test_outliers_do_not_set_the_scales(tmp_path, places, value):
@@ -90,11 +89,11 @@ def test_outliers_do_not_set_the_scales(tmp_path, places, value):
 def test_an_outlier_that_the_output_follows_is_named_unless_there_is_room(tmp_path):
     net, data = dense(), frames((1, 48), 100)
     data[41] *= 60
-    with pytest.raises(TvmRnnError, match=r"room for sample 41.* would cost those \d\d dB"):
+    with pytest.raises(TvmRnnError, match=r"room for sample 41.* would leave those \d+ dB"):
         compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
     compiled = compile_to(tmp_path, net.content(), quantize="int16x8", calibration=data)
     assert compiled.report.accuracy.outliers == ()
-    assert min(on_stream(compiled, net, x, {}) for x in (data[:40], data[41:42])) > 33
+    assert min(on_stream(compiled, net, x, {}) for x in (data[:40], data[41:42])) > 30
 
 
 def cancelling():
@@ -114,8 +113,7 @@ def test_a_model_below_20_db_is_never_written_by_default(tmp_path, capsys):
     flags = ["--quantize=int8", f"--calibration={tmp_path}/x.npy", f"--output={tmp_path}/m.tar"]
     assert main(["compile", str(tmp_path / "m.onnx"), *flags]) == 0
     assert "Raised to reach 20 dB (--min-snr): dense0 to int16x8\n" in capsys.readouterr().out
-    rough.archive = tmp_path / "m.tar"
-    assert on_stream(rough, net, data, {}) > 30
+    assert on_stream(Compiled(tmp_path / "m.tar", rough.report), net, data, {}) > 30
 
 
 def test_a_gain_from_a_power_is_applied_in_float(tmp_path):

@@ -105,6 +105,17 @@ def test_stacked_cells_that_no_pattern_knows_are_paired_in_order_or_asked_for(tm
         )
 
 
+def test_the_signal_of_a_leaky_sum_is_never_taken_for_its_state(tmp_path):
+    def leaky(name):
+        net = Net()
+        total = net.Add(net.Mul(net.input((3,), name=name), 0.9), net.input((3,), name="x"))
+        return named_outputs(net, y=net.Mul(total, 2.0), next_level=total)
+
+    assert pairs_of(tmp_path, leaky("level")) == {"level": "next_level"}
+    with pytest.raises(TvmRnnError, match="--state-pair next_level:a"):
+        pairs_of(tmp_path, leaky("a"), state="internal")
+
+
 def test_the_tail_of_an_overlap_add_is_state(tmp_path):
     net = Net()
     x, last, tail = (net.input((1, 4), name=n) for n in ("wav_in", "cache_in_0", "cache_in_1"))

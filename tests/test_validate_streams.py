@@ -148,7 +148,7 @@ def test_detectors_that_never_fire_do_not_agree(tmp_path, capsys):
     flags = ["--quantize=int16x8", f"--calibration={tmp_path}/x.npy"]
     assert main(["validate", saved(tmp_path, net), *flags]) == 0
     printed = capsys.readouterr().out
-    assert (printed.count("the decision never changes"), "100.0%" in printed) == (2, False)
+    assert len(re.findall(r"dB +untested: the decision never changes", printed)) == 2
 
 
 def behind_a_log(shift):

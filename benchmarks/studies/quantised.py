@@ -16,8 +16,6 @@ from benchmarks.settings import Settings
 from benchmarks.stated import stated_figures
 from tvm_rnn import compile_model, run_archive
 from tvm_rnn.arithmetic.noise import Noise
-from tvm_rnn.boards import find_board
-from tvm_rnn.deploy.project import temporary_project
 from tvm_rnn.package.archive import read_archive
 
 KEYWORD_MODELS = ("kws_gru_f32", "kws_lstm_f32")
@@ -66,7 +64,9 @@ def _keyword_lines(settings: Settings, name: str) -> list[list[str]]:
         x, y = recorded["in0"], recorded["out0"]
     for core in settings.cores:
         path, data = settings.directory / f"{name}-{core}.tar", speech / "calibration.npz"
-        compile_model(MODELS[name], path, cpu=core, quantize="int8", calibration=data, state="carry")
+        compile_model(
+            MODELS[name], path, cpu=core, quantize="int8", calibration=data, state="carry"
+        )
         case = case_of(MODELS[name], path, [x], 1e-6)
         decibels = Noise.between(case.expected[0], y).snr_db
         ours, peer = (

@@ -29,6 +29,8 @@ class Plan:
     profile: bool
     repeat: int
     number: int
+    #: With `time`: passes after the first repeat only so many of the invocations.
+    sample: int | None = None
 
     def __post_init__(self) -> None:
         if self.repeat < 1 or self.number < 1:
@@ -82,12 +84,13 @@ def measure_layers(
 ) -> tuple[LayerCost, ...]:
     """Profile firmware that was built with layer hooks, and has not run yet."""
     project.progress(f"Measuring layers on {project.board}")
-    _run_pass(device, feed)
+    _run_pass(device, feed, plan)
     return _profile(device, feed, project.archive, plan)
 
 
-def _run_pass(device: Device, feed: Feed) -> float:
-    """Run every invocation from the power-on state; return their mean cost."""
+def _run_pass(device: Device, feed: Feed, plan: Plan) -> float:
+    """Run the invocations again from the power-on state; return their mean cost."""
+    feed = replace(feed, invocations=feed.invocations[: plan.sample])
     return fmean(
         invocation.cost for invocation, _ in _invoke_all(device, feed, bool(feed.feedback))
     )
@@ -112,7 +115,7 @@ def _time(
     if device.emulated:
         return (fmean(invocation.cost for invocation in first_pass),) * plan.repeat
     passes = range(plan.number)
-    return tuple(fmean(_run_pass(device, feed) for _ in passes) for _ in range(plan.repeat))
+    return tuple(fmean(_run_pass(device, feed, plan) for _ in passes) for _ in range(plan.repeat))
 
 
 def _memory(device: Device, invocations: Sequence[Invocation]) -> Memory | None:
@@ -127,9 +130,9 @@ def _profile(device: Device, feed: Feed, model: Archive, plan: Plan) -> tuple[La
     totals = []
     for _ in range(1 if device.emulated else plan.repeat * plan.number):
         if not device.emulated:
-            _run_pass(device, feed)
+            _run_pass(device, feed, plan)
         totals.append([device.layer_cost(index) for index in range(len(model.layers))])
-    means = np.mean(totals, axis=0) / (feed.reset_every or len(feed.invocations))
+    means = np.mean(totals, axis=0) / (feed.reset_every or len(feed.invocations[: plan.sample]))
     return tuple(
         LayerCost(**asdict(layer), cost=cost, calls=calls)
         for layer, (cost, calls) in zip(model.layers, means.tolist(), strict=True)

@@ -80,14 +80,12 @@ def run_feed(
     plan: Plan,
     options: OptionValues,
     progress: Progress | None,
-    profiled: Feed | None = None,
 ) -> RunResult:
-    """A profile beside the time is taken on `profiled`, if that is given."""
     with temporary_project(model, board, options, progress) as project:
         hooked = plan.profile and not plan.time
         device = project.start(layer_hooks=hooked)
         result = measure_model(project, device, feed, plan, layer_hooks=hooked)
         if plan.profile and not hooked:
             device = project.start(layer_hooks=True)
-            result = replace(result, layers=measure_layers(project, device, profiled or feed, plan))
+            result = replace(result, layers=measure_layers(project, device, feed, plan))
     return result

@@ -104,7 +104,7 @@ def _describe(path: Path, sha256: bytes, files: dict[PurePosixPath, bytes]) -> A
         return Archive(
             inputs,
             outputs,
-            *_state(module.get("state", {}), inputs, outputs),
+            *_state(module, inputs, outputs),
             path,
             sha256,
             name,
@@ -129,15 +129,17 @@ def _tensor(checked: Any, entry: dict[str, Any]) -> TensorInfo:
 
 
 def _state(
-    entry: dict[str, Any], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+    module: dict[str, Any], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
 ) -> tuple[dict[int, int], dict[int, list[int]]]:
-    """The pairs and the doubts. An archive that names none leaves all that could be in doubt."""
+    """The pairs and the doubts. A recurrent model of release 0.1 names none, so all are in doubt."""
     alike: dict[object, list[int]] = {}
     for o, y in enumerate(outputs):
         alike.setdefault((y.size, y.dtype), []).append(o)
     fitting = {i: alike.get((x.size, x.dtype), []) for i, x in enumerate(inputs)}
-    if "pairs" not in entry:
-        return {}, {i: found for i, found in fitting.items() if found}
+    if "pairs" not in (entry := module.get("state", {})):
+        return {}, {
+            i: each for i, each in fitting.items() if each and module.get("recurrent_layers")
+        }
 
     def positions(pair: dict[str, Any]) -> tuple[int, int]:
         i, o = int(pair["input_index"]), int(pair["output_index"])

@@ -33,7 +33,7 @@ from tvm_rnn.validation.result import OutputCheck, ValidationResult
 from tvm_rnn.validation.saturation import find_saturation
 
 _UNMEASURED = Plan(time=False, profile=False, repeat=1, number=1)
-_PROFILED_INVOCATIONS = 4
+_MEASURED_INVOCATIONS = 4
 _POSITIVE = (
     "On random inputs of both signs the reference itself meets NaN, as in a logarithm or a root. "
     "Positive ones were used."
@@ -121,11 +121,8 @@ class _Validator:
             progress("Running the reference")
             reference = run_reference(self.model, compiled, of_file)
             self._require_numbers(reference, is_made_up)
-        plan = Plan(time=True, profile=bool(report.layers), repeat=1, number=1)
-        first = replace(
-            feed, invocations=feed.invocations[: _PROFILED_INVOCATIONS * compiled.calls]
-        )
-        run = run_feed(archive, feed, self.board, plan, self.options, progress, first)
+        plan = Plan(True, bool(report.layers), 1, 1, _MEASURED_INVOCATIONS * compiled.calls)
+        run = run_feed(archive, feed, self.board, plan, self.options, progress)
         outputs = list(run.outputs.values())
         results, twins = compiled.results(outputs), None
         if self.expected is not None:

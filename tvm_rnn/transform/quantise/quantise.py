@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array, Model, Value
 from tvm_rnn.report import Streaming
@@ -16,8 +14,8 @@ from tvm_rnn.transform.quantise.options import Quantisation
 from tvm_rnn.transform.quantise.quantiser import Quantised, Quantiser
 from tvm_rnn.transform.quantise.samples import Samples, random_samples, read_samples, source_of
 
-#: In decibels: what room for outliers may cost the other samples.
-_MAX_OUTLIER_COST = 10.0
+#: In decibels: what room for outliers may cost the other samples, unless that leaves them enough.
+_MAX_OUTLIER_COST, _AMPLE_SNR = 10.0, 30.0
 _OUTLIERS_SHOWN = 8
 
 
@@ -48,7 +46,7 @@ def quantise(
     ordinary = split.with_held_out(ordinary, ordinary.without_state(model).is_stream(model))
     keeping, clipping = calibrated(samples), calibrated(ordinary)
     which = _samples_named(outliers)
-    if clipping.noise_on(samples) < keeping.noise_on(samples):
+    if clipping.noise_on(samples).share < keeping.noise_on(samples).share:
         clipped = clipping.result()
         note = f"{which}, far outside the others, would saturate: left out of scales and figures"
         return Quantised(
@@ -56,12 +54,12 @@ def quantise(
             replace(clipped.accuracy, outliers=tuple(outliers.tolist())),
             clipped.samples,
         )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        cost = 10 * np.log10(np.divide(keeping.noise_on(ordinary), clipping.noise_on(ordinary)))
-    if cost > _MAX_OUTLIER_COST:
+    kept, best = keeping.noise_on(ordinary), clipping.noise_on(ordinary)
+    if kept.snr_db < min(best.snr_db - _MAX_OUTLIER_COST, _AMPLE_SNR):
         raise TvmRnnError(
             f"{source_of(options.calibration)}: room for {which}, far outside the others, would "
-            f"cost those {cost:.0f} dB. Remove what is a glitch or a marker. If such values are "
+            f"leave those {kept.snr_db:.0f} dB. "
+            " Remove what is a glitch or a marker. If such values are "
             "real, make them more than a twentieth of the samples."
         )
     return keeping.result()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
@@ -41,8 +42,8 @@ _COSTS = {"int8": 1.25, "hybrid": 1.4, "int16x8": 1.75, "int16": 3.5, "float32":
 _SOFT_FLOAT_COST = 100.0
 _SECONDS_BETWEEN_REPORTS = 2.0
 _DIVERGES = (
-    "the state keeps growing from one sample to the next, so the scales hold for one sample only: "
-    "start each as the data do"
+    "the state keeps growing from one sample to the next, so the scales are for one sample only: "
+    "reset the model after each, or set its state as the data do"
 )
 
 
@@ -147,13 +148,13 @@ class Quantiser:
                 ports[inputs[i]] = results[o] = shared
         return Plan({}, ports, results)
 
-    def noise_on(self, samples: Samples) -> float:
+    def noise_on(self, samples: Samples) -> Noise:
         """Of the noisiest result at the precisions that were asked for, on other samples."""
         samples = self._as_used(samples)
         runs = typical_runs(self._model, samples)
         models = self._model, self._without_probes(self._translated(self._floors)[0])
         noise = compare(*(self._play(model, samples, runs) for model in models))
-        return max(noise.overall[o].share for o in self._results)
+        return max((noise.overall[o] for o in self._results), key=lambda each: each.share)
 
     def _play(self, model: Model, samples: Samples, runs: Runs) -> Iterator[Batch]:
         return play(model, samples, runs, skip=self._skipped)

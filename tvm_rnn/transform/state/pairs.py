@@ -162,8 +162,11 @@ class _Finder:
         if not self._cells_reading[i].isdisjoint(cells) or (self._starts[i] and distance == 0):
             evidence = Evidence.CARRIED_BY_CELL if distance < _FAR else Evidence.READ_BY_CELL
             return Rank(evidence, (distance,))
+        # A layer's tensor reaches or lies beside the next layer's state too, so it goes first.
+        position = max((self._positions.get(x.producer, 0) for x in sources), default=0)
         if is_used and distance < _FAR and not (is_read_out and distance):
-            return Rank(Evidence.CARRIED, (distance,))
+            # Nearer is no likelier: in `0.9 * s + x` the signal is the nearer one.
+            return Rank(Evidence.CARRIED, (position,) if distance else ())
         is_named = names.says_state(name) or (
             names.hints_at_state(name) and self._are_alike((i, o))
         )
@@ -173,8 +176,6 @@ class _Finder:
             if gap < _FAR and sources.issubset(graph.inputs) and not depends:
                 return Rank(Evidence.PREVIOUS_INPUT, (gap,))
             if depends or gap < _FAR:
-                # A layer's tensor lies beside the next layer's state too, so earlier ones go first.
-                position = max(self._positions.get(x.producer, 0) for x in sources)
                 closeness = (0 if depends else 1 + gap) if names.hints_at_state(name) else _FAR
                 return Rank(Evidence.LINKED, (position, closeness), depends or is_named)
         if len(self._twins) == 1 and not self.pairs:  # state would leave the model no result
