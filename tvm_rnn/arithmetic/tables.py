@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,21 @@ def float_tanh_ratio(limit: float) -> tuple[NDArray[np.float64], NDArray[np.floa
         q = np.append(1, solution[4:])
     steps = float(limit) ** (2 * np.arange(5))
     return solution[:4] / steps[:4], q / steps
+
+
+@cache
+def float_exp2_correction() -> Ints:
+    """What turns f into the bits of the float 2**f, for f from 0 to 1 in steps of 2**-23.
+
+    It is a polynomial in f - 1/2, lowest power first, whose products are rounded down.
+    """
+    # The outermost nodes lie at the ends, so that the octaves join.
+    nodes = np.cos(np.pi * (np.arange(6) + 0.5) / 6) / np.cos(np.pi / 12) / 2
+    bend = 2 ** (nodes + 0.5) - 1.5 - nodes
+    terms = round_half_away(np.linalg.solve(np.vander(nodes, increasing=True), bend) * 2**23)
+    at_zero = reduce(lambda total, term: (-total >> 1) + term, terms[::-1])
+    terms[0] += (127 << 23) - at_zero
+    return terms
 
 
 @cache

@@ -192,13 +192,21 @@ class _PassWriter:
             term([self._load(ref, extra=int(at[k])) for ref, at in zip(refs, offsets, strict=True)])
             for k in range(written_out)
         )
+        first = total
+
+        def finished(result: Term) -> Term:
+            """As in the runtimes and in scalar code, a float extreme is NaN if its first term is."""
+            if how != "sum" and kind == "f32" and lanes.count > 1:
+                return lanes.call("keep_nan", first, result, kind=kind)
+            return result
+
         low, high = (end * (count if how == "sum" else 1) for end in (total.low, total.high))
         if kind == "i32" and not INT32_MIN <= low <= high <= INT32_MAX:
             low, high = INT32_MIN, INT32_MAX  # it may wrap
         for more in others:
             total = joined(total, more)
         if written_out == count:
-            return total.within(low, high)
+            return finished(total.within(low, high))
 
         positions = [[(f"k{a}", stride) for a, stride in enumerate(x.strides)] for x in taps]
         more = term([self._load(ref, at) for ref, at in zip(refs, positions, strict=True)])
@@ -207,4 +215,4 @@ class _PassWriter:
         for axis, length in reversed(list(enumerate(taps[0].shape))):
             loop = c_text.counted_loop(f"k{axis}", length, loop)
         self._definitions[name] = [f"rnn_{kind} {name} = {lanes.vector(start, kind)};", *loop]
-        return Term(name, low, high)
+        return finished(Term(name, low, high))

@@ -22,6 +22,7 @@ _INFIX: dict[str, Callable[..., Term]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
 }
+_BOUNDS = {"minimum": "at_most", "maximum": "at_least"}
 
 
 def compute(lanes: Lanes, name: str, node: Node, operands: Sequence[Term]) -> Term:
@@ -41,6 +42,8 @@ def compute(lanes: Lanes, name: str, node: Node, operands: Sequence[Term]) -> Te
     if node.op == "lookup":
         rows = np.atleast_2d(node.attrs["table"])
         return lanes.lookup(f"{name}_table", rows, operands[0])
+    if source == "float32" and node.op in _BOUNDS:
+        return _extreme(lanes, node, operands)
     if source == "float32":
         return _float(lanes, node.op, operands)
     if node.op in curves.RESULT_RANGES:
@@ -78,13 +81,21 @@ def _multiply_high(lanes: Lanes, a: Term, b: Term, c: Term) -> Term:
     return y.within(max(min(corners) + c.low, INT32_MIN), min(max(corners) + c.high, INT32_MAX))
 
 
+def _extreme(lanes: Lanes, node: Node, operands: Sequence[Term]) -> Term:
+    """NaN if either operand is. A constant, as in a ReLU, spares one test."""
+    for bound, value in enumerate(node.inputs):
+        if value.is_constant and not np.isnan(value.array).any():
+            pair = operands[1 - bound], operands[bound]
+            return lanes.helper("float_extremes", _BOUNDS[node.op], *pair, kind="f32")
+    return lanes.helper("float_extremes", node.op, *operands, kind="f32")
+
+
 def _float(lanes: Lanes, op: str, operands: Sequence[Term]) -> Term:
     if op in _INFIX:
         return _INFIX[op](*operands)
-    if op in ("minimum", "maximum"):
-        return lanes.call(f"{op[:3]}_f32", *operands, kind="f32")
     if op in ("sigmoid", "tanh"):
         method = lanes.methods["float_curves"]
+        lanes.helpers.add("float_common")
         return lanes.helper(f"float_{method}", f"{op}_by_{method}", *operands, kind="f32")
     return lanes.helper("float_functions", op, *operands, kind="f32")
 
