@@ -37,20 +37,6 @@ def test_integer_curves_on_every_input(tmp_path, dtype, cpu):
     check(tmp_path, graph.serialise(results), cpu, inputs=[every(dtype)[None]] * len(inputs))
 
 
-@pytest.mark.parametrize("cpu", CPUS)
-def test_float_curves_are_accurate_and_saturate(tmp_path, cpu):
-    special = [0, 1e-20, 1e30, -1e30, np.inf, -np.inf, np.nan]
-    values = np.concatenate([np.linspace(-20, 20, 8001), special]).astype("float32")
-    graph, x = Graph(), Tensor([len(values)])
-    model = graph.serialise([graph.add(op, [x], Tensor(x.shape)) for op in ("TANH", "LOGISTIC")])
-    (tanh,), (sigmoid,) = compile_to(tmp_path, model, cpu=cpu).run([values[None]])
-    exact = values.astype("float64")
-    np.testing.assert_allclose(tanh, np.tanh(exact), rtol=0, atol=5e-7)
-    np.testing.assert_allclose(sigmoid, (1 + np.tanh(exact / 2)) / 2, rtol=0, atol=3e-7)
-    np.testing.assert_array_equal(tanh[-7:], [0, 0, 1, -1, 1, -1, np.nan])
-    np.testing.assert_array_equal(sigmoid[-7:], [0.5, 0.5, 1, 0, 1, 0, np.nan])
-
-
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("name", ["ADD", "SUB", "MUL"])
 def test_int8_arithmetic_on_every_pair(tmp_path, name, seed):

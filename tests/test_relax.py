@@ -99,9 +99,9 @@ def shapes_of(cell, steps):
     return [(2, steps, INPUTS), *[(2, HIDDEN)] * (2 if "lstm" in cell.__name__ else 1)]
 
 
-def module(shapes, body):
+def module(shapes, body, dtype="float32"):
     builder = relax.BlockBuilder()
-    params = [relax.Var(f"x{i}", relax.TensorType(s, "float32")) for i, s in enumerate(shapes)]
+    params = [relax.Var(f"x{i}", relax.TensorType(s, dtype)) for i, s in enumerate(shapes)]
     with builder.function("main", params):
         with builder.dataflow():
             results = body(*params)

@@ -18,6 +18,7 @@ INDENT = "    "
 _TYPES = {
     "bool": "uint8_t",
     "float32": "float",
+    "float64": "double",
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 
@@ -28,26 +29,29 @@ def c_type(dtype: str) -> str:
     return _TYPES[dtype]
 
 
-def literal(number: float) -> str:
+def literal(number: float, is_double: bool = False) -> str:
     if not isinstance(number, float):
         number = int(number)
-        return {-(2**31): "INT32_MIN", -(2**63): "INT64_MIN"}.get(number, str(number))
+        digits = f"{number}u" if number >= 2**63 else str(number)
+        return {-(2**31): "INT32_MIN", -(2**63): "INT64_MIN"}.get(number, digits)
     if math.isnan(number):
         return "NAN"
     if math.isinf(number):
         return "INFINITY" if number > 0 else "-INFINITY"
-    return f"{np.float32(number)!s}f"  # the shortest digits that give the same float32
+    # The shortest digits that give the same number.
+    return repr(number) if is_double else f"{np.float32(number)!s}f"
 
 
 def initialiser(array: Array, indent: str = "") -> str:
     """Nested braces for an array of any rank, or the number itself for a scalar."""
+    is_double = array.dtype == np.float64
     if array.ndim == 0:
-        return literal(array.item())
+        return literal(array.item(), is_double)
     inner = indent + INDENT
     if array.ndim > 1:
         rows = "".join(f"{inner}{initialiser(row, inner)},\n" for row in array)
         return f"{{\n{rows}{indent}}}"
-    items = [literal(number) for number in array.tolist()]
+    items = [literal(number, is_double) for number in array.tolist()]
     per_line = max((WIDTH - len(inner)) // (max(map(len, items)) + 2), 1)
     if len(items) <= per_line // 2:
         return f"{{{', '.join(items)}}}"

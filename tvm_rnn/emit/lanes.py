@@ -51,6 +51,10 @@ class Lanes:
     a literal, or a field of the pass's `fixed` struct, or of the `step` struct of the current trip.
     """
 
+    #: The C that advances `i`, and the lines before each loop.
+    advance = "i += RNN_LANES"
+    pragmas: tuple[str, ...] = ()
+
     def __init__(self, name: str, width: int, count: int, methods: Config) -> None:
         self.methods = methods
         self.name = name
@@ -59,6 +63,10 @@ class Lanes:
         self.fixed: dict[str, Array] = {}
         self.stepwise: dict[str, Array] = {}
         self.helpers: set[str] = set()
+
+    def type_of(self, dtype: str) -> str:
+        """The C type of a variable."""
+        return f"rnn_{kind_of(dtype)}"
 
     def vector(self, term: Term, kind: str = "i32") -> str:
         splat = term.uniform and self.count > 1

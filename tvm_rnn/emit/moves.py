@@ -25,9 +25,7 @@ def emit_copy(copy: Copy, names: Names, functions: dict[str, str]) -> list[str]:
     byte = source.buffer.repeated_byte
     packed = [layout.strides[-1:] in ((), (1,)) for layout in layouts]
     is_long = len(shape) == 1 or shape[-1] * np.dtype(dtype).itemsize >= _SHORTEST_MEMCPY_BYTES
-    if copy.is_shift or not (
-        is_long and packed[1] and (packed[0] or byte is not None) and source.buffer.dtype == dtype
-    ):
+    if copy.is_shift or not (is_long and packed[1] and (packed[0] or byte is not None)):
         text = _copy_function(source, target)
         name = functions.setdefault(text, f"copy{len(functions)}")
         return [f"{name}({names.pointer(target)}, {names.pointer(source)});"]
@@ -46,7 +44,7 @@ def _copy_function(source: Ref, target: Ref) -> str:
     order = np.argsort(target.layout.shape, kind="stable").tolist()
     layouts = [ref.layout.transposed(order) for ref in (source, target)]
     *outer, count = layouts[0].shape or (1,)
-    types = [c_text.c_type(ref.buffer.dtype) for ref in (source, target)]
+    c_type = c_text.c_type(target.buffer.dtype)
 
     def element(side: int, start: int, looped: bool) -> str:
         *strides, stride = layouts[side].strides or (0,)
@@ -55,10 +53,8 @@ def _copy_function(source: Ref, target: Ref) -> str:
         return f"to[{index}]" if side else f"from[{index}]"
 
     def run(starts: range, looped: bool) -> list[str]:
-        value = "v{0} > INT32_MAX ? INT32_MAX : v{0} < INT32_MIN ? INT32_MIN : (int32_t)v{0}"
-        value = value if types == ["int64_t", "int32_t"] else "v{0}"
-        loads = [f"const {types[0]} v{k} = {element(0, k, looped)};" for k in starts]
-        return [*loads, *(f"{element(1, k, looped)} = {value.format(k)};" for k in starts)]
+        loads = [f"const {c_type} v{k} = {element(0, k, looped)};" for k in starts]
+        return [*loads, *(f"{element(1, k, looped)} = v{k};" for k in starts)]
 
     whole = count - count % _ELEMENTS_PER_TRIP if count > 2 * _ELEMENTS_PER_TRIP else 0
     head = f"for (int32_t i = 0; i < {whole}; i += {_ELEMENTS_PER_TRIP})"
@@ -66,7 +62,7 @@ def _copy_function(source: Ref, target: Ref) -> str:
     body += run(range(whole, count), False)
     for axis, length in reversed(list(enumerate(outer))):
         body = [_STRIDED, *c_text.counted_loop(f"row{axis}", length, body)]
-    signature = f"({types[1]} *to, const {types[0]} *from)"
+    signature = f"({c_type} *to, const {c_type} *from)"
     return c_text.wrapped(c_text.block(signature, body)) + "\n"
 
 
@@ -76,7 +72,8 @@ def emit_indexed(task: Indexed, names: Names) -> list[str]:
     read, written = ("index", "i") if task.node.op == "gather" else ("i", "index")
     source = names.pointer(task.source, [(read, row)])
     target = names.pointer(task.target, [(written, row)])
-    body = [f"int32_t index = {names.element(task.indices, [('i', 1)])};"]
+    index_type = c_text.c_type(task.indices.buffer.dtype)
+    body = [f"{index_type} index = {names.element(task.indices, [('i', 1)])};"]
     if task.node.attrs["from_end"]:
         body.append(f"if (index < 0) index += {length};")
     body.append(f"if (index < 0 || index >= {length}) return 1;")

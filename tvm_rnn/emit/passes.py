@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
-from tvm_rnn.emit import c_text, integer_ops, plain_ops
+from tvm_rnn.emit import c_text, integer_ops, plain_ops, wide_ops
 from tvm_rnn.emit.addresses import Position
 from tvm_rnn.emit.integer_ops import IntegerOp
 from tvm_rnn.emit.lanes import Lanes, kind_of
 from tvm_rnn.emit.terms import Term
+from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.schedule.program import Buffer, Pass, Ref
@@ -64,7 +66,12 @@ class _PassWriter:
             layouts.append(Layout.packed(task.shape[-1:]).broadcast(task.shape))
         self._layouts = dict(zip(refs, merge_axes(layouts), strict=False))
         *self._outer, width = self._layouts[refs[0]].shape or (1,)
-        self._lanes = Lanes(name, width, lane_count, task.config)
+        self._is_wide = ops.is_wide(task.nodes[0])
+        self._lanes = (
+            wide_ops.WideLanes(name, width, task.config)
+            if self._is_wide
+            else Lanes(name, width, lane_count, task.config)
+        )
         self._terms: dict[Value, Term] = {}
         self._definitions: dict[str, list[str]] = {}  # the statements behind each variable
 
@@ -106,11 +113,12 @@ class _PassWriter:
         lanes.keep_only(needed)
         pointers = [(name, ref) for name, ref in self._bases.values() if name in needed]
 
-        body = c_text.block(f"for (int32_t i = 0; i < {lanes.width}; i += RNN_LANES)", lines)
+        body = c_text.block(f"for (int32_t i = 0; i < {lanes.width}; {lanes.advance})", lines)
+        body[:0] = lanes.pragmas
         if task.config["unroll"] != 1:
             body.insert(0, f"RNN_UNROLL({task.config['unroll']})")
         for axis, count in reversed(list(enumerate(self._outer))):
-            body = c_text.counted_loop(f"row{axis}", count, body)
+            body = [*lanes.pragmas, *c_text.counted_loop(f"row{axis}", count, body)]
         written = {ref.buffer for _, ref in task.writes}
         parameters = [
             f"{'' if ref.buffer in written else 'const '}{c_text.c_type(ref.buffer.dtype)} *{name}"
@@ -141,9 +149,12 @@ class _PassWriter:
     def _bind(self, name: str, term: Term, value: Value) -> Term:
         if term.code.isidentifier() and not term.uniform:
             return term
-        kind = kind_of(value.dtype)
-        self._definitions[name] = [f"const rnn_{kind} {name} = {self._lanes.vector(term, kind)};"]
+        self._definitions[name] = [f"const {self._declaration(name, term, value)}"]
         return Term(name, term.low, term.high)
+
+    def _declaration(self, name: str, term: Term, value: Value) -> str:
+        lanes, dtype = self._lanes, value.dtype
+        return f"{lanes.type_of(dtype)} {name} = {lanes.vector(term, kind_of(dtype))};"
 
     def _operand(self, name: str, value: Value) -> Term:
         if value in self._terms:
@@ -166,6 +177,8 @@ class _PassWriter:
         if node.op == "rescale":
             return plain_ops.rescale(lanes, name, node, self._operand(name, node.inputs[0]))
         operands = [self._operand(f"{name}_{'abc'[k]}", x) for k, x in enumerate(node.inputs)]
+        if self._is_wide:
+            return wide_ops.compute(lanes, node, operands)
         if "scales" in node.attrs:
             return _QUANTISED[node.op](IntegerOp(lanes, name, node), *operands)
         return plain_ops.compute(lanes, name, node, operands)
@@ -179,12 +192,14 @@ class _PassWriter:
         def term(loads: list[Term]) -> Term:
             if "zero_points" in node.attrs:
                 loads = [IntegerOp(lanes, name, node).centred(x, k) for k, x in enumerate(loads)]
-            return loads[0] * loads[1] if len(loads) > 1 else loads[0]
+            return combined("multiply", *loads) if len(loads) > 1 else loads[0]
 
-        def joined(total: Term, more: Term) -> Term:
-            if how != "sum":
-                return lanes.call(f"{how}_{kind}", total, more, kind=kind)
-            return total + more if kind == "f32" else plain_ops.integer(lanes, "add", [total, more])
+        def combined(op: str, a: Term, b: Term) -> Term:
+            if self._is_wide:
+                return wide_ops.apply(lanes, op, node.output.dtype, [a, b])
+            return plain_ops.combine(lanes, op, kind, a, b)
+
+        joined = partial(combined, "add" if how == "sum" else f"{how}imum")
 
         offsets = [replace(layout, offset=0, step=0).indices().reshape(-1) for layout in taps]
         written_out = count if count <= _MOST_UNROLLED_TERMS else 1
@@ -192,27 +207,24 @@ class _PassWriter:
             term([self._load(ref, extra=int(at[k])) for ref, at in zip(refs, offsets, strict=True)])
             for k in range(written_out)
         )
-        first = total
-
-        def finished(result: Term) -> Term:
-            """As in the runtimes and in scalar code, a float extreme is NaN if its first term is."""
-            if how != "sum" and kind == "f32" and lanes.count > 1:
-                return lanes.call("keep_nan", first, result, kind=kind)
-            return result
-
+        # In scalar code an extreme is NaN if its first term is. Helium's instructions drop that.
+        first, restores_nan = total, how != "sum" and kind == "f32" and lanes.count > 1
         low, high = (end * (count if how == "sum" else 1) for end in (total.low, total.high))
-        if kind == "i32" and not INT32_MIN <= low <= high <= INT32_MAX:
+        if kind == "i32" and not self._is_wide and not INT32_MIN <= low <= high <= INT32_MAX:
             low, high = INT32_MIN, INT32_MAX  # it may wrap
         for more in others:
             total = joined(total, more)
         if written_out == count:
-            return finished(total.within(low, high))
+            total = lanes.call("keep_nan", first, total, kind=kind) if restores_nan else total
+            return total.within(low, high)
 
         positions = [[(f"k{a}", stride) for a, stride in enumerate(x.strides)] for x in taps]
         more = term([self._load(ref, at) for ref, at in zip(refs, positions, strict=True)])
         start = Term.number(0.0 if kind == "f32" else 0) if how == "sum" else total
         loop = [f"{name} = {joined(Term(name, low, high), more).code};"]
         for axis, length in reversed(list(enumerate(taps[0].shape))):
-            loop = c_text.counted_loop(f"k{axis}", length, loop)
-        self._definitions[name] = [f"rnn_{kind} {name} = {lanes.vector(start, kind)};", *loop]
-        return finished(Term(name, low, high))
+            loop = [*lanes.pragmas, *c_text.counted_loop(f"k{axis}", length, loop)]
+        if restores_nan:
+            loop.append(f"{name} = {lanes.call('keep_nan', first, name, kind=kind).code};")
+        self._definitions[name] = [self._declaration(name, start, node.output), *loop]
+        return Term(name, low, high)

@@ -71,6 +71,13 @@ def dense(node: Node, sums: Sequence[Term]) -> Term:
     return sum(sums[1:], sums[0]).within(-peak, peak)
 
 
+def combine(lanes: Lanes, op: str, kind: str, a: Term, b: Term) -> Term:
+    """One step of a reduction: an "add", "multiply", "minimum" or "maximum"."""
+    if op in _BOUNDS:
+        return lanes.call(f"{op[:3]}_{kind}", a, b, kind=kind)
+    return _INFIX[op](a, b) if kind == "f32" else integer(lanes, op, [a, b])
+
+
 def _saturated(lanes: Lanes, x: Term, bits: int) -> Term:
     return requantise.clamp(lanes, x, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
@@ -97,7 +104,8 @@ def _float(lanes: Lanes, op: str, operands: Sequence[Term]) -> Term:
         method = lanes.methods["float_curves"]
         lanes.helpers.add("float_common")
         return lanes.helper(f"float_{method}", f"{op}_by_{method}", *operands, kind="f32")
-    return lanes.helper("float_functions", op, *operands, kind="f32")
+    function = "remainder_f32" if op == "remainder" else op
+    return lanes.helper("float_functions", function, *operands, kind="f32")
 
 
 def integer(lanes: Lanes, op: str, operands: Sequence[Term]) -> Term:
@@ -112,6 +120,11 @@ def integer(lanes: Lanes, op: str, operands: Sequence[Term]) -> Term:
         peak = min(max(-a.low, a.high), INT32_MAX)
         quotient = a / b if b.uniform and b.low > 0 else lanes.helper("wide", "divide", a, b)
         return quotient.within(-peak - (a.low == INT32_MIN), peak)
+    if op == "remainder":
+        a, b = operands
+        peak = -INT32_MIN if b.low <= 0 <= b.high else max(-b.low, b.high) - 1
+        rest = lanes.helper("wide", "remainder", a, b)
+        return rest.within(max(min(a.low, 0), -peak), min(max(a.high, 0), peak))
     if op not in _INFIX:
         raise TvmRnnError(f"{op} of plain integers is not supported. Cast them to float32.")
     exact = _INFIX[op](*operands)

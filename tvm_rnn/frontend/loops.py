@@ -59,8 +59,9 @@ def _at_once(trip: Trip, first: Sequence[Any], second: Sequence[Any], most: int)
             continue
         if not (_is_number(a) and _is_number(b)):
             return 0
-        stride = float(b.array.item() - a.array.item())
-        guesses[k] = (a.array.item() + numbers * stride).astype(a.dtype)
+        start, stride = a.array.reshape(()), np.diff([a.array.flat[0], b.array.flat[0]])
+        steps = numbers if start.dtype.kind == "f" else numbers.astype(a.dtype)
+        guesses[k] = (start + steps * stride).astype(a.dtype)
     counters = [constant(guesses[k][:-1]) if k in guesses else x for k, x in enumerate(first)]
     condition, later = trip(constant(numbers[:-1], "int64"), counters)
     going = np.broadcast_to(condition.array.reshape(-1), most).astype(bool)

@@ -35,10 +35,12 @@ def operator_page() -> str:
     native = ", ".join(f"`{name}`" for name in sorted(relax.CONVERTERS))
     return (
         f"{_INTRODUCTION}\n"
-        f"## TensorFlow Lite and circle\n\n{_table(tflite.CONVERTERS, 'Any type.')}\n"
+        "## TensorFlow Lite and circle\n\nIntegers here are int32, int64 and uint32.\n\n"
+        f"{_table(tflite.CONVERTERS, 'Any type.')}\n"
         f"## ONNX\n\n{_table(onnx.CONVERTERS, '')}\n"
         "## Relax\n\nIn a module that you build, these run on the project's own kernels:\n\n"
-        f"{native}.\n\nOther float32 operators go through TVM's own C generator.\n"
+        f"{native}.\n\nOther operators and types go through TVM's own C generator, "
+        "except floats other than float32.\n"
     )
 
 

@@ -6,6 +6,7 @@ import itertools
 
 import numpy as np
 
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value, apply, constant
@@ -21,6 +22,20 @@ def checked(indices: Array, length: int) -> Array:
     if indices.size and not -length <= indices.min() <= indices.max() < length:
         raise TvmRnnError(f"an index is outside an axis of length {length}")
     return np.asarray(indices.astype(np.int64) % max(length, 1))
+
+
+def saturated(indices: Value) -> Value:
+    """Integers as int32. One that does not fit stays outside every axis."""
+    if indices.dtype in ops.WIDE_TYPES:
+        limits = np.iinfo(indices.dtype)
+        low = INT32_MIN if limits.min < INT32_MIN else None
+        indices = ops.clamp(indices, low, INT32_MAX if limits.max > INT32_MAX else None)
+    return ops.cast(indices, "int32")
+
+
+def _as_indices(x: Value) -> Value:
+    """In a type that the C reads. It checks int64 as it is, which spares a copy."""
+    return x if x.dtype == "int64" and not x.is_constant else saturated(x)
 
 
 def _runs(order: Array) -> list[slice]:
@@ -58,13 +73,14 @@ def gather(x: Value, indices: Value, axis: int = 0, from_end: bool = True) -> Va
         indices = constant(order)
     table = ops.transpose(x, [axis, *(a for a in range(len(x.shape)) if a != axis)])
     result = ((*indices.shape, *before, *after), x.dtype)
-    (y,) = apply("gather", [table, ops.cast(indices, "int32")], [result], {"from_end": from_end})
+    (y,) = apply("gather", [table, _as_indices(indices)], [result], {"from_end": from_end})
     count, axes = len(indices.shape), list(range(len(shape)))
     return ops.transpose(y, axes[count : count + axis] + axes[:count] + axes[count + axis :])
 
 
 def within(x: Value, low: int, high: int) -> Value:
-    """An int32 tensor as it is, except that a run fails if an element is outside these bounds."""
+    """Integers as int32. A run fails if one is outside these bounds."""
+    x = saturated(x)
     inside = ops.clamp(x, low, high)
     excess = ops.binary("subtract", x, inside)
     if excess.is_constant and excess.array.any():
@@ -83,5 +99,5 @@ def scatter(x: Value, indices: Value, rows: Value) -> Value:
         if len(runs := _runs(order)) <= _MOST_RUNS:
             both = ops.concat([x, rows], 0)
             return ops.concat([ops.slice_axis(both, 0, run) for run in runs], 0)
-    positions = ops.reshape(ops.cast(indices, "int32"), [indices.size])
+    positions = ops.reshape(_as_indices(indices), [indices.size])
     return apply("scatter", [x, positions, rows], [(x.shape, x.dtype)], {"from_end": True})[0]

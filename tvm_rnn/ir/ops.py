@@ -23,13 +23,18 @@ ELEMENTWISE: Mapping[str, Callable[..., Any] | None] = {
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
+    "remainder": lambda a, b: np.where((b == 0) & (a.dtype.kind != "f"), a, np.fmod(a, b)),
     "minimum": np.minimum,
     "maximum": np.maximum,
-    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
     "sqrt": np.sqrt,
     "exp": np.exp,
+    "expm1": np.expm1,
     "log": np.log,
+    "log1p": np.log1p,
+    "erfc": np.vectorize(math.erfc, otypes=[float]),
+    "round_half": np.float16,
     "abs": np.abs,
     "less": np.less,
     "less_equal": np.less_equal,
@@ -46,6 +51,11 @@ ELEMENTWISE: Mapping[str, Callable[..., Any] | None] = {
 }
 COMPARISONS = frozenset({"less", "less_equal", "equal"})
 COMMUTATIVE = frozenset({"add", "multiply", "minimum", "maximum"})
+_ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide", "remainder"})
+
+FLOAT_TYPES = ("float32", "float64")
+#: The types that the int32 and float32 lanes of a pass cannot hold, or have no load for.
+WIDE_TYPES = frozenset({"int64", "uint64", "uint32", "uint16", "float64"})
 
 #: Attributes that may differ between the trips of a loop, with the rank of one trip's value.
 STEPWISE_ATTRS = {"scales": 1, "zero_points": 1, "round_once": 0, "table": 1}
@@ -72,6 +82,11 @@ def is_stepwise(node: Node) -> bool:
     """Whether a node in a loop has other parameters or constants on different trips."""
     attrs = (np.ndim(node.attrs.get(name, 0)) > rank for name, rank in STEPWISE_ATTRS.items())
     return any(attrs) or any(x.is_stepwise for x in node.inputs)
+
+
+def is_wide(node: Node) -> bool:
+    """Whether a node computes in one of the `WIDE_TYPES`. A dense node's bias does not count."""
+    return node.op != "dense" and any(x.dtype in WIDE_TYPES for x in (*node.inputs, *node.outputs))
 
 
 def view(x: Value, layout: Layout) -> Value:
@@ -246,18 +261,19 @@ def elementwise(
 ) -> Value:
     """An element-wise operator that broadcasts as NumPy does.
 
-    Quantised ones take `quants`. Without, integers are plain numbers, and division truncates.
+    Quantised ones take `quants`. Without, integers are plain numbers that wrap. Their division
+    truncates, and by zero it gives 0 and leaves the dividend as the remainder.
     """
     shape = common_shape(*(x.shape for x in inputs))
     dtype = dtype or ("bool" if op in COMPARISONS else inputs[-1 if op == "select" else 0].dtype)
-    if op in ("add", "subtract", "multiply", "divide") and inputs[0].dtype == "bool":
+    if op in _ARITHMETIC and inputs[0].dtype == "bool":
         raise TvmRnnError("it does arithmetic on truth values; cast them first")
     meaning = None if quants else ELEMENTWISE[op]
-    if op in ("sigmoid", "tanh") and dtype != "float32":
+    if op in ("sigmoid", "tanh") and dtype not in FLOAT_TYPES:
         meaning = None
     if meaning and all(x.is_constant and not x.is_stepwise for x in inputs):
         with np.errstate(all="ignore"):
-            return constant(np.asarray(meaning(*(x.array for x in inputs))).astype(dtype))
+            return constant(cast_array(np.asarray(meaning(*(x.array for x in inputs))), dtype))
     return apply(op, inputs, [(shape, dtype)], quantisation(*quants) if quants else {})[0]
 
 
@@ -267,12 +283,18 @@ def binary(op: str, a: Value, b: Value | float) -> Value:
 
 
 def cast(x: Value, dtype: str) -> Value:
-    """As in C, except that floats and int64 saturate. Only this and views accept run-time int64."""
-    if x.dtype == dtype:
-        return x
-    if not x.is_constant and {x.dtype, dtype} > {"int64"} and "int32" not in (x.dtype, dtype):
-        x = cast(x, "int32")
-    return elementwise("cast", [x], dtype=dtype)
+    """As in C, except that a float saturates on its way to an integer, and NaN gives 0."""
+    return x if x.dtype == dtype else elementwise("cast", [x], dtype=dtype)
+
+
+def cast_array(array: Array, dtype: str) -> Array:
+    """What `cast` computes."""
+    if array.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
+        return array.astype(dtype)
+    limits, real = np.iinfo(dtype), np.nan_to_num(array.astype(np.float64))
+    is_above = real >= float(limits.max + 1)  # unlike the limit itself, a float holds this
+    inside = np.where(is_above, 0, np.maximum(real, limits.min)).astype(dtype)
+    return np.where(is_above, np.array(limits.max, dtype), inside)
 
 
 def opaque(x: Value) -> Value:
@@ -309,8 +331,8 @@ def reduce(
 ) -> Value:
     """The "sum", "max" or "min" over some axes, which are dropped.
 
-    A sum may be of the product of two tensors that broadcast. Integers are summed in int32, less
-    their zero points.
+    A sum may be of the product of two tensors that broadcast. Integers that int32 holds are summed
+    in int32, less their zero points.
     """
     shape = common_shape(*(x.shape for x in inputs))
     if not all(-len(shape) <= axis < len(shape) for axis in axes) or 0 in shape:
@@ -320,7 +342,7 @@ def reduce(
     padded = [reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in inputs]
     attrs: dict[str, Any] = {"kind": kind, "axes": len(reduced)}
     dtype = inputs[0].dtype
-    if kind == "sum" and dtype != "float32":
+    if kind == "sum" and dtype != "float32" and dtype not in WIDE_TYPES:
         attrs["zero_points"] = np.array(zero_points or [0] * len(inputs), np.int32)
         dtype = "int32"
     operands = [transpose(x, reduced + kept) for x in padded]  # the node reduces its first axes

@@ -1,11 +1,14 @@
-"""Float means, norms and softmaxes, from reductions and element-wise operators."""
+"""Means, norms and softmaxes, from reductions and element-wise operators."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from tvm_rnn.ir import ops
+from tvm_rnn.ir.composites import select
 from tvm_rnn.ir.graph import Value, constant
 
 
@@ -20,6 +23,34 @@ def mean(inputs: Sequence[Value], axes: Sequence[int]) -> Value:
     count = math.prod(inputs[0].shape[axis] for axis in axes)
     average = ops.binary("multiply", ops.reduce("sum", inputs, axes), 1 / count)
     return keeping_axes(average, inputs[0], axes)
+
+
+def integer_mean(x: Value, axes: Sequence[int]) -> Value:
+    """Truncated, and without those axes. As in the runtimes, a sum of int32 does not wrap."""
+    x64 = ops.cast(x, "uint64" if x.dtype == "uint64" else "int64")
+    if x.is_constant:
+        total = constant(x64.array.sum(tuple(axes)))
+    else:
+        total = ops.reduce("sum", [x64], axes) if axes else x64
+    return ops.cast(ops.binary("divide", total, math.prod(x.shape[a] for a in axes)), x.dtype)
+
+
+def position_of(x: Value, extreme: Value, axis: int, last: bool = False) -> Value:
+    """Where `x` first or last equals its reduction `extreme`, in int32. Both keep the axis.
+
+    As in the runtimes, a NaN gives 0.
+    """
+    length = x.shape[axis]
+    positions = constant(np.arange(length).reshape(-1, *[1] * len(x.shape[axis + 1 :])), "int32")
+    neutral, kind = (0, "max") if last else (length - 1, "min")
+    found = select(ops.binary("equal", x, extreme), positions, constant(neutral, "int32"))
+    if found.is_constant:
+        chosen = constant(getattr(found.array, kind)(axis, keepdims=True))
+    else:
+        chosen = keeping_axes(ops.reduce(kind, [found], [axis]), x, [axis])
+    if last or x.dtype not in ops.FLOAT_TYPES:
+        return chosen
+    return select(ops.binary("equal", extreme, extreme), chosen, constant(0, "int32"))
 
 
 def standardise(x: Value, axes: Sequence[int], epsilon: float) -> Value:

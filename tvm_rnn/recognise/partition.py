@@ -15,7 +15,9 @@ from tvm_rnn.ir.to_relax import to_relax
 from tvm_rnn.recognise.extensions import register_custom_cells
 from tvm_rnn.roll import normalise, quantised
 from tvm_rnn.roll.mapped import roll_mapped
+from tvm_rnn.roll.narrow import narrow_integers
 from tvm_rnn.roll.rowwise import pull_producers
+from tvm_rnn.roll.stable import stabilise
 from tvm_rnn.roll.unrolled import roll_unrolled
 
 
@@ -27,7 +29,8 @@ def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
     is `rnn_mcu.gru`, `rnn_mcu.lstm` or `rnn_mcu.rnn`, inside one whose `Codegen` is `rnn_mcu`.
     """
     model = read_module(mod)
-    graph = normalise.split_gates(normalise.merge_duplicates(model.graph))
+    graph = narrow_integers(stabilise(model.graph))
+    graph = normalise.split_gates(normalise.merge_duplicates(graph))
     graph = quantised.normalise_integers(graph)
     graph = roll_mapped(roll_unrolled(normalise.merge_duplicates(graph)))
     graph = pull_producers(everywhere(graph, normalise.reveal_constants))

@@ -175,6 +175,6 @@ def _chain(terms: list[tuple[Value, Value]], biases: list[Value]) -> Value:
 def _sum_of_biases(biases: list[Value], width: int) -> Value:
     rows = sum((b.array.reshape(-1, b.size) for b in biases), np.zeros((1, width), np.float32))
     # An exporter that adds the biases of a folded first step itself may round the last bit its way.
-    if np.allclose(rows, rows[-1], rtol=1e-6, atol=1e-7):
+    if np.allclose(rows, rows[-1], rtol=1e-6, atol=1e-7 * min(np.abs(rows).max(), 1)):
         return constant(rows[-1])
     return stepwise_constant(rows)

@@ -7,9 +7,12 @@ from tvm_rnn.ir.graph import Graph, Node
 
 
 def is_pass_node(node: Node) -> bool:
-    if node.op == "cast":
-        return "int64" not in (node.inputs[0].dtype, node.output.dtype)
     return node.op in ("dense", "reduce") or node.op in ops.ELEMENTWISE
+
+
+def _pass_key(node: Node) -> object:
+    """What the nodes of one pass have in common."""
+    return node.output.shape, node.layer, ops.is_wide(node)
 
 
 def _fuses(node: Node, user: Node) -> bool:
@@ -19,7 +22,7 @@ def _fuses(node: Node, user: Node) -> bool:
         and is_pass_node(user)
         and user.op != "reduce"
         and (user.op != "dense" or user.inputs[0] is not node.output)
-        and (node.output.shape, node.layer) == (user.output.shape, user.layer)
+        and _pass_key(node) == _pass_key(user)
     )
 
 
@@ -37,6 +40,6 @@ def group_nodes(graph: Graph) -> list[list[Node]]:
     groups: dict[object, list[Node]] = {}
     for node in graph.nodes:
         if node.op != "view":
-            key = (lead[node], node.output.shape, node.layer) if is_pass_node(node) else node
+            key = (lead[node], _pass_key(node)) if is_pass_node(node) else node
             groups.setdefault(key, []).append(node)
     return sorted(groups.values(), key=lambda group: -lead[group[0]])

@@ -12,6 +12,7 @@ from tvm_rnn.emit.interface import Interface
 from tvm_rnn.emit.module import Sources, emit_module
 from tvm_rnn.ir.graph import Array, Layer, constant
 from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.ops import FLOAT_TYPES
 from tvm_rnn.schedule import arena
 from tvm_rnn.schedule.products import Constants, ProductPlanner
 from tvm_rnn.schedule.program import Buffer, Choice, Pass, Program, Ref, Work, loop_of
@@ -133,9 +134,10 @@ def _trial(
 
 
 def _random(buffer: Buffer, generator: np.random.Generator) -> Array:
-    if buffer.dtype == "float32":
-        return (2 * generator.standard_normal(buffer.count)).astype(np.float32)
+    if buffer.dtype in FLOAT_TYPES:
+        return (2 * generator.standard_normal(buffer.count)).astype(buffer.dtype)
     # An int32 may be a sum, which the code takes to be within what its weights allow.
     peak = {"bool": 1, "int32": 8000}.get(buffer.dtype) or np.iinfo(buffer.dtype).max
+    peak = min(peak, np.iinfo(np.int64).max)
     low = 0 if buffer.dtype in ("bool", "uint8") else -peak
     return generator.integers(low, peak + 1, buffer.count).astype(buffer.dtype)

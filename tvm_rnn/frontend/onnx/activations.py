@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tvm_rnn.frontend.onnx import fallback
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
-from tvm_rnn.ir import ops, statistics
+from tvm_rnn.ir import composites, ops, statistics
+from tvm_rnn.ir.composites import by_sign, select
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.ops import binary
 
@@ -23,30 +23,26 @@ class Activation:
 
     def convert(self, call: Call) -> Value:
         parameters = [call.option(name, default) for name, default in self.defaults.items()]
-        return self.function(call.real(0), *parameters)
+        return self.function(call.floating(0), *parameters)
 
 
 def _unary(op: str) -> Callable[[Value], Value]:
     return lambda x: ops.elementwise(op, [x])
 
 
-_sigmoid, _tanh, _exp, _log, _abs = map(_unary, ("sigmoid", "tanh", "exp", "log", "abs"))
+_sigmoid, _tanh, _abs = map(_unary, ("sigmoid", "tanh", "abs"))
 
 
 def _affine(x: Value, alpha: float, beta: float) -> Value:
     return binary("add", binary("multiply", x, alpha), beta)
 
 
-def _where_negative(x: Value, replacement: Value) -> Value:
-    return ops.elementwise("select", [binary("less", x, 0), replacement, x])
-
-
 def _leaky_relu(x: Value, slope: Value | float) -> Value:
-    return _where_negative(x, binary("multiply", x, slope))
+    return by_sign(x, binary("multiply", x, slope), x)
 
 
 def _thresholded_relu(x: Value, alpha: float) -> Value:
-    return ops.elementwise("select", [binary("less_equal", x, alpha), constant(0, x.dtype), x])
+    return select(binary("less", constant(alpha, x.dtype), x), x, constant(0, x.dtype))
 
 
 def _scaled_tanh(x: Value, alpha: float, beta: float) -> Value:
@@ -57,16 +53,6 @@ def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
     return ops.clamp(_affine(x, alpha, beta), 0, 1)
 
 
-def _elu(x: Value, alpha: float) -> Value:
-    return _where_negative(x, _affine(_exp(x), alpha, -alpha))
-
-
-def _softplus(x: Value) -> Value:
-    # In this form the exponential cannot overflow.
-    tail = _log(binary("add", _exp(binary("multiply", _abs(x), -1)), 1))
-    return binary("add", ops.clamp(x, 0, None), tail)
-
-
 #: Those that LSTM, GRU and RNN accept.
 RECURRENT = {
     "Sigmoid": Activation(_sigmoid),
@@ -75,42 +61,27 @@ RECURRENT = {
     "LeakyRelu": Activation(_leaky_relu, {"alpha": 0.01}),
     "ThresholdedRelu": Activation(_thresholded_relu, {"alpha": 1.0}),
     "HardSigmoid": Activation(_hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "Elu": Activation(_elu, {"alpha": 1.0}),
+    "Elu": Activation(composites.elu, {"alpha": 1.0}),
     "Softsign": Activation(lambda x: binary("divide", x, binary("add", _abs(x), 1))),
-    "Softplus": Activation(_softplus),
+    "Softplus": Activation(composites.softplus),
     "Affine": Activation(_affine, {"alpha": 1.0, "beta": 0.0}),
     "ScaledTanh": Activation(_scaled_tanh, {"alpha": 1.0, "beta": 1.0}),
 }
 _OPERATORS = {
     **{name: each for name, each in RECURRENT.items() if name not in ("Affine", "ScaledTanh")},
-    "Selu": Activation(
-        lambda x, alpha, gamma: binary("multiply", _elu(x, alpha), gamma),
-        {"alpha": 1.6732632, "gamma": 1.050701},
-    ),
-    "Celu": Activation(
-        lambda x, alpha: _where_negative(
-            x, _affine(_exp(binary("divide", x, alpha)), alpha, -alpha)
-        ),
-        {"alpha": 1.0},
-    ),
+    "Selu": Activation(composites.selu, {"alpha": 1.6732632, "gamma": 1.050701}),
+    "Celu": Activation(lambda x, alpha: composites.elu(x, alpha, alpha), {"alpha": 1.0}),
     "HardSwish": Activation(lambda x: binary("multiply", x, _hard_sigmoid(x, 1 / 6, 0.5))),
     "Swish": Activation(
         lambda x, alpha: binary("multiply", x, _sigmoid(binary("multiply", x, alpha))),
         {"alpha": 1.0},
     ),
-    "Mish": Activation(lambda x: binary("multiply", x, _tanh(_softplus(x)))),
+    "Mish": Activation(lambda x: binary("multiply", x, _tanh(composites.softplus(x)))),
 }
 
 
 def _gelu(call: Call) -> Value:
-    x = call.real(0)
-    if call.choice("approximate", ("none", "tanh")) == "tanh":
-        slope = math.sqrt(2 / math.pi)
-        factor = _affine(binary("multiply", x, x), 0.044715 * slope, slope)
-        curve = _tanh(binary("multiply", x, factor))
-    else:
-        curve = fallback.function("Erf", binary("multiply", x, math.sqrt(0.5)))
-    return binary("multiply", x, _affine(curve, 0.5, 0.5))
+    return composites.gelu(call.floating(0), call.choice("approximate", ("none", "tanh")) == "tanh")
 
 
 def _clip(call: Call) -> Value:
@@ -138,7 +109,7 @@ def _normalised(function: Callable[[Value, int], Value]) -> Converter:
 
 CONVERTERS: dict[str, Converter] = {
     **{name: activation.convert for name, activation in _OPERATORS.items()},
-    "PRelu": lambda call: _leaky_relu(call.real(0), call.real(1)),
+    "PRelu": lambda call: _leaky_relu(*alike([call.floating(0), call.floating(1)])),
     "Gelu": _gelu,
     "Clip": _clip,
     "Softmax": _normalised(statistics.softmax),

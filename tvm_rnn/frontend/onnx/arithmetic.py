@@ -8,12 +8,13 @@ from functools import reduce
 import numpy as np
 
 from tvm_rnn.frontend.onnx import fallback, quantised
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike, narrowed
-from tvm_rnn.frontend.onnx.deferred import DynamicSums, Item, Product
-from tvm_rnn.frontend.onnx.reader import held_as, type_name
+from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.deferred import DynamicSums, Item, Product, Shortened
+from tvm_rnn.frontend.onnx.reader import SHORT_FLOATS, held_as, type_name
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import ops, statistics
-from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir import composites, ops, statistics
+from tvm_rnn.ir.composites import select
+from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.ops import binary
 
 _LARGEST_MULTIPLIED_POWER = 4
@@ -32,7 +33,7 @@ def _binary(op: str) -> Converter:
 
 
 def _unary(op: str) -> Converter:
-    return lambda call: ops.elementwise(op, [call.real(0)])
+    return lambda call: ops.elementwise(op, [call.floating(0)])
 
 
 def _combined(op: str, call: Call) -> Value:
@@ -62,50 +63,40 @@ def _multiply(call: Call) -> Item:
     return scaled or ops.elementwise("multiply", _pair(call))
 
 
-def _negative(x: Value) -> Value:
-    return binary("multiply", x, -1)
-
-
-def _abs(call: Call) -> Value:
-    x = call.value(0)
-    if x.dtype == "float32" or x.is_constant:
-        return ops.elementwise("abs", [x])
-    return x if x.dtype == "uint8" else binary("maximum", x, _negative(x))
-
-
-def _select(condition: Value, a: Value, b: Value) -> Value:
-    return ops.elementwise("select", [condition, a, b])
-
-
-def _sign(call: Call) -> Value:
-    x = call.value(0)
-    zero = constant(0, x.dtype)
-    above, below = (ops.cast(binary("less", a, b), x.dtype) for a, b in ((zero, x), (x, zero)))
-    return binary("subtract", above, below)
-
-
 def _mod(call: Call) -> Value:
-    """Integers or constants."""
-    (a, b), like_c = _pair(call), call.flag("fmod")
-    ops.common_shape(a.shape, b.shape)
-    if a.is_constant and b.is_constant:
-        return constant((np.fmod if like_c else np.mod)(a.array, b.array))
-    require(a.dtype != "float32", "only integers are supported")
-    rest = binary("subtract", a, binary("multiply", binary("divide", a, b), b))
-    if like_c:
-        return rest
-    zero = constant(0, a.dtype)
-    wrong_sign = _select(binary("less", b, 0), binary("less", zero, rest), binary("less", rest, 0))
-    return _select(wrong_sign, binary("add", rest, b), rest)
+    a, b = _pair(call)
+    return binary("remainder", a, b) if call.flag("fmod") else composites.floor_remainder(a, b)
+
+
+def _integer_power(x: Value, exponent: Value) -> Value:
+    """By squaring, so that no digit is lost."""
+    require(
+        exponent.is_constant and _is_whole(exponent.array),
+        "a power of an integer needs constant, whole exponents that are not negative",
+    )
+    exponents = exponent.array.astype(np.uint64)
+    y = constant(np.ones(ops.common_shape(x.shape, exponent.shape), x.dtype))
+    while exponents.any():
+        if (is_odd := np.asarray(exponents % 2 == 1)).any():
+            product = binary("multiply", y, x)
+            y = product if is_odd.all() else select(constant(is_odd), product, y)
+        x, exponents = binary("multiply", x, x), exponents // 2
+    return y
+
+
+def _is_whole(numbers: Array) -> bool:
+    return bool(((numbers >= 0) & (numbers < 2.0**63) & (numbers % 1 == 0)).all())
 
 
 def _pow(call: Call) -> Value:
-    """Exponents up to 4 in steps of a half need no call of `powf`."""
+    """Exponents up to 4 in steps of a half need no `powf`; an integer's must be constant."""
     x, exponent = call.value(0), call.value(1)
     ops.common_shape(x.shape, exponent.shape)
-    if x.is_constant and exponent.is_constant:
-        return constant(np.power(x.array.astype(np.float64), exponent.array), x.dtype)
-    x = call.real(0)
+    is_known = x.is_constant and exponent.is_constant
+    if x.dtype not in ops.FLOAT_TYPES and (not is_known or _is_whole(exponent.array)):
+        return _integer_power(x, exponent)
+    if is_known:
+        return ops.cast(constant(np.power(x.array.astype(np.float64), exponent.array)), x.dtype)
     if exponent.is_constant and exponent.size == 1 and len(exponent.shape) <= len(x.shape):
         number = exponent.array.item()
         whole, fraction = divmod(abs(number), 1)
@@ -113,7 +104,7 @@ def _pow(call: Call) -> Value:
             factors = [x] * int(whole) + [ops.elementwise("sqrt", [x])] * bool(fraction)
             result = reduce(lambda a, b: binary("multiply", a, b), factors)
             return result if number > 0 else statistics.reciprocal(result)
-    return fallback.power(x, ops.cast(exponent, "float32"))
+    return fallback.power(call.real(0), ops.cast(exponent, "float32"))
 
 
 def _truth(x: Value) -> Value:
@@ -128,30 +119,36 @@ def _not(x: Value) -> Value:
 def _where(call: Call) -> Value:
     condition, (a, b) = call.value(0), alike([call.value(1), call.value(2)])
     require(condition.dtype == "bool", f"its condition is {condition.dtype}")
-    if not condition.is_constant:
-        return _select(condition, narrowed(a), narrowed(b))
-    if condition.array.all() or not condition.array.any():
+    if condition.is_constant and (condition.array.all() or not condition.array.any()):
         shape = ops.common_shape(condition.shape, a.shape, b.shape)
         return ops.broadcast(a if condition.array.all() else b, shape)
-    return _select(condition, a, b)
+    return select(condition, a, b)
 
 
 def _cast_to(call: Call, dtype: str) -> Item:
     call.without_effect("saturate", "round_mode")  # they concern only 8-bit floats
-    if isinstance(call.item(0), DynamicSums) and dtype == "float32":
-        return call.item(0)
-    x = call.value(0)
-    if x.dtype == dtype:
-        return call.item(0)
-    held = held_as(dtype)
-    if x.is_constant:
-        return constant(x.array.astype(dtype), held)
-    require(held not in ("uint16", "uint32", "uint64"), f"the type {dtype} is not supported")
-    return ops.cast(x, "int32" if held == "int64" else held)
+    item = call.item(0)
+    if isinstance(item, DynamicSums) and dtype == "float32":
+        return item
+    x, held = call.value(0), held_as(dtype)
+    if isinstance(item, Shortened):
+        if item.dtype == dtype:
+            return item
+        x = item.rounded()
+    elif x.dtype == dtype:
+        return item
+    if dtype in SHORT_FLOATS:
+        if x.is_constant:
+            return constant(x.array.astype(dtype), held)
+        return Shortened(ops.cast(x, held), dtype)
+    if x.dtype in ops.FLOAT_TYPES and dtype in ("int8", "uint8", "int16", "uint16", "uint32"):
+        # ONNX leaves open what a float that does not fit becomes. ONNX Runtime wraps it.
+        x = ops.cast(x, "int64" if dtype == "uint32" else "int32")
+    return ops.cast(x, dtype)
 
 
 def _cast(call: Call) -> Item:
-    """At run time every float is computed as float32, and int64 as int32."""
+    """Between bool, the integers and the floats of 16 bits or more."""
     return _cast_to(call, type_name(call.required("to", int)))
 
 
@@ -162,10 +159,10 @@ CONVERTERS: dict[str, Converter] = {
     "Div": _binary("divide"),
     "Mod": _mod,
     "Pow": _pow,
-    "Neg": lambda call: _negative(call.value(0)),
-    "Abs": _abs,
-    "Sign": _sign,
-    "Reciprocal": lambda call: statistics.reciprocal(call.real(0)),
+    "Neg": lambda call: composites.negative(call.value(0)),
+    "Abs": lambda call: ops.elementwise("abs", [call.value(0)]),
+    "Sign": lambda call: composites.sign(call.value(0)),
+    "Reciprocal": lambda call: statistics.reciprocal(call.floating(0)),
     "Sqrt": _unary("sqrt"),
     "Exp": _unary("exp"),
     "Log": _unary("log"),
@@ -179,8 +176,8 @@ CONVERTERS: dict[str, Converter] = {
     "Greater": _of_two(lambda a, b: binary("less", b, a)),
     "GreaterOrEqual": _of_two(lambda a, b: binary("less_equal", b, a)),
     "Not": lambda call: _not(_truth(call.value(0))),
-    "And": _of_two(lambda a, b: _select(_truth(a), b, constant(False))),
-    "Or": _of_two(lambda a, b: _select(_truth(a), constant(True), b)),
+    "And": _of_two(lambda a, b: select(_truth(a), b, constant(False))),
+    "Or": _of_two(lambda a, b: select(_truth(a), constant(True), b)),
     "Xor": _of_two(lambda a, b: _not(binary("equal", _truth(a), b))),
     "Where": _where,
     "Cast": _cast,

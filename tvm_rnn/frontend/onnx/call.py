@@ -14,7 +14,7 @@ from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.shapes import checked_axis, integers, one_number, require
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.graph import Array, Value
 
 T = TypeVar("T")
 #: The lists of numbers that need not be integers.
@@ -47,9 +47,18 @@ class Call:
     def values(self) -> list[Value]:
         return [self.value(position) for position in range(max(len(self.items), 1))]
 
-    def real(self, position: int) -> Value:
+    def floating(self, position: int) -> Value:
+        """An input in float32 or float64."""
         value = self.value(position)
-        require(value.dtype == "float32", f"its input {position} is {value.dtype}, not float")
+        require(value.dtype in ops.FLOAT_TYPES, f"its input {position} is {value.dtype}, not float")
+        return value
+
+    def real(self, position: int) -> Value:
+        value = self.floating(position)
+        require(
+            value.dtype == "float32",
+            "it is not supported in float64. Cast its inputs to float32, or export in float32",
+        )
         return value
 
     def array(self, position: int, what: str) -> Array:
@@ -129,18 +138,7 @@ class Call:
 Converter = Callable[[Call], Item | tuple[Item, ...]]
 
 
-def narrowed(x: Value) -> Value:
-    """At run time int64 is computed as int32."""
-    if x.dtype != "int64":
-        return x
-    if x.is_constant:
-        return constant(np.clip(x.array, -(2**31), 2**31 - 1), "int32")
-    return ops.cast(x, "int32")
-
-
 def alike(values: Sequence[Value]) -> list[Value]:
-    """Operands of one type. Constants stay int64 as long as they meet only each other."""
-    if len({x.dtype for x in values}) > 1:
-        values = [narrowed(x) for x in values]
+    """Operands that must have one type."""
     require(len({x.dtype for x in values}) == 1, "its inputs differ in type")
     return list(values)

@@ -92,6 +92,22 @@ class Product(Deferred):
 
 
 @dataclass(eq=False)
+class Shortened(Deferred):
+    """`source`, cast to a short float. As in ONNX Runtime, only another cast sees that rounding."""
+
+    source: Value
+    dtype: str
+
+    def rounded(self) -> Value:
+        if self.dtype != "float16":
+            raise TvmRnnError(f"rounding to {self.dtype} is not supported. Remove both casts")
+        return ops.elementwise("round_half", [self.source])
+
+    def _build(self) -> Value:
+        return self.source
+
+
+@dataclass(eq=False)
 class DynamicPart(Deferred):
     """The integers, or the zero point, that DynamicQuantizeLinear makes of `source`."""
 

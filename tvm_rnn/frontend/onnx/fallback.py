@@ -11,7 +11,7 @@ import numpy as np
 from tvm import relax
 
 from tvm_rnn.frontend.onnx.call import Call, Converter
-from tvm_rnn.frontend.shapes import checked_axis
+from tvm_rnn.frontend.shapes import checked_axis, require
 from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Value, constant
@@ -37,13 +37,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def function(name: str, x: Value) -> Value:
-    if x.is_constant:
-        return constant(_FUNCTIONS[name](x.array), "float32")
-    example = _example(name.lower(), x.shape, x.dtype)
-    return example if example.is_constant else example.node.clone([x])[0]
-
-
 @lru_cache(maxsize=256)
 def _example(name: str, shape: Shape, dtype: str) -> Value:
     """Making a module is slow, and every step of an unrolled model asks for the same one."""
@@ -57,17 +50,24 @@ def power(base: Value, exponent: Value) -> Value:
 
 def _function(call: Call) -> Value:
     """Compiled by TVM's own C generator."""
-    return function(call.operator.kind, call.real(0))
+    name, x = call.operator.kind, call.floating(0)
+    if x.is_constant:
+        return constant(_FUNCTIONS[name](x.array), x.dtype)
+    example = _example(name.lower(), call.real(0).shape, x.dtype)
+    return example if example.is_constant else example.node.clone([x])[0]
 
 
 def _cumulative_sum(call: Call) -> Value:
-    """Compiled by TVM's own C generator; float, along a constant axis."""
-    x = call.real(0)
+    """Compiled by TVM's own C generator; float32 or integers, along a constant axis."""
+    x = call.value(0)
+    require(x.is_constant or x.dtype not in ("bool", "float64"), f"{x.dtype} is not supported")
     axis = checked_axis(call.integer(1, "axis"), len(x.shape))
     order = slice(None, None, -1 if call.flag("reverse") else 1)
     x = ops.slice_axis(x, axis, order)
     if call.flag("exclusive"):
         x = windows.pad(x, [(1, -1) if a == axis else (0, 0) for a in range(len(x.shape))])
+    if x.is_constant:
+        return ops.slice_axis(constant(x.array.cumsum(axis, x.dtype)), axis, order)
     (sums,) = foreign("cumsum", [x], lambda _, operands: relax.op.cumsum(operands[0], axis))
     return ops.slice_axis(sums, axis, order)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike, narrowed
+from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.movement import keeping_integers
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
 from tvm_rnn.ir import indexing, ops
@@ -23,14 +23,10 @@ def _indices(call: Call) -> Value:
     return indices
 
 
-def _take(x: Value, indices: Value, axis: int = 0) -> Value:
-    return indexing.gather(x if indices.is_constant else narrowed(x), indices, axis)
-
-
 @keeping_integers
 def _gather(call: Call, x: Value) -> Value:
     """A run fails if an index is out of range."""
-    return _take(x, _indices(call), call.axis(x, 0))
+    return indexing.gather(x, _indices(call), call.axis(x, 0))
 
 
 def _rows(coordinates: Sequence[Value], lengths: Shape) -> Value:
@@ -40,7 +36,7 @@ def _rows(coordinates: Sequence[Value], lengths: Shape) -> Value:
         return coordinates[0]
     total = constant(0, "int32")
     checks = []
-    for each, length in zip(map(narrowed, coordinates), lengths, strict=True):
+    for each, length in zip(map(indexing.saturated, coordinates), lengths, strict=True):
         each = ops.elementwise(
             "select", [ops.binary("less", each, 0), ops.binary("add", each, length), each]
         )
@@ -81,7 +77,7 @@ def _columns(indices: Value) -> list[Value]:
 
 @keeping_integers
 def _gather_elements(call: Call, x: Value) -> Value:
-    return _take(ops.reshape(x, [x.size]), _element_positions(call, x))
+    return indexing.gather(ops.reshape(x, [x.size]), _element_positions(call, x))
 
 
 @keeping_integers
@@ -89,7 +85,7 @@ def _gather_nd(call: Call, x: Value) -> Value:
     indices = _indices(call)
     coordinates = _grid(indices.shape[:-1])[: call.option("batch_dims", 0)] + _columns(indices)
     depth = len(coordinates)
-    return _take(_as_rows(x, depth), _rows(coordinates, x.shape[:depth]))
+    return indexing.gather(_as_rows(x, depth), _rows(coordinates, x.shape[:depth]))
 
 
 def _put(x: Value, indices: Value, rows: Value) -> Value:
@@ -103,9 +99,7 @@ def _put(x: Value, indices: Value, rows: Value) -> Value:
 
 def _scatter_operands(call: Call) -> list[Value]:
     call.choice("reduction", ["none"])
-    operands = [call.value(0), call.value(2)]
-    is_known = all(x.is_constant for x in call.values())
-    return alike(operands if is_known else [narrowed(x) for x in operands])
+    return alike([call.value(0), call.value(2)])
 
 
 def _scatter_elements(call: Call) -> Value:
@@ -147,7 +141,7 @@ def _with_box(x: Value, box: Sequence[range], content: Value, axis: int = 0) -> 
 
 
 def _reverse_sequence(call: Call) -> Value:
-    x, lengths = call.value(0), narrowed(_indices(call))
+    x, lengths = call.value(0), _indices(call)
     time = checked_axis(call.option("time_axis", 0), 2)
     require(call.option("batch_axis", 1) == 1 - time, "its batch and time axes must be 0 and 1")
     require(len(x.shape) > 1, f"its input has the shape {x.shape}")
@@ -156,7 +150,7 @@ def _reverse_sequence(call: Call) -> Value:
     t, lengths = coordinates[time], shapes.reshape(lengths, coordinates[1 - time].shape)
     mirrored = ops.binary("subtract", lengths, ops.binary("add", t, 1))
     coordinates[time] = ops.elementwise("select", [ops.binary("less", t, lengths), mirrored, t])
-    return _take(_as_rows(x, 2), _rows(coordinates, x.shape[:2]))
+    return indexing.gather(_as_rows(x, 2), _rows(coordinates, x.shape[:2]))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -31,13 +31,12 @@ from tvm_rnn.frontend.onnx import (
     resize,
     sequences,
 )
-from tvm_rnn.frontend.onnx.call import Call, Converter, narrowed
+from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
 from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 
 CONVERTERS: dict[str, Converter] = {
@@ -66,8 +65,7 @@ def import_onnx(model: onnx.ModelProto, directory: Path, options: InputOptions) 
     opset = reader.opset_of(model)
     body = reader.read_body(model.graph, reader.Storage(directory))
     inputs, notes = options.bind(declared_inputs(model, body.inputs))
-    operands = [x if x.is_constant else narrowed(x) for x in inputs]
-    results = surveyed(lambda effort: _Walker(opset, effort).convert_main(body, operands))
+    results = surveyed(lambda effort: _Walker(opset, effort).convert_main(body, inputs))
     outputs = [_output(*pair) for pair in zip(model.graph.output, results, strict=True)]
     ports = {name: x for name, x in zip(body.inputs, inputs, strict=True) if not x.is_constant}
     graph = Graph(list(ports.values()), outputs)
@@ -82,9 +80,9 @@ def _output(port: onnx.ValueInfoProto, item: Item) -> Value:
     if not port.type.tensor_type.elem_type:
         return value
     dtype = port_type(port, "output")
-    if value.dtype != dtype and {value.dtype, dtype} != {"int32", "int64"}:
+    if value.dtype != dtype:
         raise reader.damaged(f"output {port.name!r} is {value.dtype}, but declared as {dtype}")
-    return ops.cast(value, dtype)
+    return value
 
 
 class _AlreadyReported(Exception):

@@ -12,7 +12,7 @@ from tvm_rnn.frontend.onnx.isolation import attempt
 from tvm_rnn.frontend.onnx.reader import type_name
 from tvm_rnn.frontend.shapes import require
 
-_PORT_TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")
+_PORT_TYPES = ("float32", "bool", *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")))
 _RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|seq|len|frame|step|^[tl]$", re.IGNORECASE)

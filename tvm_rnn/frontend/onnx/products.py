@@ -48,8 +48,8 @@ def _matmul(call: Call) -> Item:
 
 
 def _gemm(call: Call) -> Item:
-    require(len(call.real(1).shape) == 2, "its second input is not a matrix")
-    transpose_a = call.flag("transA") and len(call.real(0).shape) > 1
+    require(len(call.floating(1).shape) == 2, "its second input is not a matrix")
+    transpose_a = call.flag("transA") and len(call.floating(0).shape) > 1
     y = multiplied(call.item(0), call.item(1), transpose_a, call.flag("transB"))
     alpha, beta = call.option("alpha", 1.0), call.option("beta", 1.0)
     if alpha != 1:
@@ -57,7 +57,8 @@ def _gemm(call: Call) -> Item:
     if not call.has(2) or beta == 0:
         call.without_effect(2)
         return y
-    term = call.real(2) if beta == 1 else ops.binary("multiply", call.real(2), beta)
+    term = alike([call.value(2), call.value(1)])[0]
+    term = term if beta == 1 else ops.binary("multiply", term, beta)
     if isinstance(y, Product) and (bias := y.per_output(term)) is not None:
         return y.plus(bias)
     return ops.binary("add", tensor_of(y), term)
@@ -79,11 +80,12 @@ def _einsum(call: Call) -> Value:
     order = [*summed, *result]
     operands = []
     for position, term in enumerate(terms):
-        x = call.real(position)
+        x = call.floating(position)
         require_rank(x, len(term))
         lengths = dict(zip(term, x.shape, strict=True))
         x = ops.transpose(x, [term.index(letter) for letter in order if letter in term])
         operands.append(ops.reshape(x, [lengths.get(letter, 1) for letter in order]))
+    alike(operands)
     if summed:
         return ops.reduce("sum", operands, range(len(summed)))
     return operands[0] if len(operands) == 1 else ops.elementwise("multiply", operands)

@@ -75,7 +75,7 @@ def _operand(call: Call, first: int, axis: int, block: int = 0) -> Dequantised:
 
 def _dequantize(call: Call) -> Item:
     """Weights stay int8 if they have one scale, or one per output."""
-    call.without_effect("output_dtype")  # every float is float32
+    call.without_effect("output_dtype")  # short floats are computed in float32
     return _operand(call, 0, call.option("axis", 1), call.option("block_size", 0))
 
 

@@ -28,7 +28,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET = 7  # before it, operators broadcast by other rules
 #: ONNX has no magic number, but most files start with the tag of their `ir_version` field.
 _USUAL_START = b"\x08"
-_OTHER_FLOATS = ("float16", "bfloat16", "float64")
+SHORT_FLOATS = ("float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -144,10 +144,10 @@ def type_name(code: int) -> str:
 
 @cache
 def held_as(dtype: str) -> str:
-    """Every float is computed as float32."""
-    dtype = "float32" if dtype in _OTHER_FLOATS else dtype
+    """Short floats are computed in float32, as ONNX Runtime does."""
+    dtype = "float32" if dtype in SHORT_FLOATS else dtype
     require(
-        dtype in ("bool", "float32")
+        dtype in ("bool", "float32", "float64")
         or dtype.removeprefix("u") in ("int8", "int16", "int32", "int64"),
         f"the type {dtype} is not supported",
     )

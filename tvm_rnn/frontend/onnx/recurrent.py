@@ -10,7 +10,7 @@ import numpy as np
 
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.activations import RECURRENT
-from tvm_rnn.frontend.onnx.call import Call, Converter, narrowed
+from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.cells import Cell, Gate, GateProduct
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.quantised import dequantised
@@ -124,9 +124,9 @@ class _Layer:
         """[time, batch, 1]: whether a step lies within its sequence. None if all do."""
         if not self.call.has(_LENGTHS):
             return None
-        lengths = narrowed(self.call.value(_LENGTHS))
+        lengths = self.call.value(_LENGTHS)
         require(
-            (lengths.shape, lengths.dtype) == ((self.batch,), "int32"),
+            lengths.shape == (self.batch,) and lengths.dtype in ("int32", "int64"),
             f"its sequence_lens are not {self.batch} integers",
         )
         lengths = indexing.within(lengths, 0, self.steps)

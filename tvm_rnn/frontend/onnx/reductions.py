@@ -28,7 +28,7 @@ def _reduced(kind: str, x: Value, axes: Sequence[int]) -> Value:
         return constant(_FOLDED[kind].reduce(x.array, tuple(axes), keepdims=True), x.dtype)
     if all(x.shape[axis] == 1 for axis in axes):
         return x
-    return statistics.keeping_axes(ops.reduce(kind, [x], axes), x, axes)
+    return statistics.keeping_axes(ops.cast(ops.reduce(kind, [x], axes), x.dtype), x, axes)
 
 
 def _sum(x: Value, axes: Sequence[int]) -> Value:
@@ -40,6 +40,8 @@ def _max(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype not in ops.FLOAT_TYPES:
+        return statistics.keeping_axes(statistics.integer_mean(x, axes), x, axes)
     total, count = _sum(x, axes), math.prod(x.shape[axis] for axis in axes)
     if count == 1:
         return total
@@ -62,16 +64,16 @@ def _product(x: Value, axes: Sequence[int]) -> Value:
 def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
     if x.is_constant or not axes:
         return _sum(binary("multiply", x, x), axes)
-    return statistics.keeping_axes(ops.reduce("sum", [x, x], axes), x, axes)
+    return statistics.keeping_axes(ops.cast(ops.reduce("sum", [x, x], axes), x.dtype), x, axes)
 
 
 def _real(op: str, x: Value) -> Value:
-    require(x.dtype == "float32", f"its input is {x.dtype}, not float")
+    require(x.dtype in ops.FLOAT_TYPES, f"its input is {x.dtype}, not float")
     return ops.elementwise(op, [x])
 
 
 def _l1(x: Value, axes: Sequence[int]) -> Value:
-    return _sum(_real("abs", x), axes)
+    return _sum(ops.elementwise("abs", [x]), axes)
 
 
 def _l2(x: Value, axes: Sequence[int]) -> Value:
@@ -79,7 +81,9 @@ def _l2(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    peak = _max(x, axes)
+    require(x.dtype in ops.FLOAT_TYPES, f"its input is {x.dtype}, not float")
+    largest = float(np.finfo(x.dtype).max)
+    peak = ops.clamp(_max(x, axes), -largest, largest)  # infinity less itself would be NaN
     return binary("add", _real("log", _sum(_real("exp", binary("subtract", x, peak)), axes)), peak)
 
 
@@ -106,14 +110,8 @@ def _position_of(kind: str) -> Converter:
     def convert(call: Call) -> Value:
         x = call.value(0)
         axis, last = call.axis(x, 0), call.flag("select_last_index")
-        length = x.shape[axis]
-        positions = constant(
-            np.arange(length).reshape(-1, *[1] * len(x.shape[axis + 1 :])), "int32"
-        )
-        found = binary("equal", x, _reduced(kind, x, [axis]))
-        neutral = constant(0 if last else length - 1, "int32")
-        candidates = ops.elementwise("select", [found, positions, neutral])
-        return _finished(call, _reduced("max" if last else "min", candidates, [axis]), [axis])
+        chosen = statistics.position_of(x, _reduced(kind, x, [axis]), axis, last)
+        return _finished(call, ops.cast(chosen, "int64"), [axis])
 
     return convert
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 import tvm
@@ -17,6 +18,7 @@ _UNCHECKED = {
     *("gather_elements", "gather_nd", "scatter_elements", "scatter_nd", "index_tensor"),
     *("index_put", "dynamic_strided_slice", "nn.nll_loss", "reverse_sequence"),
 }
+NUMBERS = ("float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
 def through_tvm(call: ForeignCall) -> Value | list[Value]:
@@ -43,10 +45,13 @@ def through_tvm(call: ForeignCall) -> Value | list[Value]:
 
 
 def if_float(convert: Converter) -> Converter:
-    """Our forms of the arithmetic operators are for float32. TVM compiles the rest."""
+    """For our forms that are for float32 only. TVM compiles the rest."""
+    return if_typed(("float32",), convert)
 
+
+def if_typed(dtypes: Container[str], convert: Converter) -> Converter:
     def either(call: ForeignCall) -> Any:
-        is_float = all(x.dtype == "float32" for x in (*tensors_in(call.args), *call.results))
-        return convert(call) if is_float else through_tvm(call)
+        is_ours = all(x.dtype in dtypes for x in (*tensors_in(call.args), *call.results))
+        return convert(call) if is_ours else through_tvm(call)
 
     return either

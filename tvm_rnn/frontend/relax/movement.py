@@ -59,13 +59,11 @@ def _take(call: ForeignCall) -> Value:
     axis, mode = int(call.attrs.axis or 0), str(call.attrs.mode)
     length = x.shape[axis]
     require(mode in ("fast", "clip", "wrap"), f"its mode {mode} is not fast, clip or wrap")
-    if mode != "fast":
-        indices = ops.cast(indices, "int32")
     if mode == "clip":
-        indices = ops.clamp(indices, 0, length - 1)
+        indices = ops.clamp(indexing.saturated(indices), 0, length - 1)
     elif mode == "wrap":  # a negative remainder counts from the end
-        whole = ops.binary("multiply", ops.binary("divide", indices, length), length)
-        indices = ops.binary("subtract", indices, whole)
+        held = indices if indices.dtype in ("int32", "uint64") else ops.cast(indices, "int64")
+        indices = ops.binary("remainder", held, length)
     return indexing.gather(x, indices, axis, from_end=mode == "wrap")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn.frontend.relax.call import numbers
-from tvm_rnn.frontend.relax.fallback import if_float
+from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.from_relax import Converter, ForeignCall
@@ -24,13 +24,13 @@ def _axes(call: ForeignCall) -> list[int]:
 def _reduce(kind: str, call: ForeignCall) -> Value:
     x, axes = call.args[0], _axes(call)
     if not axes:
-        return ops.binary("multiply", x, float(kind != "variance"))
+        return ops.binary("multiply", x, int(kind != "variance"))
     if kind == "mean":
         y = statistics.mean([x], axes)
     elif kind == "variance":
         y = statistics.mean([ops.binary("subtract", x, statistics.mean([x], axes))] * 2, axes)
     else:
-        y = ops.reduce(kind, [x], axes)
+        y = ops.cast(ops.reduce(kind, [x], axes), x.dtype)
     return ops.reshape(y, call.results[0].shape)
 
 
@@ -71,11 +71,14 @@ def _log_softmax(call: ForeignCall) -> Value:
 
 
 _FLOAT: dict[str, Converter] = {
-    **{kind: partial(_reduce, kind) for kind in ("sum", "mean", "variance", "max", "min")},
+    **{kind: partial(_reduce, kind) for kind in ("mean", "variance")},
     "nn.softmax": _softmax,
     "nn.log_softmax": _log_softmax,
     "nn.layer_norm": _layer_norm,
     "nn.batch_norm": _batch_norm,
 }
 
-CONVERTERS = {name: if_float(convert) for name, convert in _FLOAT.items()}
+CONVERTERS = {
+    **{name: if_float(convert) for name, convert in _FLOAT.items()},
+    **{kind: if_typed(NUMBERS, partial(_reduce, kind)) for kind in ("sum", "max", "min")},
+}

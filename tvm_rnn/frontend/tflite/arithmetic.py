@@ -11,8 +11,8 @@ from tflite import ActivationFunctionType as Activation
 
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
-from tvm_rnn.ir import ops
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
+from tvm_rnn.ir import composites, ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.linear import requantise
 from tvm_rnn.ir.ops import Quant
@@ -60,17 +60,14 @@ def finish(call: Call, x: Value) -> Value:
 
 
 def operands(call: Call, dtypes: Sequence[str], count: int = 2) -> list[Value]:
-    """All inputs, of the result's type. Shape arithmetic may also be in int64."""
+    """All inputs, of the result's type."""
     require_count(call.operator.inputs, count, "inputs")
-    indices = range(count)
-    if all(call.value(i).is_constant for i in indices):
-        dtypes = (*dtypes, "int64")
-    return [call.operand(i, dtypes) for i in indices]
+    return [call.operand(i, dtypes) for i in range(count)]
 
 
 def _binary(op: str, call: Call) -> Value:
-    """float32, int8, int16x8 and int32."""
-    a, _ = inputs = operands(call, (*ARITHMETIC_TYPES, "int32"))
+    """float32, int8, int16x8 and integers."""
+    a, _ = inputs = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
     quants = call.quants(0, 1)
     if quants and op in ("minimum", "maximum"):
         # The reference compares stored values, which is only right on one scale.
@@ -84,8 +81,8 @@ def _binary(op: str, call: Call) -> Value:
 
 
 def _add_n(call: Call) -> Value:
-    """float32, int8 and int32."""
-    parts = operands(call, ("float32", "int8", "int32"), len(call.operator.inputs) or 1)
+    """float32, int8 and integers."""
+    parts = operands(call, ("float32", "int8", *INTEGER_TYPES), len(call.operator.inputs) or 1)
     if call.result.dtype != "int8":
         return reduce(partial(ops.binary, "add"), parts)
     *sources, target = call.quants(*range(len(parts)))
@@ -104,8 +101,8 @@ def centred(x: Value, quant: Quant, gain: int = 1) -> Value:
 
 
 def _squared_difference(call: Call) -> Value:
-    """float32, int8, int16x8 and int32."""
-    a, b = operands(call, (*ARITHMETIC_TYPES, "int32"))
+    """float32, int8, int16x8 and integers."""
+    a, b = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
     quants = call.quants(0, 1)
     if not quants:
         difference = ops.binary("subtract", a, b)
@@ -122,9 +119,9 @@ def _squared_difference(call: Call) -> Value:
 
 
 def _negate(call: Call) -> Value:
-    """float32 and int32."""
-    (x,) = operands(call, ("float32", "int32"), 1)
-    return ops.binary("multiply", x, -1)
+    """float32 and integers."""
+    (x,) = operands(call, ("float32", *INTEGER_TYPES), 1)
+    return composites.negative(x)
 
 
 def require_output(call: Call, expected: Quant) -> None:

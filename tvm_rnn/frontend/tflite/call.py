@@ -16,6 +16,8 @@ from tvm_rnn.ir.graph import Value
 from tvm_rnn.ir.ops import Quant
 
 ARITHMETIC_TYPES = ("float32", "int8", "int16")
+#: The integers that are plain numbers, never quantised.
+INTEGER_TYPES = ("int32", "int64", "uint32")
 
 
 def quant_of(tensor: Tensor) -> Quant:

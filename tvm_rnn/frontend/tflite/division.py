@@ -9,22 +9,22 @@ import numpy as np
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
-from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, Converter
 from tvm_rnn.frontend.tflite.functions import floor
 from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
-from tvm_rnn.ir import ops
+from tvm_rnn.ir import composites, ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.ops import Quant
 
 
 def _operands(call: Call) -> list[Value]:
-    a, b = operands(call, ("float32", "int32"))
+    a, b = operands(call, ("float32", *INTEGER_TYPES))
     require(b.dtype == "float32" or not b.is_constant or b.array.all(), "it divides by zero")
     return [a, b]
 
 
 def _divide(call: Call) -> Value:
-    """float32, int8, int16x8 and int32."""
+    """float32, int8, int16x8 and integers."""
     if call.quants():
         return finish(call, _divide_quantised(call))
     return finish(call, ops.elementwise("divide", _operands(call)))
@@ -69,25 +69,23 @@ def _divide_quantised(call: Call) -> Value:
     return (bits.if_below(32, doubled.over_rounding(2), 0) + target.zero_point).saturated(dtype)
 
 
-def _floor_quotient(a: Value, b: Value) -> Value:
-    quotient = ops.binary("divide", a, b)
-    if a.dtype == "float32":
-        return floor(quotient)
-    rest = ops.binary("subtract", a, ops.binary("multiply", quotient, b))
-    signs = [ops.binary("less", b, 0), ops.binary("less", constant(0, a.dtype), rest)]
-    rounded_up = ops.elementwise("select", [*signs, ops.binary("less", rest, 0)])
-    return ops.binary("subtract", quotient, ops.cast(rounded_up, a.dtype))
-
-
 def _floor_divide(call: Call) -> Value:
-    """float32 and int32."""
-    return _floor_quotient(*_operands(call))
+    """float32 and integers."""
+    a, b = _operands(call)
+    if a.dtype != "float32":
+        return composites.floor_divide(a, b)
+    # The reference divides in double. In float, a quotient may round up to a whole number; the
+    # remainder then shows a fraction of nearly 1 where the quotient shows none.
+    quotient = ops.binary("divide", a, b)
+    whole, fraction = floor(quotient), ops.binary("divide", composites.floor_remainder(a, b), b)
+    unseen = ops.binary("subtract", fraction, ops.binary("subtract", quotient, whole))
+    is_above = ops.binary("less", constant(0.5, a.dtype), unseen)
+    return ops.binary("subtract", whole, ops.cast(is_above, a.dtype))
 
 
 def _floor_remainder(call: Call) -> Value:
-    """float32 and int32."""
-    a, b = _operands(call)
-    return ops.binary("subtract", a, ops.binary("multiply", _floor_quotient(a, b), b))
+    """float32 and integers."""
+    return composites.floor_remainder(*_operands(call))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -12,9 +12,10 @@ from tvm import relax
 
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root
-from tvm_rnn.ir import ops, statistics
+from tvm_rnn.ir import composites, ops, statistics
+from tvm_rnn.ir.composites import by_sign, unary
 from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.linear import requantise
@@ -59,31 +60,9 @@ def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool =
     return _lookup(x, round_half_away(steps), target)
 
 
-def _unary(op: str, x: Value) -> Value:
-    return ops.elementwise(op, [x])
-
-
-def _by_sign(x: Value, negative: Value, otherwise: Value) -> Value:
-    return ops.elementwise("select", [ops.binary("less", x, 0), negative, otherwise])
-
-
-def _elu(x: Value) -> Value:
-    return _by_sign(x, ops.binary("subtract", _unary("exp", ops.binary("minimum", x, 0)), 1), x)
-
-
 def _gelu(call: Call) -> Value:
     """float32 and int8."""
-
-    def function(x: Value) -> Value:
-        if call.option("Approximate"):
-            square = ops.binary("multiply", ops.binary("multiply", x, x), 0.044715)
-            cubic = ops.binary("multiply", ops.binary("add", square, 1), x)
-            curve = _unary("tanh", ops.binary("multiply", cubic, math.sqrt(2 / math.pi)))
-        else:
-            curve = _from_tvm("erf", np.vectorize(math.erf), ops.binary("multiply", x, 0.5**0.5))
-        return ops.binary("multiply", ops.binary("multiply", x, 0.5), ops.binary("add", curve, 1))
-
-    return _tabulated(function, call)
+    return _tabulated(partial(composites.gelu, approximate=bool(call.option("Approximate"))), call)
 
 
 def _hard_swish(call: Call) -> Value:
@@ -94,16 +73,15 @@ def _hard_swish(call: Call) -> Value:
 
 
 def _square(call: Call) -> Value:
-    """float32 and int32."""
-    (x,) = operands(call, ("float32", "int32"), 1)
+    """float32 and integers."""
+    (x,) = operands(call, ("float32", *INTEGER_TYPES), 1)
     return ops.binary("multiply", x, x)
 
 
 def _sign(call: Call) -> Value:
-    """float32 and int32."""
-    (x,) = operands(call, ("float32", "int32"), 1)
-    positive = ops.cast(ops.binary("less", constant(0, x.dtype), x), x.dtype)
-    return _by_sign(x, constant(-1, x.dtype), positive)
+    """float32 and integers."""
+    (x,) = operands(call, ("float32", *INTEGER_TYPES), 1)
+    return composites.sign(x)
 
 
 def _power(call: Call) -> Value:
@@ -117,22 +95,22 @@ def _power(call: Call) -> Value:
 
 
 def _abs(call: Call) -> Value:
-    """float32, int8, int16x8 and int32."""
-    (x,) = operands(call, (*ARITHMETIC_TYPES, "int32"), 1)
+    """float32, int8, int16x8 and integers."""
+    (x,) = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES), 1)
     if not call.quants():
-        return _unary("abs", x)
+        return unary("abs", x)
     source, target = call.quants(0)
     factor = Multiplier.of(source.scale / target.scale)
     if x.dtype == "int8":
         return _lookup(x, factor.apply(np.abs(_EVERY_INT8 - source.zero_point)), target)
-    return requantise(_unary("abs", centred(x, source)), factor, target, x.dtype)
+    return requantise(unary("abs", centred(x, source)), factor, target, x.dtype)
 
 
 def _rsqrt(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
     if x.dtype == "float32":
-        return statistics.reciprocal(_unary("sqrt", x))
+        return statistics.reciprocal(unary("sqrt", x))
     source, target = call.quants(0)
     factor = Multiplier.of(1 / (math.sqrt(source.scale) * target.scale))
     factor = Multiplier(factor.mantissa, factor.shift - 20)
@@ -149,7 +127,7 @@ def _rsqrt(call: Call) -> Value:
 def _two_slopes(call: Call, x: Value, below: Value, factors: tuple[float, float]) -> Value:
     """From int32: `below` times the first factor where `x` is negative, or `x` times the second."""
     sides = zip((below, x), factors, strict=True)
-    y = Int(_by_sign(x, *(ops.rescale(side, Multiplier.of(factor)) for side, factor in sides)))
+    y = Int(by_sign(x, *(ops.rescale(side, Multiplier.of(factor)) for side, factor in sides)))
     return (y + quant_of(call.result).zero_point).saturated(call.result.dtype)
 
 
@@ -157,7 +135,7 @@ def _leaky_relu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, alpha = call.operand(), call.option("Alpha")
     if x.dtype == "float32":
-        return _by_sign(x, ops.binary("multiply", x, alpha), x)
+        return by_sign(x, ops.binary("multiply", x, alpha), x)
     source, target = call.quants(0)
     below, above = source.scale * alpha / target.scale, source.scale / target.scale
     if x.dtype == "int8":
@@ -173,7 +151,7 @@ def _prelu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
     if x.dtype == "float32":
-        return _by_sign(x, ops.binary("multiply", x, call.value(1, _FLOAT)), x)
+        return by_sign(x, ops.binary("multiply", x, call.value(1, _FLOAT)), x)
     source, slope, target = call.quants(0, 1)
     wide = centred(x, source)
     below = ops.binary("multiply", wide, centred(call.value(1, ["int8", x.dtype]), slope))
@@ -184,7 +162,7 @@ def _prelu(call: Call) -> Value:
 CONVERTERS: dict[str, Converter] = {
     "LEAKY_RELU": _leaky_relu,
     "PRELU": _prelu,
-    "ELU": partial(_tabulated, _elu),
+    "ELU": partial(_tabulated, composites.elu),
     "GELU": _gelu,
     "HARD_SWISH": _hard_swish,
     "ABS": _abs,
@@ -192,8 +170,8 @@ CONVERTERS: dict[str, Converter] = {
     "SQUARE": _square,
     "POW": _power,
     "RSQRT": _rsqrt,
-    "SQRT": partial(_tabulated, partial(_unary, "sqrt"), truncates=True),  # as LiteRT does
-    "EXP": partial(_tabulated, partial(_unary, "exp")),
-    "LOG": partial(_tabulated, partial(_unary, "log")),
+    "SQRT": partial(_tabulated, partial(unary, "sqrt"), truncates=True),  # as LiteRT does
+    "EXP": partial(_tabulated, partial(unary, "exp")),
+    "LOG": partial(_tabulated, partial(unary, "log")),
     **{op.upper(): partial(_float_only, op) for op in ("sin", "cos", "floor", "ceil", "round")},
 }

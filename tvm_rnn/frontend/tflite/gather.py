@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_rnn import limits
 from tvm_rnn.frontend.shapes import checked_axis, require, require_rank
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
 from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Layout, Shape
@@ -17,7 +17,7 @@ from tvm_rnn.limits import check_shape
 
 
 def _indices(call: Call, index: int) -> Value:
-    return ops.cast(call.value(index, ["int16", "int32", "int64"]), "int32")
+    return call.value(index, ["int16", "int32", "int64"])
 
 
 def _take(x: Value, indices: Value, axis: int = 0) -> Value:
@@ -69,6 +69,7 @@ def _embedding(call: Call) -> Value:
 
 def _flat_positions(coordinates: Value, shape: Shape) -> Value:
     """From coordinates along the last axis. A position outside `shape` becomes -1."""
+    coordinates = indexing.saturated(coordinates)
     total, inside = constant(np.zeros(coordinates.shape[:-1], np.int32)), constant(True)
     for axis, length in enumerate(shape):
         given = ops.take(coordinates, -1, axis)
@@ -96,8 +97,8 @@ def _gather_nd(call: Call) -> Value:
 
 
 def _scatter_nd(call: Call) -> Value:
-    """float32, int8, int16x8 and int32. Run-time indices that are out of range are skipped."""
-    coordinates, updates = _indices(call, 0), call.operand(1, (*ARITHMETIC_TYPES, "int32"))
+    """float32, int8, int16x8 and integers. A run fails if an index is out of range."""
+    coordinates, updates = _indices(call, 0), call.operand(1, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
     shape = tuple(call.integers(2, "shape"))
     indexed, row = _indexed_axes(coordinates, shape)
     positions, count, width = (
@@ -112,6 +113,7 @@ def _scatter_nd(call: Call) -> Value:
             zeros = constant(np.zeros((count, width), updates.dtype))
             return ops.reshape(indexing.scatter(zeros, positions, updates), shape)
     # Updates of the same row add up.
+    positions = indexing.within(positions, 0, count - 1)
     rows = constant(np.arange(count).reshape(count, 1), "int32")
     hits = ops.binary("equal", ops.reshape(positions, (positions.size, 1, 1)), rows)
     terms = [ops.cast(hits, updates.dtype), ops.reshape(updates, (positions.size, 1, width))]
@@ -134,7 +136,7 @@ def _update_slice(call: Call) -> Value:
     require(call.value(2).shape == (len(x.shape),), "it needs one start for each axis")
     room = constant([n - m for n, m in zip(x.shape, update.shape, strict=True)], "int32")
     require((room.array >= 0).all(), f"its update {update.shape} is larger than {x.shape}")
-    starts = ops.binary("minimum", ops.binary("maximum", _indices(call, 2), 0), room)
+    starts = ops.binary("minimum", ops.clamp(indexing.saturated(_indices(call, 2)), 0, None), room)
     if starts.is_constant:
         return _overwrite(x, update, starts.array.tolist())
     offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()

@@ -7,11 +7,17 @@ from functools import partial
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, is_quantised
+from tvm_rnn.frontend.tflite.call import (
+    ARITHMETIC_TYPES,
+    INTEGER_TYPES,
+    Call,
+    Converter,
+    is_quantised,
+)
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
 
-_TYPES = (*ARITHMETIC_TYPES, "uint8", "int32", "int64", "bool")
+_TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, "uint8", "uint16", "bool")
 
 
 def _not(x: Value) -> Value:
@@ -20,8 +26,6 @@ def _not(x: Value) -> Value:
 
 def _comparable(call: Call) -> list[Value]:
     pair = [call.value(0, _TYPES), call.value(1, [call.value(0).dtype])]
-    if pair[0].dtype == "int64" and not all(x.is_constant for x in pair):
-        return [ops.cast(x, "int32") for x in pair]
     if not is_quantised(call.tensor(0)):
         return pair
     # The reference compares real values in units of 1/256, however fine the scales are.
@@ -33,7 +37,7 @@ def _comparable(call: Call) -> list[Value]:
 
 
 def _compare(op: str, call: Call, swapped: bool = False, negated: bool = False) -> Value:
-    """float32, int8, int16x8, int32 and bool; run-time int64 within the range of int32."""
+    """float32, int8, int16x8, integers and bool."""
     result = ops.elementwise(op, _comparable(call)[:: -1 if swapped else 1])
     return _not(result) if negated else result
 
@@ -56,19 +60,18 @@ def _logical_not(call: Call) -> Value:
 
 
 def _select(by_rows: bool, call: Call) -> Value:
-    """float32, int8, int16x8, int32 and bool."""
+    """float32, int8, int16x8, integers and bool."""
     condition, a, b = call.value(0, ["bool"]), call.operand(1, _TYPES), call.operand(2, _TYPES)
     if by_rows and len(condition.shape) == 1:
         condition = ops.reshape(condition, (condition.size, *[1] * (len(a.shape) - 1)))
     chosen = ops.elementwise("select", [condition, a, b])
     if condition.is_constant and condition.array.all() == condition.array.any():
         return ops.broadcast(a if condition.array.all() else b, chosen.shape)
-    require(chosen.is_constant or a.dtype != "int64", "it cannot choose int64 values at run time")
     return chosen
 
 
 def _cast(call: Call) -> Value:
-    """Between float32, bool and the integers; run-time int64 within the range of int32."""
+    """Between float32, bool and the integers."""
     x, dtype = call.value(0), call.result.dtype
     require(dtype in _TYPES, f"its output is {dtype}; supported: {', '.join(_TYPES)}")
     return ops.cast(x if x.is_constant else call.value(0, _TYPES), dtype)

@@ -12,21 +12,20 @@ from tvm_rnn.arithmetic.fixed_point import Multiplier, shift_right
 from tvm_rnn.arithmetic.tables import int8_softmax_exponentials
 from tvm_rnn.frontend.shapes import checked_axis, require
 from tvm_rnn.frontend.tflite.arithmetic import finish, require_output
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
 from tvm_rnn.frontend.tflite.integers import Int, logarithm
 from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.linear import requantise
 from tvm_rnn.ir.ops import Quant
 
-_NUMBERS = (*ARITHMETIC_TYPES, "int32")
+_NUMBERS = (*ARITHMETIC_TYPES, *INTEGER_TYPES)
 _LONGEST_PRODUCT = 64
 _SMALLEST_NORM = 1e-6
 
 
 def _operand(call: Call, dtypes: Sequence[str]) -> tuple[Value, list[int]]:
-    x = call.value(0)
-    x = call.operand(0, (*dtypes, "int64") if x.is_constant else dtypes)
+    x = call.operand(0, dtypes)
     return x, sorted({checked_axis(axis, len(x.shape)) for axis in call.integers(1, "axes")})
 
 
@@ -42,16 +41,15 @@ def _reduce(kind: str, x: Value, axes: Sequence[int]) -> Value:
 
 
 def _sum(average: bool, call: Call) -> Value:
-    """float32, int8, int16x8 and int32."""
+    """float32, int8, int16x8 and integers."""
     x, axes = _operand(call, _NUMBERS)
     count = math.prod(x.shape[axis] for axis in axes) if average else 1
     require(count, "it averages no elements")
     if not call.quants():
+        if average and x.dtype != "float32":
+            return _shaped(call, statistics.integer_mean(x, axes), axes)
         y = _reduce("sum", x, axes)
-        if average:
-            is_float = x.dtype == "float32"
-            y = ops.binary("multiply", y, 1 / count) if is_float else ops.binary("divide", y, count)
-        return _shaped(call, y, axes)
+        return _shaped(call, ops.binary("multiply", y, 1 / count) if average else y, axes)
     source, target = call.quants(0)
     factor = Multiplier.of(source.scale / target.scale)
     # The reference divides the mantissa by the count, rounding down.
@@ -62,7 +60,7 @@ def _sum(average: bool, call: Call) -> Value:
 
 
 def _extreme(kind: str, call: Call) -> Value:
-    """float32, int8, int16x8 and int32."""
+    """float32, int8, int16x8 and integers."""
     x, axes = _operand(call, _NUMBERS)
     require(len(set(call.quants(0))) < 2, "its input and output must share scale and zero point")
     return _shaped(call, _reduce(kind, x, axes), axes)
@@ -75,8 +73,8 @@ def _logical(kind: str, call: Call) -> Value:
 
 
 def _product(call: Call) -> Value:
-    """float32 and int32; at run time, along axes of at most 64 elements."""
-    x, axes = _operand(call, ("float32", "int32"))
+    """float32 and integers; at run time, along axes of at most 64 elements."""
+    x, axes = _operand(call, ("float32", *INTEGER_TYPES))
     if x.is_constant:
         return _shaped(call, _reduce("prod", x, axes), axes)
     for axis in reversed(axes):
@@ -87,14 +85,11 @@ def _product(call: Call) -> Value:
 
 
 def _position(kind: str, call: Call) -> Value:
-    """float32, int8, int16x8 and int32."""
+    """float32, int8, int16x8 and integers."""
     x = call.value(0, _NUMBERS)
     axis = checked_axis(call.integer(1, "axis"), len(x.shape))
-    length = x.shape[axis]
     extreme = statistics.keeping_axes(_reduce(kind, x, [axis]), x, [axis])
-    positions = constant(np.arange(length).reshape(-1, *[1] * (len(x.shape) - axis - 1)), "int32")
-    choices = [ops.binary("equal", x, extreme), positions, constant(length - 1, "int32")]
-    return ops.cast(_reduce("min", ops.elementwise("select", choices), [axis]), call.result.dtype)
+    return ops.cast(ops.take(statistics.position_of(x, extreme, axis), axis, 0), call.result.dtype)
 
 
 def _log_softmax(call: Call) -> Value:

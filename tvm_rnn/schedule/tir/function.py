@@ -15,6 +15,7 @@ from tvm_ffi import structural_map
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.foreign import c_type
+from tvm_rnn.schedule.tir.integers import with_defined_integers
 
 #: The functions of <math.h> that TVM's operators use. Each is called with the suffix f.
 _LIBM = {
@@ -37,7 +38,7 @@ class Loops:
 
 def print_loops(function: Any) -> Loops:
     lowered = _lower(_inline_stages(_without_offsets(function)))
-    printer = _Printer(lowered)
+    printer = _Printer(with_defined_integers(lowered))
     return Loops(printer.body(), printer.temporaries)
 
 

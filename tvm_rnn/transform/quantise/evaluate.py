@@ -58,7 +58,8 @@ def evaluate(
 
 
 def _widened(array: Array, dtype: str) -> Array:
-    return np.asarray(array, dtype if dtype in ("float32", "bool") else np.int64)
+    is_kept = dtype in ("float32", "bool") or dtype in ops.WIDE_TYPES
+    return np.asarray(array, dtype if is_kept else np.int64)
 
 
 @lru_cache(maxsize=1024)
@@ -91,18 +92,18 @@ def _scan(node: Node, operands: list[Array], observe: Observer | None) -> list[A
 def _elementwise(node: Node, *operands: Array) -> Array:
     arrays, dtype = _aligned(operands), node.output.dtype
     is_float = node.inputs[0].dtype == "float32"
-    if node.op in curves.INPUT_SCALES and not is_float:
+    if node.op in curves.INPUT_SCALES and dtype not in ops.FLOAT_TYPES:
         return curves.curve(node.op, arrays[0])
     if node.op == "saturate":
         limit = 2 ** (node.attrs["bits"] - 1)
         return np.clip(arrays[0], -limit, limit - 1)
-    if node.op in ("cast", "convert") and is_float and dtype not in ("float32", "bool"):
-        limits = np.iinfo("int32" if dtype == "int64" else dtype)
+    if node.op == "convert" and is_float and dtype != "float32":
+        limits = np.iinfo(dtype)
         bounded = np.clip(np.nan_to_num(arrays[0].astype(np.float64)), limits.min, limits.max)
-        return np.trunc(bounded) if node.op == "cast" else round_half_away(bounded)
+        return round_half_away(bounded)
     meaning = ops.ELEMENTWISE[node.op]
     assert meaning, f"{node.op} is in no float model"
-    return np.asarray(meaning(*arrays)).astype(dtype)
+    return ops.cast_array(np.asarray(meaning(*arrays)), dtype)
 
 
 def _dense(node: Node, x: Array, weights: Array, addend: Array) -> Array:

@@ -1,0 +1,185 @@
+"""Rewrite float expressions that underflow, overflow or cancel as they are written.
+
+    log(sigmoid(x)), log(softmax(x))   ->  log_sigmoid(x), log_softmax(x)
+    log(1 + exp(x))                    ->  softplus(x)
+    log(1 + x), exp(x) - 1             ->  log1p(x), expm1(x)
+    1 - sigmoid(x)                     ->  sigmoid(-x)        in a logarithm or a divisor only
+
+Reshapes, slices, joins, gathers, clips and added constants may lie between the parts. Elsewhere
+`1 - sigmoid(x)` stays, because in a cell it is one subtraction and loses nothing that counts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+from typing import NamedTuple
+
+from tvm_rnn.ir import composites, ops, statistics
+from tvm_rnn.ir.composites import unary
+from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite
+
+#: How many operators back the parts of an expression are looked for.
+_MAX_DEPTH = 12
+_OPPOSITES = {"minimum": "maximum", "maximum": "minimum"}
+
+#: Gives a better form of some function of a tensor, or None.
+_Form = Callable[[Value], Value | None]
+#: The same, given a `_Form` that continues the search in an operand.
+_Step = Callable[[Value, _Form], Value | None]
+
+
+class _Shifted(NamedTuple):
+    """`sign * base + offset`."""
+
+    base: Value
+    sign: int
+    offset: Fraction  # exact, so that 1 does not absorb an epsilon
+
+
+def stabilise(graph: Graph) -> Graph:
+    if not any(node.op in ("log", "exp", "divide") for node in graph.nodes):
+        return graph
+    complement = _searching(_complement)
+    uncancelled = _searching(partial(_uncancelled, complement))
+    logarithms = _searching(_log_of_probability), _searching(_log_near_one)
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        if node.outputs[0].dtype not in ops.FLOAT_TYPES:
+            return None
+        if node.op == "log":
+            x = uncancelled(inputs[0]) or inputs[0]
+            return [logarithms[0](x) or logarithms[1](x) or unary("log", x)]
+        if node.op == "divide":
+            return node.clone([inputs[0], uncancelled(inputs[1]) or inputs[1]])
+        if node.op in ("add", "subtract"):
+            y = node.output if inputs == node.inputs else node.clone(inputs)[0]
+            base, sign, offset = _shifted(y)
+            if base.op == "exp" and offset == -sign:
+                return [_signed(unary("expm1", base.node.inputs[0]), sign)]
+            return [y]
+        return None
+
+    return rewrite(graph, rule)
+
+
+def _searching(step: _Step) -> _Form:
+    """Results are kept, since many slices may lead to one tensor."""
+    known: dict[tuple[Value, int], Value | None] = {}
+
+    def search(x: Value, depth: int) -> Value | None:
+        if x.producer is None or not depth:
+            return None
+        if (x, depth) not in known:
+            known[x, depth] = step(x, partial(search, depth=depth - 1))
+        return known[x, depth]
+
+    return partial(search, depth=_MAX_DEPTH)
+
+
+def _with_number(x: Value) -> tuple[Value, float, int] | None:
+    """Of an operator on a tensor and one finite number: those, and the number's position."""
+    if x.op in ("add", "subtract", "multiply", *_OPPOSITES):
+        for position, given in enumerate(x.node.inputs):
+            other = x.node.inputs[1 - position]
+            if given.is_constant and given.size and other.shape == x.shape:
+                number = float(given.array.flat[0])
+                if math.isfinite(number) and (given.array == number).all():
+                    return other, number, position
+    return None
+
+
+def _shifted(x: Value) -> _Shifted:
+    sign, offset = 1, Fraction()
+    for _ in range(_MAX_DEPTH):
+        if x.op in _OPPOSITES or not (parts := _with_number(x)):
+            break
+        base, number, position = parts[0], Fraction(parts[1]), parts[2]
+        if x.op == "multiply":
+            if number != -1:
+                break
+            sign = -sign
+        elif x.op == "subtract" and position == 0:
+            sign, offset = -sign, offset + sign * number
+        else:
+            offset += sign * (number if x.op == "add" else -number)
+        x = base
+    return _Shifted(x, sign, offset)
+
+
+def _rearranged(x: Value, form: _Form, plain: Callable[[Value], Value]) -> Value | None:
+    """Apply `form` before a rearrangement. Parts of a join that it does not suit get `plain`."""
+    if x.op not in ("view", "concat", "gather"):
+        return None
+    parts, indices = x.node.inputs, []
+    if x.op == "gather":
+        parts, indices = parts[:1], parts[1:]
+    found = [form(part) for part in parts]
+    if not any(found):
+        return None
+    inputs = [new or plain(old) for new, old in zip(found, parts, strict=True)] + indices
+    return (ops.rebuild(x.node, inputs) or x.node.clone(inputs))[0]
+
+
+def _signed(x: Value, sign: int) -> Value:
+    return x if sign > 0 else composites.negative(x)
+
+
+def _one_minus(x: Value) -> Value:
+    return ops.binary("subtract", constant(1, x.dtype), x)
+
+
+def _complement(p: Value, further: _Form) -> Value | None:
+    """`1 - p`."""
+    if p.op == "sigmoid":
+        return unary("sigmoid", composites.negative(p.node.inputs[0]))
+    if p.op == "softmax":
+        # Only one share can be large, and what it leaves is the sum of the others.
+        is_large = ops.binary("less", constant(0.75, p.dtype), p)
+        others = ops.reduce("sum", [composites.select(is_large, constant(0, p.dtype), p)], [-1])
+        return composites.select(is_large, statistics.keeping_axes(others, p, [-1]), _one_minus(p))
+    if p.op in _OPPOSITES and (parts := _with_number(p)) and (inner := further(parts[0])):
+        return ops.binary(_OPPOSITES[p.node.op], inner, 1 - parts[1])
+    return _rearranged(p, further, _one_minus)
+
+
+def _uncancelled(complement: _Form, x: Value, further: _Form) -> Value | None:
+    """`x` itself, with no probability subtracted from 1."""
+    base, sign, offset = _shifted(x)
+    if sign < 0 and offset >= 1 and (rest := complement(base)):
+        return rest if offset == 1 else ops.binary("add", rest, float(offset - 1))
+    if (parts := _with_number(x)) and (inner := further(parts[0])):
+        return x.node.clone([inner if each is parts[0] else each for each in x.node.inputs])[0]
+    return _rearranged(x, further, lambda part: part)
+
+
+def _log_of_probability(p: Value, further: _Form) -> Value | None:
+    """`log(p)`, where `p` cannot be negative."""
+    if p.op == "sigmoid":
+        return composites.log_sigmoid(p.node.inputs[0])
+    if p.op == "softmax":
+        (x,), beta = p.node.inputs, p.node.attrs["beta"]
+        return statistics.log_softmax(x if beta == 1 else ops.binary("multiply", x, beta), -1)
+    if (parts := _with_number(p)) and (inner := further(parts[0])):
+        number = parts[1]
+        if p.op in ("multiply", *_OPPOSITES) and number > 0:
+            return ops.binary("add" if p.op == "multiply" else p.node.op, inner, math.log(number))
+        if p.op == "maximum" or (p.op == "add" and not number):
+            return inner
+    elif p.op == "multiply":
+        a, b = map(further, p.node.inputs)
+        return a and b and ops.binary("add", a, b)
+    if p.op == "concat" and not all(map(further, p.node.inputs)):
+        return None
+    return _rearranged(p, further, partial(unary, "log"))
+
+
+def _log_near_one(x: Value, further: _Form) -> Value | None:
+    base, sign, offset = _shifted(x)
+    if offset != 1:
+        return _rearranged(x, further, partial(unary, "log"))
+    if base.op == "exp" and sign > 0:
+        return composites.softplus(base.node.inputs[0])
+    return unary("log1p", _signed(base, sign))
