@@ -81,7 +81,6 @@ class _Lowering:
             "scan": self._scan,
             "softmax": self._softmax,
             "concat": self._concat,
-            "cast": self._wide_cast,
             "gather": self._gather,
             "scatter": self._scatter,
             "foreign": self._foreign,
@@ -213,11 +212,6 @@ class _Lowering:
         home = self._wanted[node.output][0]  # the computed parts are already there
         self._tasks += self._waiting.pop(home.buffer, [])
         self._define(node.output, home)
-
-    def _wide_cast(self, node: Node) -> None:
-        target = self._packed_home(node.output)
-        self._tasks.append(Copy(self._ref(node.inputs[0]), target))
-        self._define(node.output, target)
 
     def _gather(self, node: Node) -> None:
         table, indices = map(self._packed, node.inputs)

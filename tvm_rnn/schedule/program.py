@@ -148,8 +148,6 @@ class Softmax:
 
 @dataclass(eq=False)
 class Copy:
-    """It also converts between int64 and int32, which passes cannot."""
-
     source: Ref
     target: Ref
     layer: Layer | None = None
