@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tvm_rnn.arithmetic import curves
-from tvm_rnn.ir import ops
+from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Node, Value, constant
 from tvm_rnn.ir.ops import Quant
 from tvm_rnn.transform.quantise.calibrate import Calibration
@@ -76,7 +76,7 @@ def has_integer_form(node: Node) -> bool:
         divisor = node.inputs[1]
         return divisor.is_constant and not divisor.is_stepwise and bool(divisor.array.all())
     if node.op == "cast":
-        return node.inputs[0].dtype in ("bool", "int8", "uint8", "int16", "int32")
+        return node.inputs[0].dtype not in ops.FLOAT_TYPES
     if node.op == "reduce":
         return _sum_length(node) <= _LONGEST_SUM
     if node.op == "softmax":
@@ -211,6 +211,7 @@ def _cast(call: Call) -> Form:
     x = call.value(0)
     if x.dtype == "bool":
         return Form.term(x, 1.0, 0, 1)
+    x = indexing.saturated(x) if x.dtype in ops.WIDE_TYPES else x
     # Room for any int32 would leave none for fractions in the sums that follow.
     largest = _CAST_HEADROOM * call.calibration.spans[call.node.output].peak
     bits, limits = max(int(largest).bit_length() + 1, _LEAST_CAST_BITS), np.iinfo(x.dtype)
