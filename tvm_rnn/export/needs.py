@@ -7,20 +7,22 @@ import re
 from tvm_rnn.export.model import Model
 
 _UNARY = (
-    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf exp exp2 exp10 expm1 fabs floor log "
-    "log10 log1p log2 nearbyint rint round sin sinh sqrt tan tanh trunc"
+    "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 exp10 expm1 fabs floor "
+    "log log10 log1p log2 nearbyint rint round sin sinh sqrt tan tanh trunc"
 )
 _BINARY = "atan2 copysign fmax fmin fmod hypot nextafter pow"
-#: libm's functions of floats, and how many arguments each takes.
+#: libm's functions, and the type and number of the arguments that each takes.
 LIBM = {
-    f"{stem}f": arguments
+    stem + suffix: (c_type, arguments)
     for arguments, stems in enumerate((_UNARY, _BINARY, "fma"), start=1)
     for stem in stems.split()
+    for suffix, c_type in (("f", "float"), ("", "double"))
 }
+_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 
 
 def libm_functions(model: Model) -> list[str]:
-    return sorted(LIBM.keys() & set(re.findall(r"\b(\w+f)\(", model.code)))
+    return sorted(LIBM.keys() & set(re.findall(r"\b(\w+)\(", _COMMENT.sub("", model.code))))
 
 
 def uses_fpu(model: Model) -> bool:
