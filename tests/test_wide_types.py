@@ -260,7 +260,7 @@ def hashing_recurrence(steps):
     table, w, r = (net.constant(net.random(*shape)) for shape in ((13, 3), (3, 5), (5, 5)))
     for t in range(steps):
         code = net.Add(net.Mul(code, 1_000_003), net.Gather(tokens, t))
-        x = net.Gather(table, net.Mod(code, 13))
+        x = net.Gather(table, net.Mod(net.Add(code, 2**40 + t % 2), 13))
         h = net.Tanh(net.Add(net.MatMul(x, w), net.MatMul(h, r)))
     net.output(h)
     net.output(code, dtype="int64")
@@ -270,6 +270,18 @@ def hashing_recurrence(steps):
 @pytest.mark.parametrize("cpu", CPUS)
 def test_int64_state_rolls_into_the_loop(tmp_path, cpu):
     assert check_onnx(tmp_path, hashing_recurrence(9), cpu).cells == [("rnn", 5, 9)]
+
+
+def test_the_model_keeps_int64_state(tmp_path):
+    net = Net()
+    step, clock = net.input((2,), "int32"), net.input((2,), "int64", name="clock")
+    later = net.Add(clock, net.Mul(cast(net, step, "int64"), 1000))
+    net.output(net.Sub(later, net.Mod(clock, 7)), later, dtype="int64")
+    options = {"state": "internal", "state_pairs": [(later, clock)]}
+    steps = np.int32([[2**31 - 1, -(2**31)], [5, 3], [2**30, -1]])
+    (y,) = compile_to(tmp_path, net.content(), **options).run([steps])
+    clocks = (steps * np.int64(1000)).cumsum(0)
+    np.testing.assert_array_equal(y, clocks - (clocks - steps * np.int64(1000)) % 7)
 
 
 def test_the_quantiser_hashes_as_the_c_does(tmp_path):

@@ -40,7 +40,10 @@ class WideLanes(Lanes):
         rows = np.atleast_2d(values)
         if (rows == rows.flat[0]).all():
             return Term(initialiser(np.asarray(rows.flat[0])), uniform=True)
-        return Term(f"{self.table(name, rows)}[{'i' if rows.shape[1] > 1 else 0}]")
+        if rows.shape[1] > 1:
+            return Term(f"{self.table(name, rows)}[i]")
+        self.stepwise[name] = rows[:, 0]
+        return Term(f"step->{name}")
 
 
 def compute(lanes: Lanes, node: Node, operands: Sequence[Term]) -> Term:
