@@ -27,7 +27,7 @@ MODEL = recurrent_model("lstm", "fused", "int8", inputs=5, hidden=7, steps=4, he
 
 @pytest.fixture
 def lstm(tmp_path):
-    return compile_to(tmp_path, MODEL)
+    return compile_to(tmp_path, MODEL, state="carry")
 
 
 def test_layout_and_metadata(lstm):

@@ -51,10 +51,10 @@ def test_the_report(tvmc):
         "1,365 per run",
         "Weights",
         "RAM",
-        "carries",
+        "cleared",
     ):
         assert fact in text
-    assert "cleared" in tvmc(MODEL, "--state", "reset")[1]
+    assert "keeps state" in tvmc(MODEL, "--state", "carry")[1]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ CELL = recurrent_model("gru", "cell", "float32", inputs=4, hidden=6, head=2)
 
 @pytest.fixture(scope="module")
 def lstm(tmp_path_factory):
-    return compile_to(tmp_path_factory.mktemp("lstm"), LSTM, cpu="cortex-m4").archive
+    return compile_to(tmp_path_factory.mktemp("lstm"), LSTM, cpu="cortex-m4", state="carry").archive
 
 
 @pytest.fixture(scope="module")

@@ -106,7 +106,7 @@ def test_over_budget_names_both_limits_and_what_would_help(tmp_path, capsys):
     assert capsys.readouterr().err.partition("Error")[2] == said.err.partition("Error")[2]
     assert not (tmp_path / "m.tar").exists()
 
-    data = {"x": np.random.default_rng(1).normal(size=(2, 1, 60, 40))}
+    data = {"x": np.random.default_rng(1).normal(size=(8, 1, 60, 40))}
     advised = {"quantize": "int8", "calibration": data, "streaming": True}
     report = compile_model(path, tmp_path / "m.tar", board="nucleo_f401re", **advised)
     assert result["savings"][-1]["flash"] == pytest.approx(report.footprint.flash, rel=0.1)

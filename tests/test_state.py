@@ -21,7 +21,7 @@ ROWS, WIDTH = 4, 6
 
 
 def random_state_machine(seed):
-    """Three states, whose next values are shifted, swapped, mirrored and computed from all of them."""
+    """Three states, whose next values are shifted, swapped, mirrored or computed from all three."""
     net = Net(seed)
     rng = net.rng
     values = [net.input((ROWS, WIDTH), name=name) for name in ("x", "s0", "s1", "s2")]

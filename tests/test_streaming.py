@@ -171,7 +171,8 @@ def test_accuracy_is_measured_where_a_long_window_ends(tmp_path):
     x = net.Conv(net.input((1, 4, 300), name="x"), net.random(4, 4, 2), strides=[50])
     net.output(net.ReduceMean(gru(net, x, 4)[0], [0]))
     data = net.random(RUNS, 1, 4, 300, scale=1)
-    options = {"streaming": True, "quantize": "int8", "calibration": data}
+    data[1] = data[0]  # so that it does not matter which are held out
+    options = {"streaming": True, "quantize": "int8", "calibration": np.repeat(data, 4, 0)}
     compiled = compile_to(tmp_path, net.content(), **options)
     got = np.stack([stream(compiled, [window])[0] for window in data])
     noise = Noise.between(got, onnx_runtime(net.content(), {"x": data})[0])

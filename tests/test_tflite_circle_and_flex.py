@@ -17,7 +17,10 @@ from tests.support.models import recurrent_model
 
 def test_circle_has_the_operators_of_tflite(tmp_path):
     model = recurrent_model("lstm", "fused", "int8", head=3)
-    inputs, compiled = oracles.random_inputs(model), compile_to(tmp_path, as_circle(model))
+    inputs, compiled = (
+        oracles.random_inputs(model),
+        compile_to(tmp_path, as_circle(model), state="carry"),
+    )
     assert_same(compiled.run(inputs), oracles.tflm(model, inputs))
     with pytest.raises(tvm_rnn.TvmRnnError, match="the circle file is truncated"):
         compile_to(tmp_path, as_circle(model)[:200])
@@ -48,7 +51,7 @@ def test_circle_gru(tmp_path, shape, time_axis, options):
         states.append(z * states[-1] + (1 - z) * n)
     y = np.stack(states[1 if options else -1 :], time_axis)
     model = circle_gru([Tensor(shape), w, b, r, c, states[0]], Tensor(y.shape), **options)
-    compiled = compile_to(tmp_path, model)
+    compiled = compile_to(tmp_path, model, state="carry")
     assert_same(compiled.run([x[None]]), [y[None]])
     assert compiled.cells == [("gru", UNITS, STEPS)]
 

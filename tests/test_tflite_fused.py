@@ -144,7 +144,7 @@ def test_an_int8_lstm_honours_the_scale_of_its_output(tmp_path):
     (expected,) = oracles.litert(
         real, [((given - float(x.zero_point)) * x.scale).astype("float32")]
     )
-    compiled = compile_to(tmp_path, graph.serialise(y))
+    compiled = compile_to(tmp_path, graph.serialise(y), state="carry")
     assert np.abs(compiled.run([given])[0] - (expected / y.scale + y.zero_point)).max() < 2
     assert compiled.cells == [("lstm", UNITS, STEPS)]
 

@@ -1,4 +1,4 @@
-"""`validate` plays a recording, can fail on every kind of output, and explains a wrong reference."""
+"""`validate` plays a recording, can fail on any output, and explains a wrong reference."""
 
 import re
 

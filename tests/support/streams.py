@@ -59,7 +59,9 @@ def play_in_place(compiled, signals):
         int main(void) {{
             static void *in[{len(ins)}], *out[{len(outs)}];
             int is_state[{len(ins)}] = {{0}};
-            for (int i = 0; i < {len(ins)}; i++) in[i] = calloc(tvmgen_default_input_info[i].size, 1);
+            for (int i = 0; i < {len(ins)}; i++) {{
+                in[i] = calloc(tvmgen_default_input_info[i].size, 1);
+            }}
             for (int k = 0; k != TVMGEN_DEFAULT_NUM_STATE_PAIRS; k++) {{
                 out[tvmgen_default_state_pairs[k].output] = in[tvmgen_default_state_pairs[k].input];
                 is_state[tvmgen_default_state_pairs[k].input] = 1;

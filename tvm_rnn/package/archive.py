@@ -131,7 +131,7 @@ def _tensor(checked: Any, entry: dict[str, Any]) -> TensorInfo:
 def _state(
     module: dict[str, Any], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
 ) -> tuple[dict[int, int], dict[int, list[int]]]:
-    """The pairs and the doubts. A recurrent model of release 0.1 names none, so all are in doubt."""
+    """The pairs and the doubts. Release 0.1 named none, so a recurrent model's are in doubt."""
     alike: dict[object, list[int]] = {}
     for o, y in enumerate(outputs):
         alike.setdefault((y.size, y.dtype), []).append(o)

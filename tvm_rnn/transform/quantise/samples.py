@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array, Model, Value
+from tvm_rnn.ir.ops import FLOAT_TYPES
 from tvm_rnn.npz import read_arrays
 from tvm_rnn.report import Streaming, describe_doubt
 
@@ -92,7 +93,7 @@ def random_samples(model: Model, stream: Streaming | None, low: float = -1) -> S
     for index, x in enumerate(model.graph.inputs):
         shape = (_RANDOM_SAMPLES, stream.steps if stream else 1, *x.shape)
         if index not in state_inputs(model):
-            is_real = x.dtype == "float32"
+            is_real = x.dtype in FLOAT_TYPES
             arrays[index] = (
                 generator.uniform(low, 1, shape) if is_real else np.zeros(shape, x.dtype)
             )
@@ -200,7 +201,7 @@ def with_axes(array: Array, shape: tuple[int, ...]) -> Array | None:
 
 
 def _check_values(name: str, array: Array, x: Value, is_state: bool) -> None:
-    is_real = x.dtype == "float32"
+    is_real = x.dtype in FLOAT_TYPES
     if array.dtype.kind not in ("fiu" if is_real else "biu"):
         raise TvmRnnError(f"{name!r} holds {array.dtype}, but {x.dtype} was expected. Convert it.")
     if not is_real:
