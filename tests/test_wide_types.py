@@ -311,10 +311,26 @@ def test_float64_keeps_its_digits(tmp_path, cpu):
     check_onnx(tmp_path, net, cpu, tolerance=1e-6)
 
 
+def test_what_has_no_float64_form_computes_in_float32(tmp_path):
+    def model(dtype):
+        net = Net()
+        x = cast(net, net.input((4, 1, 3)), "double" if dtype == "f8" else "float")
+        x = net.Conv(x, net.random(1, 1, 2).astype(dtype))
+        weights = (net.random(1, 15, n).astype(dtype) for n in (2, 5))
+        y = net.Softmax(net.GRU(x, *weights, hidden_size=5))
+        y = net.LayerNormalization(y, net.random(5).astype(dtype), epsilon=0.1)
+        angle = net.Mul(cast(net, net.input((5,)), "double"), np.float64(1e9))
+        net.output(cast(net, y, "float"), cast(net, net.Sin(angle), "float"))
+        return net
+
+    compiled = check_onnx(tmp_path, model("f8"), reference=model("f4").content())
+    assert compiled.cells == [("gru", 5, 4)]
+
+
 @pytest.mark.parametrize(
     ("dtype", "kind", "message"),
     [
-        ("double", "Sin", "not supported in float64"),
+        ("double", "Floor", "not supported in float64"),
         ("bfloat16", "Identity", "rounding to bfloat16"),
     ],
 )

@@ -53,8 +53,13 @@ def _function(call: Call) -> Value:
     name, x = call.operator.kind, call.floating(0)
     if x.is_constant:
         return constant(_FUNCTIONS[name](x.array), x.dtype)
-    example = _example(name.lower(), call.real(0).shape, x.dtype)
-    return example if example.is_constant else example.node.clone([x])[0]
+    if x.dtype == "float64":
+        require(name not in ("Floor", "Ceil", "Round"), "it is not supported in float64")
+        if name in ("Sin", "Cos", "Tan"):  # float32 would lose a large angle's last turn
+            x = ops.binary("remainder", x, 2 * math.pi)
+    example = _example(name.lower(), x.shape, "float32")
+    y = example if example.is_constant else example.node.clone([ops.cast(x, "float32")])[0]
+    return ops.cast(y, x.dtype)
 
 
 def _cumulative_sum(call: Call) -> Value:

@@ -37,6 +37,7 @@ from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 
 CONVERTERS: dict[str, Converter] = {
@@ -85,6 +86,10 @@ def _output(port: onnx.ValueInfoProto, item: Item) -> Value:
     return value
 
 
+#: Any other operator that has no float64 form computes in float32.
+_NEED_EVERY_DIGIT = ("Floor", "Ceil", "Round", "CumSum", "Cast", "CastLike")
+
+
 class _AlreadyReported(Exception):
     """A node depends on another that was refused."""
 
@@ -127,10 +132,16 @@ class _Walker:
         if (latest := self._folded.get(id(operator))) and latest[0] == items:
             self.effort.converted()
             return latest[1]
-        call = Call(operator, items, self.opset, partial(self.run, scope), self.effort)
-        converted = CONVERTERS[operator.kind](call)
-        call.require_all_read()
-        results = converted if isinstance(converted, tuple) else (converted,)
+        try:
+            results = self._results(operator, items, scope)
+        except TvmRnnError:
+            is_double = any(isinstance(x, Value) and x.dtype == "float64" for x in items)
+            if not is_double or operator.bodies or operator.kind in _NEED_EVERY_DIGIT:
+                raise
+            narrow = [x and _recast(x, "float64", "float32") for x in items]
+            results = [
+                _recast(y, "float32", "float64") for y in self._results(operator, narrow, scope)
+            ]
         built = [item.value for item in items if isinstance(item, Product) and item.is_built]
         self.effort.converted(built + [item for item in results if item not in items])
         for position, name in enumerate(operator.outputs[len(results) :], len(results)):
@@ -144,6 +155,12 @@ class _Walker:
             self._folded[id(operator)] = items, named
         return named
 
+    def _results(self, operator: Operator, items: list[Item | None], scope: Scope) -> list[Item]:
+        call = Call(operator, items, self.opset, partial(self.run, scope), self.effort)
+        converted = CONVERTERS[operator.kind](call)
+        call.require_all_read()
+        return list(converted) if isinstance(converted, tuple) else [converted]
+
     def _list_unsupported(self, operator: Operator) -> None:
         """Also those in bodies that an earlier refusal keeps the walk from entering."""
         if operator.kind not in CONVERTERS and id(operator) not in self._listed:
@@ -152,6 +169,11 @@ class _Walker:
         for body in operator.bodies:
             for inner in body.operators:
                 self._list_unsupported(inner)
+
+
+def _recast(item: Item, source: str, target: str) -> Item:
+    value = tensor_of(item)
+    return ops.cast(value, target) if value.dtype == source else item
 
 
 def _look_up(scope: Scope, name: str) -> Item:
