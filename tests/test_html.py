@@ -87,7 +87,9 @@ def browser():
 
 @pytest.fixture(scope="module")
 def lstms(tmp_path_factory):
-    inspection, stages = analyse(STACKED_LSTMS, CompileOptions(board="nucleo_f401re"))
+    inspection, stages = analyse(
+        STACKED_LSTMS, CompileOptions(board="nucleo_f401re", state="carry")
+    )
     page = tmp_path_factory.mktemp("html") / "page.html"
     page.write_bytes(render_page(inspection, stages, STACKED_LSTMS, None))
     return page, inspection, stages.program

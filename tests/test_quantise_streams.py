@@ -88,7 +88,7 @@ def test_outliers_do_not_set_the_scales(tmp_path, places, value):
 
 def test_an_outlier_that_the_output_follows_is_named_unless_there_is_room(tmp_path):
     net, data = dense(), frames((1, 48), 100)
-    data[41] *= 60
+    data[41] *= 30
     with pytest.raises(TvmRnnError, match=r"room for sample 41.* would leave those \d+ dB"):
         compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
     compiled = compile_to(tmp_path, net.content(), quantize="int16x8", calibration=data)

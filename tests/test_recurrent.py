@@ -108,7 +108,7 @@ def test_state_reset_starts_every_run_afresh(tmp_path, dtype):
 def test_arm_archives_also_run_on_the_host(tmp_path, dtype, cpu):
     model = recurrent_model("lstm", "fused", dtype, inputs=19, hidden=7, head=5)
     inputs = oracles.random_inputs(model)
-    compiled = compile_to(tmp_path, model, cpu=cpu)
+    compiled = compile_to(tmp_path, model, cpu=cpu, state="carry")
     assert_same(compiled.run_sanitised(inputs), oracles.tflm(model, inputs))
 
 

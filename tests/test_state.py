@@ -168,24 +168,6 @@ def test_any_other_overlap_fails_and_writes_nothing(tmp_path):
     assert printed.split() == [b"0w"] * 3 + [b"2"] * 7
 
 
-def test_an_export_takes_one_buffer_for_a_pair(tmp_path):
-    compiled = compile_to(tmp_path, step_lstm().content())
-    tvm_rnn.export_archive(compiled.archive, tmp_path / "out", kind="cmake", name="net")
-    main = """
-        #include "net.h"
-        int main(void) {
-            ai_handle net;
-            if (ai_create(&net_network, NULL, &net) != AI_STATUS_OK) return 1;
-            ai_get_output(net, 1)->dltensor.data = ai_get_input(net, 1)->dltensor.data;
-            if (ai_run(net) != AI_STATUS_OK) return 2;
-            ai_get_output(net, 1)->dltensor.data = ai_get_input(net, 2)->dltensor.data;
-            return ai_run(net) == AI_STATUS_OK;
-        }
-    """
-    flags = [f"-I{tmp_path}/out/include", *sorted(tmp_path.glob("out/src/*.c"))]
-    assert run_c(main, [compiled], flags=["-DTVM_RNN_HAS_KERNEL_FLAGS", *flags]) == b""
-
-
 def test_run_feeds_back_the_state_that_the_data_leave_out(tmp_path):
     net, given = step_lstm(), {"x": frames((1, 1, 4), 20)}
     archive = compile_to(tmp_path, net.content()).archive

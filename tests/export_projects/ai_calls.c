@@ -86,7 +86,9 @@ static void bad_buffers_are_refused(void) {
     CHECK(ai_run(handle) && says(handle, "null"));
     state_in->data = (uint8_t *)own + 1;
     CHECK(ai_run(handle) && says(handle, "aligned"));
-    state_in->data = ai_get_output(handle, 1)->dltensor.data;
+    state_in->data = ai_get_output(handle, 1)->dltensor.data; /* the output that feeds it */
+    CHECK(ai_run(handle) == AI_STATUS_OK);
+    state_in->data = ai_get_output(handle, 0)->dltensor.data;
     CHECK(ai_run(handle) && says(handle, "overlaps"));
     state_in->data = own;
     CHECK(ai_run(handle) == AI_STATUS_OK);

@@ -58,9 +58,8 @@ def quantise(
     if kept.snr_db < min(best.snr_db - _MAX_OUTLIER_COST, _AMPLE_SNR):
         raise TvmRnnError(
             f"{source_of(options.calibration)}: room for {which}, far outside the others, would "
-            f"leave those {kept.snr_db:.0f} dB. "
-            " Remove what is a glitch or a marker. If such values are "
-            "real, make them more than a twentieth of the samples."
+            f"leave those {kept.snr_db:.0f} dB. Remove what is a glitch or a marker. If such "
+            "values are real, make them more than a twentieth of the samples."
         )
     return keeping.result()
 
