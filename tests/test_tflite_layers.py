@@ -315,3 +315,13 @@ def test_int16_division_and_resizing_follow_litert(tmp_path, cpu):
         array[1] >>= 7
     inputs[1][inputs[1] == 0] = 1
     check(tmp_path, model, cpu, oracle=oracles.litert, inputs=inputs)
+
+
+def test_running_sums(tmp_path):
+    graph, x = Graph(), Tensor([2, 5, 3])
+    cases = [(1, False, False), (-1, True, False), (0, False, True), (1, True, True)]
+    sums = [
+        graph.add("CUMSUM", [x, axis], Tensor(x.shape), exclusive=exclusive, reverse=reverse)
+        for axis, exclusive, reverse in cases
+    ]
+    check(tmp_path, graph.serialise(sums))

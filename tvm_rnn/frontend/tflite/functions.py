@@ -11,6 +11,7 @@ import numpy as np
 from tvm import relax
 
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
+from tvm_rnn.frontend.shapes import checked_axis
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root
@@ -39,6 +40,19 @@ def floor(x: Value) -> Value:
 def _float_only(name: str, call: Call) -> Value:
     """float32."""
     return _from_tvm(name, getattr(np, name), call.operand(0, _FLOAT))
+
+
+def _cumulative_sum(call: Call) -> Value:
+    """float32, along a constant axis."""
+    x, exclusive = call.operand(0, _FLOAT), bool(call.option("Exclusive"))
+    axis = checked_axis(call.integer(1, "axis"), len(x.shape))
+    order = slice(None, None, -1 if call.option("Reverse") else 1)
+
+    def body(_: Any, args: list[Any]) -> Any:
+        return relax.op.cumsum(*args, axis, exclusive=exclusive)
+
+    (sums,) = foreign("cumsum", [ops.slice_axis(x, axis, order)], body)
+    return ops.slice_axis(sums, axis, order)
 
 
 def _lookup(x: Value, steps: Array, target: Quant) -> Value:
@@ -169,6 +183,7 @@ CONVERTERS: dict[str, Converter] = {
     "SIGN": _sign,
     "SQUARE": _square,
     "POW": _power,
+    "CUMSUM": _cumulative_sum,
     "RSQRT": _rsqrt,
     "SQRT": partial(_tabulated, partial(unary, "sqrt"), truncates=True),  # as LiteRT does
     "EXP": partial(_tabulated, partial(unary, "exp")),
