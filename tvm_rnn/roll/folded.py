@@ -8,6 +8,7 @@ the exporter computed. The result is the same to the bit.
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_h
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Node, Value, constant
 from tvm_rnn.ir.ops import Quant
-from tvm_rnn.roll.match import Instance, Matcher, Step
+from tvm_rnn.roll.match import Instance, Matcher, Step, same_value
 
 #: An idle operator still runs, and zero times infinity is not zero.
 _MAY_BE_INFINITE = ("divide", "log", "exp", "sqrt", "foreign")
@@ -30,16 +31,19 @@ def _is_zero(node: Node, zeros: Container[Value]) -> bool:
     zero = [x in zeros for x in node.inputs]
     if node.op == "dense":
         return zero[0] and node.inputs[2].is_zero
-    return (node.op == "multiply" and any(zero)) or (node.op in _KEEPS_ZERO and all(zero))
+    is_product = node.op == "multiply" or (node.op == "reduce" and node.attrs["kind"] == "sum")
+    return (is_product and any(zero)) or (node.op in _KEEPS_ZERO and all(zero))
 
 
 class FoldedMatcher(Matcher):
-    """`second` is the step that follows; it lends its parameters wherever any would do."""
+    """`states` are those at zero. The next of the `later` steps lends any parameters that idle."""
 
-    def __init__(self, template: Sequence[Node], states: Sequence[Value], second: Step) -> None:
+    def __init__(
+        self, template: Sequence[Node], states: Sequence[Value], later: Sequence[Step]
+    ) -> None:
         super().__init__(template)
         self._states = states
-        self._second = second
+        self._second, self._third = later[0], later[:2][-1]
         self._zero = set(states)
         self._biases: set[Value] = set()  # products of a zero vector, of which the bias remains
         for node in template:
@@ -65,9 +69,21 @@ class FoldedMatcher(Matcher):
                 elif node.output in step.values:
                     return None  # it was taken for zero, but depends on something that is not
             for x in node.inputs:
-                if not x.is_constant and x.producer not in self._members:
-                    step.values.setdefault(x, self._second.values[x])
+                if not x.is_constant and x.producer not in self._members and x not in step.values:
+                    step.values[x] = self._idle_input(x)
         return step
+
+    def _idle_input(self, leaf: Value) -> Value:
+        """For an input that nothing reads: its own row of the sequence, and never a later one."""
+        second, third = self._second.values[leaf], self._third.values[leaf]
+        if same_value(second, third):
+            return second
+        if second.op == third.op == "view" and second.node.inputs == third.node.inputs:
+            (sequence,), layout = second.node.inputs, second.node.attrs["layout"]
+            row = replace(layout, offset=2 * layout.offset - third.node.attrs["layout"].offset)
+            if row.within(sequence.size, 0):
+                return ops.view(sequence, row)
+        return _zeros_like(leaf)
 
     def _idle(self, node: Node) -> Instance:
         """Parameters for an operator that the exporter removed. Zeros stay stored as 0."""

@@ -85,22 +85,20 @@ def fold_constant_products(graph: Graph) -> Graph:
 
     A quantiser gives a state of zeros a tiny scale, and may then change the first step's weights.
     """
+    return rewrite(graph, constant_product)
 
-    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "dense" or not inputs[0].is_constant or node.output.dtype == "float32":
-            return None
-        x, weights, bias = (value.array.astype(np.int64) for value in inputs)
-        attrs, limits = node.attrs, np.iinfo(node.output.dtype)
-        factor = Multiplier.of(dense_multiplier(attrs["scales"], attrs["weight_scales"]))
-        total = (x - attrs["zero_points"][0]) @ weights.T + bias
-        y = (factor.apply_once if attrs["round_once"] else factor.apply)(total)
-        return [
-            constant(
-                np.clip(y + attrs["zero_points"][1], limits.min, limits.max), node.output.dtype
-            )
-        ]
 
-    return rewrite(graph, rule)
+def constant_product(node: Node, inputs: list[Value]) -> list[Value] | None:
+    if node.op != "dense" or not inputs[0].is_constant or node.output.dtype == "float32":
+        return None
+    x, weights, bias = (value.array.astype(np.int64) for value in inputs)
+    attrs, limits = node.attrs, np.iinfo(node.output.dtype)
+    factor = Multiplier.of(dense_multiplier(attrs["scales"], attrs["weight_scales"]))
+    total = (x - attrs["zero_points"][0]) @ weights.T + bias
+    y = (factor.apply_once if attrs["round_once"] else factor.apply)(total)
+    return [
+        constant(np.clip(y + attrs["zero_points"][1], limits.min, limits.max), node.output.dtype)
+    ]
 
 
 def fuse_conversions(graph: Graph) -> Graph:

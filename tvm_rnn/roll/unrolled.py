@@ -3,23 +3,28 @@
 The last use of a recurrent matrix (the anchor) lies in the last step, and multiplies the result of
 the step before. That cuts out a template, which is then matched step by step back to the
 start. Only data flow counts, so the order of the operators in the file does not.
+
+Where no matrix reads the state, the last two rows of the layer's result cut out the template.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
+from tvm_rnn.roll.biases import unfold_biases
 from tvm_rnn.roll.chain import LARGEST_STEP, Chain, cut_template, leaves, replace_with_loop
 from tvm_rnn.roll.folded import FoldedMatcher
-from tvm_rnn.roll.match import Instance, Matcher, Step
+from tvm_rnn.roll.match import Instance, Matcher, Step, same_value
 
 #: Element-wise operators are everywhere, so only a few are tried, and only followed a short way.
 _ELEMENTWISE_ANCHORS = 6
 _ELEMENTWISE_REACH = 48
+#: The joins that are tried for a layer's result, of those with the most parts.
+_MAX_JOINS = 8
 #: No cell has more, so the search for a step does not follow a long stack of dense layers.
 _MOST_MATRICES = 32
 
@@ -31,6 +36,7 @@ class _Anchor:
 
 
 def roll_unrolled(graph: Graph) -> Graph:
+    graph = unfold_biases(graph)
     while rolled := _roll_first_chain(graph):
         graph = rolled
     return graph
@@ -41,18 +47,57 @@ def _roll_first_chain(graph: Graph) -> Graph | None:
 
 
 def _chains(graph: Graph) -> Iterator[Chain]:
-    tried: set[Value] = set()
+    yield from filter(None, map(_chain_of_rows, _long_joins(graph)))
+    tried: set[tuple[Value, bool]] = set()
     unsure = []
     for anchor in _anchors(graph):
         for state in (source for x in anchor.node.inputs for source in _computed_sources(x, {})):
-            chain = None if state in tried else _find_chain(graph, anchor, state)
-            tried.add(state)
+            attempt = state, anchor.node.op == "dense"
+            chain = None if attempt in tried else _find_chain(graph, anchor, state)
+            tried.add(attempt)
             if chain and anchor.node.op == "dense":
                 yield chain
             elif chain:
                 unsure.append(chain)
     # With no matrix to point at the state, a cut in mid-step fits too, but one time fewer.
     yield from sorted(unsure, key=lambda chain: -len(chain.steps))
+
+
+def _long_joins(graph: Graph) -> list[Node]:
+    joins = [node for node in graph.nodes if node.op == "concat" and len(node.inputs) > 2]
+    return sorted(joins, key=lambda join: -len(join.inputs))[:_MAX_JOINS]
+
+
+def _chain_of_rows(join: Node) -> Chain | None:
+    """The steps that make the parts of a join, with all their states, however many there are."""
+    *rows, last = map(ops.unreshaped, join.inputs)
+    template = cut_template(last, set(ancestors(rows[-1:])))
+    if not template or template[-1].output is not last:
+        return None
+    matcher = Matcher(template)
+    if (before := matcher.match({last: rows[-1]})) is None:
+        return None
+    updates = _states_between(template, before)
+    for leaf in leaves(template):  # one that is read two steps later is handed on in between
+        if (older := before.values[leaf]) is not leaf and older.op != "view":
+            updates.update({older: leaf} if older in before.values else {})
+    chain = Chain(template, updates, [])
+    if not updates or _has_recurrent_matrix(chain):
+        return None
+    return _extend(matcher, chain, rows) if _reads_a_sequence(chain, before) else None
+
+
+def _has_recurrent_matrix(chain: Chain) -> bool:
+    for state, update in chain.updates.items():
+        from_state, from_product = {state}, set[Value]()
+        for node in chain.template:
+            if from_state.intersection(node.inputs):
+                from_state.add(node.output)
+                if node.op == "dense" or from_product.intersection(node.inputs):
+                    from_product.add(node.output)
+        if update in from_product:
+            return True
+    return False
 
 
 def _anchors(graph: Graph) -> Iterator[_Anchor]:
@@ -162,22 +207,22 @@ def _find_chain(graph: Graph, anchor: _Anchor, state: Value) -> Chain | None:
             if not (updates := _states_between(template, before)):
                 continue
             chain = _extend(matcher, Chain(template, updates, []))
-            if anchor.node.op == "dense" or _reads_a_sequence(chain):
+            is_cell = sum(node.op != "view" for node in template) > 1
+            if anchor.node.op == "dense" or (is_cell and _reads_a_sequence(chain, chain.steps[0])):
                 return chain
     return None
 
 
-def _reads_a_sequence(chain: Chain) -> bool:
+def _reads_a_sequence(chain: Chain, earlier: Step) -> bool:
     """Tells a cell from arithmetic that merely repeats, such as an iteration or a long sum."""
     inputs = (leaf for leaf in leaves(chain.template) if leaf not in chain.updates)
-    moves = any(leaf.op == "view" and chain.steps[0].values[leaf] is not leaf for leaf in inputs)
-    return moves and sum(node.op != "view" for node in chain.template) > 1
+    return any(leaf.op == "view" and earlier.values[leaf] is not leaf for leaf in inputs)
 
 
 def _folded_pair(template: list[Node], state: Value) -> Chain | None:
     states = [leaf for leaf in leaves(template) if leaf.op in (*ops.ELEMENTWISE, "dense")]
     last = _itself(template)
-    first = FoldedMatcher(template, states, last).match({template[-1].output: state})
+    first = FoldedMatcher(template, states, [last]).match({template[-1].output: state})
     if (
         not states
         or first is None
@@ -187,17 +232,32 @@ def _folded_pair(template: list[Node], state: Value) -> Chain | None:
     return Chain(template, updates, [first, last])
 
 
-def _extend(matcher: Matcher, chain: Chain) -> Chain:
-    """Walk back from the last step for as long as there are steps."""
+def _extend(matcher: Matcher, chain: Chain, rows: Sequence[Value] | None = None) -> Chain:
+    """Walk back from the last step for as long as there are steps.
 
-    def roots(later: Step) -> dict[Value, Value]:
-        return {update: later.values[state] for state, update in chain.updates.items()}
-
+    `rows` are the results of the steps before it, where the template does not end in a state.
+    """
     steps = [_itself(chain.template)]
-    while step := matcher.match(roots(steps[-1])):
+
+    def step_before(matcher: Matcher) -> Step | None:
+        roots = [(update, steps[-1].values[state]) for state, update in chain.updates.items()]
+        if rows is not None:
+            if len(steps) > len(rows):
+                return None
+            roots.append((chain.template[-1].output, rows[-len(steps)]))
+        # Constants are the initial state, and no step's result.
+        if all(found.is_constant for _, found in roots):
+            return None
+        agreed = dict(roots)
+        return matcher.match(agreed) if all(same_value(agreed[x], y) for x, y in roots) else None
+
+    while step := step_before(matcher):
         steps.append(step)
-    folded = FoldedMatcher(chain.template, list(chain.updates), steps[-1])
-    if step := folded.match(roots(steps[-1])):
-        steps.append(step)
+    # A state that only another one feeds, as the imaginary part of a pair, is zero for two steps.
+    states = list(chain.updates)
+    for choices in ([[state] for state in states] if rows and len(states) > 1 else [], [states]):
+        matchers = (FoldedMatcher(chain.template, zeros, steps[:-3:-1]) for zeros in choices)
+        if step := next(filter(None, map(step_before, matchers)), None):
+            steps.append(step)
     chain.steps = steps[::-1]
     return chain
