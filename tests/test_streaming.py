@@ -6,6 +6,7 @@ import pytest
 from tests.onnx_models.forms import layer
 from tests.onnx_models.graphs import RUNS, Net, onnx_runtime
 from tests.support import oracles
+from tests.support.builder import Graph, Tensor, constant
 from tests.support.harness import CPUS, assert_same, compile_to
 from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError
@@ -239,3 +240,45 @@ def test_a_cell_is_left_as_it_is(tmp_path):
     report = compile_to(tmp_path, recurrent_model("gru", "cell"), streaming=True).report
     assert report.streaming is None
     assert "one step at a time already" in report.notes[0]
+
+
+def test_unrolled_steps_with_wide_constants(tmp_path):
+    net = Net()
+    ids = net.input((8, 2), "int64", name="x", values=net.rng.integers(0, 2**40, (RUNS, 8, 2)))
+    table, h = net.constant(net.random(7, 3)), net.Tanh(net.Cast(net.Gather(ids, [0]), to=1))
+    h = net.Reshape(h, [2, 1])
+    for t in range(8):
+        row = net.Gather(table, net.Mod(net.Mul(net.Gather(ids, t), 1_000_003), 7))
+        h = net.Tanh(net.Add(net.Mul(h, 0.5), row))
+    net.output(h)
+    assert check_net(tmp_path, net).report.streaming.input_axes == (0,)
+
+
+def test_a_layer_across_the_features_is_refused_for_that(tmp_path):
+    net = Net()
+    x = net.Transpose(gru(net, net.input((1, 4, 9), name="x"), 4)[0], perm=[2, 0, 1])
+    weights = net.random(2, 9, 1), net.random(2, 9, 3)
+    net.output(net.GRU(x, *weights, hidden_size=3, direction="bidirectional", outputs=2)[0])
+    with pytest.raises(TvmRnnError, match="cannot stream: it runs along another axis than time"):
+        compile_to(tmp_path, net.content(), streaming=True)
+
+
+def test_an_integer_layer_whose_first_step_rescales_its_state(tmp_path):
+    """As the converter writes a loop's zero state, with a scale of its own."""
+    graph, rng, scale = Graph(), np.random.default_rng(0), 1 / 128
+    x, zeros = Tensor([1, 6, 5], "int8", 0.02, 3), constant(np.zeros((1, 5), "f"))
+    weights = constant(rng.integers(-127, 128, (5, 5)), "int8", 0.006)
+    h = graph.add("QUANTIZE", [zeros], Tensor([1, 5], "int8", 0.01, -7))
+    for row in graph.add(
+        "UNPACK", [x], [Tensor([1, 5], "int8", 0.02, 3) for _ in range(6)], num=6, axis=1
+    ):
+        h = graph.add("DEQUANTIZE", [h], Tensor([1, 5]))
+        h = graph.add("QUANTIZE", [h], Tensor([1, 5], "int8", 0.009, 5))
+        h = graph.add("FULLY_CONNECTED", [h, weights, None], Tensor([1, 5], "int8", 0.03, -2))
+        h = graph.add("ADD", [row, h], Tensor([1, 5], "int8", 0.04, 1))
+        h = graph.add("TANH", [h], Tensor([1, 5], "int8", scale))
+    model = graph.serialise(h)
+    inputs = oracles.random_inputs(model, 1)
+    compiled = compile_to(tmp_path, model, streaming=True)
+    assert_same(stream(compiled, [inputs[0][0]]), [oracles.tflm(model, inputs)[0][0]])
+    assert compiled.report.macs == 5 * 5

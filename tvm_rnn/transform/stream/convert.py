@@ -2,187 +2,131 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import graphlib
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir import ops
-from tvm_rnn.ir.graph import Graph, Model, Node, Port, Value, ancestors
-from tvm_rnn.ir.layout import Indices, Shape
+from tvm_rnn.ir.graph import Graph, Layer, Model, Value
+from tvm_rnn.ir.layout import Indices
+from tvm_rnn.ir.prune import prune
 from tvm_rnn.report import StreamedOutput, Streaming
-from tvm_rnn.transform.stream.loops import LoopConverter
-from tvm_rnn.transform.stream.memory import Clock, Memory
-from tvm_rnn.transform.stream.numbering import Numbering
-from tvm_rnn.transform.stream.prepare import elementwise_function, unrolled
-from tvm_rnn.transform.stream.refusals import (
-    DIFFERS_BY_STEP,
-    EARLY_STEP,
-    ONE_SCALE,
-    PER_STEP,
-    STARTS_LATE,
-    UNEVEN_START,
-    WHOLE_WINDOW,
-    NotStreamableError,
-    blaming,
-)
-from tvm_rnn.transform.stream.timeline import TIMELESS, Frames, Timeline
+from tvm_rnn.transform.stream.history import History
+from tvm_rnn.transform.stream.memory import Clock
+from tvm_rnn.transform.stream.operation import Operand, Operation, Output
+from tvm_rnn.transform.stream.recurrences import find_cells
+from tvm_rnn.transform.stream.refusals import EARLY_STEP, UNEVEN_START, blaming, refusal
+from tvm_rnn.transform.stream.sliding import require_sliding
+from tvm_rnn.transform.stream.steps import merge_steps
+from tvm_rnn.transform.stream.timeline import TIMELESS
+from tvm_rnn.transform.stream.trace import Trace
 
 
-def convert(model: Model, axes: Mapping[int, int]) -> tuple[Model, Streaming]:
-    """`axes` gives the axis of time of each input that is a window."""
-    return _Converter(model, axes).run()
+def convert(trace: Trace) -> tuple[Model, Streaming] | None:
+    """None if nothing recurs along the trace's axes, which are then not those of time."""
+    outputs = trace.run()
+    operations = merge_steps(trace.operations, filter(None, outputs), trace.timeline)
+    return _Converter(trace, operations).run(outputs)
 
 
 class _Converter:
-    def __init__(self, model: Model, axes: Mapping[int, int]) -> None:
-        self._model, self._axes, self._memory = model, axes, Memory()
-        self._timeline = Timeline(self._memory)
-        self._numbers = Numbering(self._timeline)
-        self._loops = LoopConverter(model, self._memory, self._timeline, self._numbers)
+    def __init__(self, trace: Trace, operations: list[Operation]) -> None:
+        self._trace, self._timeline, self._operations = trace, trace.timeline, operations
+        self._clocks = dict.fromkeys(trace.sources, Clock())
+        for each in operations:
+            if len(each.times) > 1:
+                self._clocks.update(dict.fromkeys(each.results, Clock.of(each.times)))
+        for each in operations:
+            if len(each.times) == 1:
+                clock = self._clock(each.operands, each.times)
+                self._clocks.update(dict.fromkeys(each.results, clock))
+        self._history = History(trace.timeline, trace.memory, self._clocks)
+        self._history.frames.update(trace.sources)
 
-    def run(self) -> tuple[Model, Streaming]:
-        model, graph = self._model, self._model.graph
-        inputs = graph.inputs[: len(model.inputs)]
-        for index, axis in self._axes.items():
-            x = inputs[index]
-            steps = x.shape[axis]
-            frames = Frames.of(np.indices(x.shape)[axis])
-            inputs[index] = Value(frames.positions.shape[1:], x.dtype)
-            self._numbers.define(x, inputs[index], frames, Clock())
-        self._nodes(graph.nodes)
-        if self._loops.unclaimed:
-            raise TvmRnnError(
-                "it keeps a variable that is no recurrent layer's state, and changes once for each "
-                "window. Export it without, or drop --streaming."
-            )
-
-        results = zip(model.outputs, graph.outputs, strict=False)
-        outputs, timings = zip(*(self._output(port, y, steps) for port, y in results), strict=True)
-        slots = self._memory.slots
-        new = Graph(inputs + [s.current for s in slots], [*outputs, *(s.update for s in slots)])
-        return (
-            replace(model, graph=new, initial_state=[slot.power_on for slot in slots]),
-            Streaming(steps, tuple(map(self._axes.get, range(len(inputs)))), timings),
+    def run(self, outputs: Sequence[Output | None]) -> tuple[Model, Streaming] | None:
+        trace, model = self._trace, self._trace.model
+        require_sliding(
+            self._operations, filter(None, outputs), self._timeline, self._clocks, trace.steps
         )
+        if (layers := find_cells(self._operations, self._timeline)) is None:
+            return None
+        for each in self._in_order():
+            with blaming(each.node):
+                operands = [self._read(x, each.times, layers[each]) for x in each.operands]
+                results = each.build(operands, layers[each])
+            self._history.frames.update(zip(each.results, results, strict=True))
+        values, timings = zip(
+            *(
+                self._output(output) if output else (y, StreamedOutput(None, 0, 1))
+                for output, y in zip(outputs, model.graph.outputs, strict=False)
+            ),
+            strict=True,
+        )
+        self._history.finish()
 
-    def _output(self, port: Port, y: Value, steps: int) -> tuple[Value, StreamedOutput]:
-        if y not in self._numbers.timed:
-            return y, StreamedOutput(None, 0, 1)
-        with blaming(port):
-            frames = self._frames(self._timeline.times(self._numbers.of(y)))
-            numbers = self._numbers.of(y).reshape(-1)[frames.positions]
-            value = self._timeline.read(numbers, frames.times)
-            clock = self._timeline.clock([numbers], frames.times)
-            if frames.times[-1] + clock.period < steps:  # later calls would overwrite it
-                raise NotStreamableError(EARLY_STEP)
-        if clock.period > 1:
-            value = self._memory.held(clock, value)
-        return value, StreamedOutput(frames.axis, clock.first, clock.period)
+        slots = trace.memory.slots
+        graph = Graph(
+            trace.inputs + [s.current for s in slots], [*values, *(s.update for s in slots)]
+        )
+        streamed = replace(model, graph=graph, initial_state=[slot.power_on for slot in slots])
+        axes = tuple(map(trace.axes.get, range(len(trace.inputs))))
+        return prune(streamed), Streaming(trace.steps, axes, timings)
 
-    def _frames(self, times: Indices) -> Frames:
-        frames = Frames.of(times)
-        if frames.positions.size < times.size:
-            raise NotStreamableError(DIFFERS_BY_STEP)
-        return frames
+    def _clock(self, operands: Sequence[Operand], times: Indices) -> Clock:
+        """Of a result at these times. With only one, it is made whenever its operands are."""
+        if len(times) > 1:
+            return Clock.of(times)
+        numbers, now = np.concatenate([x.numbers.ravel() for x in operands]), int(times[0])
+        earliest, period, owners = 0, 1, self._timeline.owners(numbers)
+        for owner in np.unique(owners).tolist():
+            if clock := self._clocks.get(owner):
+                lag = now - int(self._timeline.times(numbers[owners == owner]).min())
+                earliest, period = max(earliest, clock.first + lag), math.lcm(period, clock.period)
+        return Clock(now - max(now - earliest, 0) // period * period, period)
 
-    def _nodes(self, nodes: list[Node]) -> None:
-        for node in nodes:
-            if self._numbers.timed.intersection(node.inputs):
-                with blaming(node):
-                    self._node(node)
-
-    def _node(self, node: Node) -> None:
-        if node.op == "view":
-            self._numbers.rearranged(node.output, self._numbers.moved(node))
-        elif node.op == "concat":
-            self._join(node)
-        elif node.op == "scan" and not node.attrs["states"]:
-            if not self._loops.convert(node):
-                self._side_by_side(node)
-        elif node.op != "scan" or not self._loops.convert(node):
-            self._compute(node)
-
-    def _side_by_side(self, loop: Node) -> None:
-        results = unrolled(loop).outputs
-        earlier = {node for node in ancestors(loop.inputs) if node.op != "view"}
-        self._nodes(ancestors(results, stop=earlier))
-        for old, new in zip(loop.outputs, results, strict=True):
-            self._numbers.rearranged(old, self._numbers.of(new))
-
-    def _join(self, node: Node) -> None:
-        """A join across time only renumbers. Any other is made in each frame, to keep it whole."""
-        axis, numbers = node.attrs["axis"], self._numbers.moved(node)
-        self._numbers.rearranged(node.output, numbers)
+    def _in_order(self) -> list[Operation]:
+        """Each after those whose new frames it reads, and the sequences that it keeps a ring of."""
+        makers = {source: each for each in self._operations for source in each.results}
+        needs: dict[Operation, list[Operation]] = {each: [] for each in self._operations}
+        for each in self._operations:
+            for operand in each.operands:
+                flat = operand.numbers.reshape(len(each.times), -1)
+                owners = self._timeline.owners(flat)
+                new = set(owners[self._timeline.times(flat) == each.times[:, None]].tolist())
+                needs[each] += [
+                    maker
+                    for owner in np.unique(owners).tolist()
+                    if (maker := makers.get(owner)) and (owner in new or not maker.key)
+                ]
         try:
-            frames = Frames.of(self._timeline.times(numbers))
-        except NotStreamableError:
-            return  # whoever reads it may still take a regular part
-        if frames.axis not in (None, axis):
-            cuts = np.cumsum([x.shape[axis] for x in node.inputs])[:-1]
-            parts = np.split(numbers.reshape(-1)[frames.positions], cuts, axis + 1)
-            frame = ops.concat([self._timeline.read(part, frames.times) for part in parts], axis)
-            self._numbers.define(
-                node.output, frame, frames, self._timeline.clock(parts, frames.times)
-            )
+            return list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            raise refusal(error.args[1][0].node, UNEVEN_START) from None
 
-    def _compute(self, node: Node) -> None:
-        if node.layer and node.layer.steps > 1:  # a step that differs too much to be in its loop
-            raise NotStreamableError(PER_STEP if "scales" in node.attrs else UNEVEN_START)
-        function = elementwise_function(node)
-        places, operands = self._by_place(node, node.op in ops.ELEMENTWISE or bool(function))
-        born = [self._timeline.times(x).reshape(*places, -1) for x in operands.values()]
-        frames = self._frames(np.max([times.max(-1) for times in born], 0))
-        times = frames.times
-        cut = {
-            k: x.reshape(-1, *x.shape[len(places) :])[frames.positions] for k, x in operands.items()
-        }
-        # A sliding window serves for flattening and pooling. Weighing the steps is another matter.
-        timed = sum(node.inputs[k] in self._numbers.timed for k in operands)
-        may_slide = node.op == "dense" or (node.op == "reduce" and timed == 1)
-        spans_time = any(len(np.unique(each[each != TIMELESS])) > 1 for each in born)
-        if len(times) == 1 and spans_time and not may_slide:
-            raise NotStreamableError(STARTS_LATE if node.op == "scan" else WHOLE_WINDOW)
-        if len(times) > 1 and not node.attrs.get("per_row", True):
-            raise NotStreamableError(ONE_SCALE)
+    def _read(self, operand: Operand, times: Indices, layer: Layer | None) -> Value:
+        self._timeline.require_available(operand.numbers)
+        numbers = _unbroadcast(operand.numbers)
+        value = self._history.read(numbers, times, operand.dtype, layer or self._trace.memory.layer)
+        if operand.broadcasts and (self._timeline.times(numbers[-1]) == TIMELESS).all():
+            return value
+        return ops.broadcast(value, operand.numbers.shape[1:])
 
-        inputs, kept = list(node.inputs), frames.positions.shape[1:]
-        for k, numbers in cut.items():
-            if node.op == "reduce":
-                core = range(1 + len(kept), numbers.ndim)
-                numbers = np.moveaxis(numbers, core, range(1, 1 + len(core)))
-            is_timed = node.inputs[k] in self._numbers.timed
-            inputs[k] = self._timeline.read(numbers if is_timed else _unbroadcast(numbers), times)
-        shape = kept + node.outputs[0].shape[len(places) :] if places else None
-        results = [function(inputs)] if function else node.clone(inputs, shape)
-        for old, new in zip(node.outputs, results, strict=True):
-            self._numbers.define(old, new, frames, self._timeline.clock([*cut.values()], times))
-
-    def _by_place(self, node: Node, is_elementwise: bool) -> tuple[Shape, dict[int, Indices]]:
-        """The leading axes of the result that are independent, and what each place there reads."""
-        shape, everything = node.outputs[0].shape, range(len(node.inputs))
-        if is_elementwise:
-            varying = (k for k in everything if not (node.op == "rescale" and k))
-            return shape, {
-                k: np.broadcast_to(self._numbers.of(node.inputs[k]), shape) for k in varying
-            }
-        if node.op == "reduce":
-            whole, core = np.broadcast_shapes(*(x.shape for x in node.inputs)), node.attrs["axes"]
-            spread = (np.broadcast_to(self._numbers.of(x), whole) for x in node.inputs)
-            return shape, dict(
-                enumerate(np.moveaxis(x, range(core), range(-core, 0)) for x in spread)
-            )
-        varying = (k for k in everything if not node.inputs[k].is_constant)
-        if node.op in ("dense", "softmax"):
-            return shape[:-1], {k: self._numbers.of(node.inputs[k]) for k in varying}
-        if node.op == "gather" and node.inputs[0] not in self._numbers.timed:
-            return node.inputs[1].shape, {1: self._numbers.of(node.inputs[1])}
-        return (), {
-            k: self._numbers.of(node.inputs[k])
-            for k in varying
-            if node.inputs[k] in self._numbers.timed
-        }
+    def _output(self, output: Output) -> tuple[Value, StreamedOutput]:
+        times, steps = output.times, self._trace.steps
+        clock = self._clock([output.operand], times)
+        if output.axis is None and times[0] + clock.period == steps - 1:
+            times = times + clock.period  # as of a state that the last input does not reach yet
+            clock = self._clock([output.operand], times)
+        if times[-1] + clock.period < steps:  # later calls would overwrite it
+            raise refusal(output.port, EARLY_STEP)
+        with blaming(output.port):
+            value = self._read(output.operand, times, None)
+        if clock.period > 1:
+            value = self._trace.memory.held(clock, value)
+        return value, StreamedOutput(output.axis, clock.first, clock.period)
 
 
 def _unbroadcast(numbers: Indices) -> Indices:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Layer, Value, constant, label
+from tvm_rnn.ir.layout import Indices
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,11 @@ class Clock:
 
     first: int = 0
     period: int = 1
+
+    @staticmethod
+    def of(times: Indices) -> Clock:
+        """Of two or more regular times."""
+        return Clock(int(times[0]), int(times[1] - times[0]))
 
 
 _ALWAYS = Clock()
@@ -31,8 +37,10 @@ class Slot:
 @dataclass
 class Memory:
     slots: list[Slot] = field(default_factory=list)
-    _layer: Layer = field(default_factory=lambda: Layer("history"))
+    layer: Layer = field(default_factory=lambda: Layer("history"))
     _ticks: dict[Clock, Value] = field(default_factory=dict)
+    _passed: dict[int, Value] = field(default_factory=dict)
+    _first_values: dict[Value, Value] = field(default_factory=dict)
     _rings: dict[object, tuple[Value, Value]] = field(default_factory=dict)
 
     def add(self, power_on: Array) -> Slot:
@@ -52,41 +60,48 @@ class Memory:
     def held(self, clock: Clock, value: Value) -> Value:
         """The value that was made on the clock's latest call."""
         slot = self.add(np.zeros(value.shape, value.dtype))
-        slot.update = self.on(clock, value, slot.current, self._layer)
+        slot.update = self.on(clock, value, slot.current, self.layer)
         return slot.update
 
-    def at_first(self, clock: Clock, first: Value, later: Value, layer: Layer | None) -> Value:
-        """`first` up to the clock's first call."""
-        slot = self.add(np.array(clock.first + 1, np.int32))
-        slot.update = label(
-            ops.clamp(ops.binary("subtract", slot.current, 1), 0, None), self._layer
-        )
-        has_started = label(ops.binary("equal", slot.current, 0), self._layer)
-        return label(ops.elementwise("select", [has_started, later, first]), layer)
+    def first_value(self, value: Value) -> Value:
+        """The value that it had on the first call."""
+        if value not in self._first_values:
+            slot = self.add(np.zeros(value.shape, value.dtype))
+            slot.update = self.until(0, value, slot.current, self.layer)
+            self._first_values[value] = slot.update
+        return self._first_values[value]
 
-    def recall(self, frame: Value, clock: Clock, lags: Array, padding: float | None) -> Value:
-        """A row for each lag: the frame of that many calls ago, or `padding` if there was none."""
+    def until(self, call: int, first: Value, later: Value, layer: Layer | None) -> Value:
+        """`first` up to and including that call."""
+        if call not in self._passed:
+            slot = self.add(np.array(call + 1, np.int32))
+            lower = ops.clamp(ops.binary("subtract", slot.current, 1), 0, None)
+            slot.update = label(lower, self.layer)
+            self._passed[call] = label(ops.binary("equal", slot.current, 0), self.layer)
+        return label(ops.elementwise("select", [self._passed[call], later, first]), layer)
+
+    def recall(self, frame: Value, clock: Clock, ages: Indices, padding: Array) -> Value:
+        """A row for each age: the frame of that many of the clock's calls ago.
+
+        `padding` has a row for every age up to the oldest, which stands in for the frames before
+        the first.
+        """
         # Every call writes to the same spare row, which only a call of the clock keeps.
-        ages = -(-lags // clock.period)
-        length = int(ages.max()) + 1
-        if (key := (frame, clock, length, padding)) not in self._rings:
-            row = ops.reshape(frame, (1, frame.size))
-            if padding is not None and clock.first:
-                row = self.on(clock, row, constant(padding, frame.dtype), self._layer)
-            ring = self.add(np.full((length, frame.size), padding or 0, frame.dtype))
-            position = self._countdown(0, length, clock if clock.period > 1 else _ALWAYS)[0]
-            ring.update = indexing.scatter(ring.current, position, row)
+        length = len(padding)
+        if (key := (frame, clock, padding.tobytes())) not in self._rings:
+            ring, position = self.add(padding), self._countdown(0, length, clock)[0]
+            ring.update = indexing.scatter(ring.current, position, frame)
             self._rings[key] = ring.update, position
         table, position = self._rings[key]
         # The position counts down, so older rows follow it. A negative index wraps around.
         indices = ops.binary("add", position, constant(ages - length, "int32"))
-        return label(indexing.gather(table, indices), self._layer)
+        return label(indexing.gather(table, indices), self.layer)
 
     def _countdown(self, start: int, period: int, clock: Clock = _ALWAYS) -> tuple[Value, Value]:
         """A counter that goes from 0 back to `period - 1`, and whether it is 0."""
         slot = self.add(np.array(start, np.int32))
         is_zero = ops.binary("equal", slot.current, 0)
         choices = [constant(period - 1, "int32"), ops.binary("subtract", slot.current, 1)]
-        lower = label(ops.elementwise("select", [is_zero, *choices]), self._layer)
-        slot.update = self.on(clock, lower, slot.current, self._layer)
+        lower = label(ops.elementwise("select", [is_zero, *choices]), self.layer)
+        slot.update = self.on(clock, lower, slot.current, self.layer)
         return slot.current, is_zero

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,63 @@ from tvm import relax
 
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.foreign import foreign
-from tvm_rnn.ir.graph import Graph, Node, Value, constant, label, rewrite
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value, constant, label, rewrite
 from tvm_rnn.ir.scan import Scan
+from tvm_rnn.roll.quantised import constant_product
+
+#: The running operators, with the operator of one step and what it starts from.
+_RUNNING = {"cumsum": ("add", 0), "cumprod": ("multiply", 1)}
 
 
-def unrolled(loop: Node) -> Graph:
-    """A loop without state, such as that over a depth multiplier, as its trips side by side."""
+def fold_constants(graph: Graph) -> Graph:
+    """Compute what a first step makes of a constant state, which rolling had left as it was."""
+    return rewrite(graph, lambda node, inputs: _folded(graph, node, inputs))
+
+
+def _folded(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
+    if all(x.is_constant for x in inputs):
+        if ops.ELEMENTWISE.get(node.op) and not node.attrs:
+            return [ops.elementwise(node.op, inputs, dtype=node.output.dtype)]
+        if node.op == "dense" and inputs[1].dtype == "float32" and not ops.is_addend(graph, node):
+            x, weights, bias = (value.array for value in inputs)
+            return [constant(x @ weights.T + bias)]
+        if node.op == "dense" and "scales" in node.attrs:
+            return constant_product(node, inputs)
+        if node.op == "lookup":
+            return [constant(node.attrs["table"][inputs[0].array.astype(np.int64) + 128])]
+        if node.op == "convert" and inputs[0].dtype == "float32" and inputs[0].is_zero:
+            zero = node.attrs["zero_points"][1]
+            return [constant(np.full(node.output.shape, zero), node.output.dtype)]
+    return ops.rebuild(node, inputs)
+
+
+def unrolled(loop: Node) -> list[Value]:
+    """The results of a loop, from a copy of its step for each trip."""
     scan = Scan.of(loop)
-    step, trips = scan.step, []
+    step, states, rows = scan.step, [state.initial for state in scan.states], []
+    used = [*step.outputs, *(x for node in step.nodes for x in node.inputs)]
+    invariant: dict[tuple[object, ...], list[Value]] = {}
     for trip in range(scan.steps):
 
-        def rule(node: Node, inputs: list[Value], trip: int = trip) -> list[Value] | None:
+        def rule(node: Node, inputs: list[Value], trip: int = trip) -> list[Value]:
             if node.op == "view":
                 layout = node.attrs["layout"]
                 offset = layout.offset + trip * layout.step
                 return [ops.view(inputs[0], replace(layout, offset=offset, step=0, steps=1))]
-            return node.clone(inputs, **{k: node.attrs[k][trip] for k in stepwise_attrs(node)})
+            if attrs := {k: node.attrs[k][trip] for k in stepwise_attrs(node)}:
+                own = replace(node, attrs=node.attrs | attrs)
+                return _folded(step, own, inputs) or own.clone(inputs)
+            key = (node, *(ops.unreshaped(x) for x in inputs))
+            if key not in invariant:
+                invariant[key] = _folded(step, node, inputs) or node.clone(inputs)
+            return invariant[key]
 
-        used = [*step.outputs, *(x for node in step.nodes for x in node.inputs)]
-        rows = {x: constant(x.array[trip]) for x in used if x.is_stepwise}
-        trips.append(rewrite(step, rule, {**scan.captured, **rows}).outputs)
-    return Graph(loop.inputs, [ops.stack(rows) for rows in zip(*trips, strict=True)])
+        given = {x: constant(x.array[trip]) for x in used if x.is_stepwise}
+        given.update(zip(step.inputs, [*states, *scan.captured.values()], strict=True))
+        results = rewrite(step, rule, given).outputs
+        states = results[: len(states)]
+        rows.append(results[len(states) :])
+    return [*states, *map(ops.stack, zip(*rows, strict=True))]
 
 
 def stepwise_attrs(node: Node) -> list[str]:
@@ -40,30 +77,68 @@ def stepwise_attrs(node: Node) -> list[str]:
     return [k for k, rank in ops.STEPWISE_ATTRS.items() if np.ndim(node.attrs.get(k, 0)) > rank]
 
 
-def elementwise_function(node: Node) -> Callable[[Sequence[Value]], Value] | None:
-    """If TVM compiles the node from one element-wise operator, that operator for any shape."""
-    if "module" not in node.attrs:
-        return None
-    main = tvm.ir.load_json(node.attrs["module"])["main"]
+@dataclass(frozen=True)
+class RelaxCall:
+    """The one Relax operator from which TVM compiles a `foreign` node."""
+
+    name: str
+    #: Each is a constant, or the position of an input of the node.
+    arguments: tuple[Value | int, ...]
+    attrs: Any
+
+    @staticmethod
+    def of(node: Node) -> RelaxCall | None:
+        return _only_call(node.attrs["module"]) if "module" in node.attrs else None
+
+    @property
+    def function(self) -> Any:
+        """That which builds the operator, if it is element-wise."""
+        return getattr(relax.op.unary, self.name, None) or getattr(relax.op.binary, self.name, None)
+
+    @property
+    def is_running(self) -> bool:
+        return self.name in _RUNNING and self.attrs.axis is not None
+
+    def operands(self, node: Node) -> list[Value]:
+        return [x if isinstance(x, Value) else node.inputs[x] for x in self.arguments]
+
+    def again(self, node: Node, operands: Sequence[Value]) -> Value:
+        """On operands of any shape. A running operator runs along their last axis."""
+
+        def body(_: Any, arguments: list[Any]) -> Any:
+            if not self.is_running:
+                return self.function(*arguments)
+            return getattr(relax.op, self.name)(*arguments, -1, exclusive=self.attrs.exclusive)
+
+        return label(foreign(node.attrs["role"], operands, body)[0], node.layer)
+
+    def as_loop(self, node: Node) -> Value:
+        """A running operator as the recurrence that it is."""
+        (x,), axis, (op, start) = node.inputs, int(self.attrs.axis), _RUNNING[self.name]
+        order = [axis % len(x.shape), *(k for k in range(len(x.shape)) if k != axis % len(x.shape))]
+        scan = Scan(x.shape[axis])
+        row = scan.row(ops.transpose(ops.cast(x, node.output.dtype), order))
+        total = scan.add_state(constant(np.full(row.shape, start, row.dtype)))
+        assert node.layer
+        cell = Layer(node.layer.kind, node.layer.name, hidden=max(row.shape, default=1))
+        total.update = label(ops.binary(op, total.current, row), cell)
+        scan.emitted.append(total.current if self.attrs.exclusive else total.update)
+        return ops.transpose(scan.build()[-1], np.argsort(order).tolist())
+
+
+@lru_cache(maxsize=256)
+def _only_call(module_json: str) -> RelaxCall | None:
+    main = tvm.ir.load_json(module_json)["main"]
     values = [binding.value for block in main.body.blocks for binding in block.bindings]
     calls = [value for value in values if isinstance(value, tvm.ir.Call)]
     if len(calls) != 1:
         return None
-    name, arguments = calls[0].op.name.removeprefix("relax."), list(calls[0].args)
-    function = getattr(relax.op.unary, name, None) or getattr(relax.op.binary, name, None)
-    places = [
-        next((k for k, param in enumerate(main.params) if param.same_as(x)), None)
-        for x in arguments
-    ]
-    fixed = [x for x, place in zip(arguments, places, strict=True) if place is None]
-    if function is None or any(int(n) > 1 for x in fixed for n in x.ty.shape.values):
+    arguments: list[Value | int] = []
+    for x in calls[0].args:
+        if isinstance(x, tvm.ir.GenericConst):
+            arguments.append(constant(x.value.numpy()))
+        else:
+            arguments += [k for k, param in enumerate(main.params) if param.same_as(x)]
+    if len(arguments) < len(calls[0].args):
         return None
-
-    def again(inputs: Sequence[Value]) -> Value:
-        def body(_: Any, operands: list[Any]) -> Any:
-            pairs = zip(arguments, places, strict=True)
-            return function(*(x if k is None else operands[k] for x, k in pairs))
-
-        return label(foreign(node.attrs["role"], inputs, body)[0], node.layer)
-
-    return again
+    return RelaxCall(calls[0].op.name.removeprefix("relax."), tuple(arguments), calls[0].attrs)

@@ -2,61 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Model, Node, Value, ancestors
+from tvm_rnn.ir.graph import Model, Node, Value
 from tvm_rnn.ir.scan import all_nodes
 from tvm_rnn.recognise.layers import label_layers
 from tvm_rnn.report import Streaming
 from tvm_rnn.roll.axis_order import sink_transposes
+from tvm_rnn.roll.biases import unfold_biases
+from tvm_rnn.transform.state.modes import without_state
 from tvm_rnn.transform.stream.convert import convert
-from tvm_rnn.transform.stream.refusals import STARTS_LATE
+from tvm_rnn.transform.stream.prepare import fold_constants
+from tvm_rnn.transform.stream.refusals import RUNS_ACROSS
+from tvm_rnn.transform.stream.trace import Trace
+from tvm_rnn.transform.stream.variables import require_initial_states
 
-_MOST_BY_CHANCE = 2
+#: Of the inputs that are no windows, yet have an axis as long as one.
+_MAX_BY_CHANCE = 2
 
 
 def make_streaming(model: Model) -> tuple[Model, Streaming | None]:
     """The layers of `model` have names, which those that remain keep."""
     model = replace(model, graph=sink_transposes(model.graph))
-    cells = {node.layer for node in all_nodes(model.graph) if node.layer and node.layer.hidden}
+    has_cell = any(node.layer and node.layer.hidden for node in all_nodes(model.graph))
     loops = [node for node in model.graph.nodes if node.op == "scan" and node.attrs["states"]]
     loops = [loop for loop in loops if loop.attrs["steps"] > 1]
-    if not loops:
-        if cells and _takes_one_step(model):
-            note = "--streaming changes nothing: the model takes one step at a time already"
-            return replace(model, notes=[*model.notes, note]), None
-        raise TvmRnnError(
-            "it has no recurrent layer that runs over a window, so there is no axis of time to "
-            "stream along. Export it with at least three steps, or drop --streaming."
-        )
+    if has_cell and not loops and _takes_one_step(model):
+        note = "--streaming changes nothing: the model takes one step at a time already"
+        return replace(model, notes=[*model.notes, note]), None
 
-    refusals = []
+    stateless = without_state(model, range(len(model.initial_state)))
+    stateless = replace(stateless, graph=fold_constants(unfold_biases(stateless.graph)))
+    refusals: list[tuple[tuple[bool, bool, int], TvmRnnError]] = []
     for axes in _candidates(model, loops):
-        try:
-            streamed, facts = convert(model, axes)
-        except TvmRnnError as error:
-            refusals.append(error)
-            continue
-        still_looping = {
-            n.layer
-            for node in streamed.graph.nodes
-            if node.op == "scan"
-            for n in node.attrs["step"].nodes
-        }
-        if still_looping.isdisjoint(
-            cells.intersection(n.layer for n in loops[0].attrs["step"].nodes)
-        ):
-            for cell in cells - still_looping:
-                cell.steps = 1
-            label_layers(streamed.graph)
-            return streamed, facts
+        for trusts_loops in (True, False):
+            trace = Trace(stateless, axes, trusts_loops)
+            try:
+                if found := convert(trace):
+                    if model.initial_state:
+                        require_initial_states(Trace(model, axes, trusts_loops))
+                    return _relabelled(found[0]), found[1]
+            except TvmRnnError as error:
+                if trace.has_trusted_loop:
+                    continue
+                if loops or trace.has_steps:
+                    # Every wrong axis has a reason too, so the most plausible one answers.
+                    rank = trace.has_steps, RUNS_ACROSS not in str(error), len(axes)
+                    refusals.append((rank, error))
+            break
     if refusals:
-        raise min(refusals, key=lambda error: STARTS_LATE in str(error))
+        raise max(refusals, key=lambda each: each[0])[1]
     raise TvmRnnError(
-        "its first recurrent layer does not run along an axis of an input. Drop --streaming."
+        "it has no recurrent layer that runs over a window of an input, so there is no axis of "
+        "time to stream along. Export it with at least three steps, or drop --streaming."
     )
+
+
+def _relabelled(model: Model) -> Model:
+    """The cells that no loop holds any longer make one step."""
+    for node in model.graph.nodes:
+        if node.layer:
+            node.layer.steps = 1
+    label_layers(model.graph)
+    return model
 
 
 def _takes_one_step(model: Model) -> bool:
@@ -65,33 +76,25 @@ def _takes_one_step(model: Model) -> bool:
     return len({node.inputs[1].digest for node in products}) == len(products)
 
 
-def _candidates(model: Model, loops: list[Node]) -> list[dict[int, int]]:
-    """The possible axes of time of the inputs that the loops read, the likeliest first."""
-    read = [x for loop in loops for x in loop.inputs[loop.attrs["states"] :]]
-    upstream = set(read)
-    for node in reversed(ancestors(read)):
-        if upstream.intersection(node.outputs):
-            upstream.update(node.inputs[node.attrs["states"] if node.op == "scan" else 0 :])
-    inputs = {i: x for i, x in enumerate(model.graph.inputs[: len(model.inputs)]) if x in upstream}
-    steps = loops[0].attrs["steps"]
-    found = [
-        (x.shape[axis] != steps, -x.size, axis, x.shape[axis])
-        for x in inputs.values()
-        for axis in range(len(x.shape))
-        if x.shape[axis] >= steps
-    ]
-    widest = [
-        {i: _axis(x, axis, length) for i, x in inputs.items() if length in x.shape}
-        for _, _, axis, length in sorted(set(found))
-    ]
-    # An input that is no window may have an axis of the same length by chance.
-    return [
-        dict(kept)
-        for left_out in range(_MOST_BY_CHANCE + 1)
-        for axes in widest
-        if left_out < len(axes)
-        for kept in combinations(axes.items(), len(axes) - left_out)
-    ]
+def _candidates(model: Model, loops: list[Node]) -> Iterator[dict[int, int]]:
+    """The possible axes of time of the inputs, the likeliest first."""
+    inputs = model.graph.inputs[: len(model.inputs)]
+    steps = loops[0].attrs["steps"] if loops else 0
+    found = {
+        (length < steps, length != steps, -x.size, axis, length)
+        for x in inputs
+        for axis, length in enumerate(x.shape)
+        if length > 1
+    }
+    tried = []
+    for *_, axis, length in sorted(found):
+        axes = [(i, _axis(x, axis, length)) for i, x in enumerate(inputs) if length in x.shape]
+        # An input that is no window may have such an axis by chance, so the fewest come first.
+        for count in sorted({1, *range(max(len(axes) - _MAX_BY_CHANCE, 1), len(axes) + 1)}):
+            for kept in combinations(axes, count):
+                if kept not in tried:
+                    tried.append(kept)
+                    yield dict(kept)
 
 
 def _axis(x: Value, preferred: int, length: int) -> int:

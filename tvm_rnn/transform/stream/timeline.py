@@ -7,121 +7,108 @@ whatever slicing and padding lies between two operators, the second can be told 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from tvm_rnn.ir import indexing, ops
-from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ir.layout import Indices
-from tvm_rnn.transform.stream.memory import Clock, Memory
-from tvm_rnn.transform.stream.refusals import DIFFERS_BY_STEP, LOOKS_AHEAD, NotStreamableError
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Array, Value
+from tvm_rnn.ir.layout import Indices, Shape
 
 #: The time of what does not depend on the window.
 TIMELESS = -1
+#: The time of what no call can compute. That is an error only if something needs it.
+NEVER = 2**40
+#: The source of constants. A constant's number is its bits, so equal ones are the same element.
+CONSTANT = 0
+#: The source of the constants that stand for steps before the window. `CONSTANT` owns it.
+PADDING = 1
+
+#: A number is its source in the high bits, and its position there in the low ones.
+_POSITION_BITS = 32
+_OWNER, _FIRST, _PERIOD, _SIZE = range(4)
 
 
-@dataclass(frozen=True)
-class Frames:
-    """A tensor cut along its axis of time, if it has one."""
-
-    #: The flat positions of each frame's elements, as [frame, ...].
-    positions: Indices
-    times: Indices
-    axis: int | None
-
-    @staticmethod
-    def of(times: Indices) -> Frames:
-        """Timeless elements go with their neighbours, and are left out where they have none."""
-        flat = np.arange(times.size).reshape(times.shape)
-        moments = np.unique(times[times != TIMELESS])
-        if len(moments) == 1:
-            return Frames(flat[None], moments, None)
-        for axis in range(times.ndim):
-            lines = np.moveaxis(times, axis, 0).reshape(times.shape[axis], -1)
-            along = lines.max(1)
-            if ((lines == along[:, None]) | (lines == TIMELESS)).all():
-                groups = [np.flatnonzero(along == moment) for moment in moments]
-                if len(set(map(len, groups))) > 1 or len(set(np.diff(moments))) > 1:
-                    raise NotStreamableError(LOOKS_AHEAD)
-                return Frames(np.stack([flat.take(group, axis) for group in groups]), moments, axis)
-        raise NotStreamableError(DIFFERS_BY_STEP)
+def sources_of(numbers: Indices) -> Indices:
+    return numbers >> _POSITION_BITS
 
 
-@dataclass(frozen=True)
-class _Source:
-    start: int  # the number of its first element
-    #: In the streaming model: the latest frame, or all of a timeless tensor.
-    frame: Value
-    clock: Clock | None
+def as_padding(numbers: Indices) -> Indices:
+    return np.where(sources_of(numbers) == CONSTANT, numbers + (PADDING << _POSITION_BITS), numbers)
+
+
+def has_padding(numbers: Indices) -> bool:
+    return bool((sources_of(numbers) == PADDING).any())
+
+
+def constants_of(numbers: Indices, dtype: str) -> Array:
+    return numbers.astype(f"u{np.dtype(dtype).itemsize}").view(dtype)
+
+
+def moments_of(times: Indices) -> Indices:
+    """The different times that are steps of the window, in order."""
+    return np.unique(times[(times != TIMELESS) & (times != NEVER)])
 
 
 class Timeline:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
-        self._sources: list[_Source] = []
-        # By element number: its time, its position in its frame, and its value if it is constant.
-        self._times: Indices = np.zeros(0, np.int64)
-        self._slots: Indices = np.zeros(0, np.int64)
-        self._constants: Array = np.zeros(0)
+    """A source is an input or a result, with a frame of elements at each of its regular times."""
 
-    def add(self, frame: Value, times: Indices, clock: Clock | None) -> Indices:
-        """Number the elements of a frame at each of these times, as [time, *frame]."""
-        start, count = len(self._times), len(times) * frame.size
-        data = frame.array.reshape(-1) if frame.is_constant else np.full(frame.size, np.nan)
-        self._sources.append(_Source(start, frame, clock))
-        self._times = np.append(self._times, np.repeat(times, frame.size))
-        self._slots = np.append(self._slots, np.tile(np.arange(frame.size), len(times)))
-        self._constants = np.append(self._constants, np.tile(data, len(times)))
-        return np.arange(start, start + count).reshape(len(times), *frame.shape)
+    def __init__(self) -> None:
+        self._table = np.array([[CONSTANT, TIMELESS, 0, 2**_POSITION_BITS]] * 2, np.int64)
+        self._shapes: list[Shape] = [(1,)] * 2  # by source, as [time, *frame]
+        #: The tensor that each timeless source is.
+        self.timeless: dict[int, Value] = {}
+        self._numbered: dict[object, Indices] = {}
+        self._errors: dict[int, TvmRnnError] = {}
+
+    def add(self, shape: Shape, times: Sequence[int] | Indices) -> Indices:
+        """Number the elements of a frame at each of these times, as [time, *shape]."""
+        source, size = len(self._shapes), math.prod(shape)
+        if source == len(self._table):
+            self._table = np.concatenate([self._table, self._table])
+        period = times[1] - times[0] if len(times) > 1 else 0
+        self._table[source] = source, times[0], period, max(size, 1)
+        self._shapes.append((len(times), *shape))
+        numbers = (source << _POSITION_BITS) + np.arange(len(times) * size)
+        return numbers.reshape(self._shapes[source])
+
+    def add_timeless(self, value: Value) -> Indices:
+        if value.is_constant and 8 * value.array.itemsize <= _POSITION_BITS:
+            return value.array.view(f"u{value.array.itemsize}").astype(np.int64)
+        if (key := value.digest if value.is_constant else value) not in self._numbered:
+            self.timeless[len(self._shapes)] = value
+            self._numbered[key] = self.add(value.shape, [TIMELESS]).reshape(value.shape)
+        return self._numbered[key]
+
+    def add_unavailable(self, error: TvmRnnError) -> int:
+        """The number for elements that no call can compute, for this reason."""
+        self._errors[len(self._shapes)] = error
+        return int(self.add((), [NEVER])[0])
+
+    def require_available(self, numbers: Indices) -> None:
+        if (missing := numbers[self.times(numbers) == NEVER]).size:
+            raise self._errors[int(sources_of(missing).min())]
+
+    def merge(self, sources: Sequence[int]) -> None:
+        """Make sources of one frame each the frames of the last of them."""
+        self._table[list(sources), _OWNER] = sources[-1]
+        self._shapes[sources[-1]] = (len(sources), *self.frame_shape(sources[-1]))
 
     def times(self, numbers: Indices) -> Indices:
-        return np.asarray(self._times[numbers])
+        sources = sources_of(numbers)
+        frames = numbers % 2**_POSITION_BITS // self._table[sources, _SIZE]
+        return np.asarray(self._table[sources, _FIRST] + self._table[sources, _PERIOD] * frames)
 
-    def _owners(self, numbers: Indices) -> Indices:
-        return np.asarray(np.searchsorted([s.start for s in self._sources], numbers, "right") - 1)
+    def owners(self, numbers: Indices) -> Indices:
+        """The sources, once they are merged."""
+        return np.asarray(self._table[sources_of(numbers), _OWNER])
 
-    def clock(self, operands: list[Indices], times: Indices) -> Clock:
-        """Of a result at these times. With only one, it is made whenever its operands are."""
-        if len(times) > 1:
-            return Clock(int(times[0]), int(times[1] - times[0]))
-        numbers, now = np.concatenate([x.reshape(-1) for x in operands]), int(times[0])
-        earliest, period, owners = 0, 1, self._owners(numbers)
-        for owner in np.unique(owners):
-            if clock := self._sources[owner].clock:
-                lag = now - int(self._times[numbers[owners == owner]].min())
-                earliest, period = max(earliest, clock.first + lag), math.lcm(period, clock.period)
-        return Clock(now - max(now - earliest, 0) // period * period, period)
+    def slots(self, numbers: Indices) -> Indices:
+        """The positions within a frame."""
+        return np.asarray(numbers % 2**_POSITION_BITS % self._table[sources_of(numbers), _SIZE])
 
-    def read(self, numbers: Indices, times: Indices) -> Value:
-        """The value that on each call is the frame of `numbers`, [frame, ...], for that time."""
-        flat = numbers.reshape(len(numbers), -1)
-        owners, slots, born = self._owners(flat), self._slots[flat], self._times[flat]
-        lags = np.where(born == TIMELESS, 0, times[:, None] - born)
-        fixed = self._constants[flat]
-        is_same = (owners == owners[-1]) & (slots == slots[-1]) & (lags == lags[-1])
-        is_same |= fixed == fixed[-1]
-        is_padding = ~is_same & ~np.isnan(fixed) & (born[-1] != TIMELESS)
-        if not (is_same | is_padding).all():
-            ends_in_padding = ((born != TIMELESS) & (born[-1] == TIMELESS)).any()
-            raise NotStreamableError(LOOKS_AHEAD if ends_in_padding else DIFFERS_BY_STEP)
+    def frame_shape(self, source: int) -> Shape:
+        return self._shapes[source][1:]
 
-        parts: list[Value] = []
-        index = np.zeros(flat.shape[1], np.int64)
-        for owner in dict.fromkeys(owners[-1].tolist()):
-            own, source = owners[-1] == owner, self._sources[owner]
-            # Oldest first, as a window has them.
-            ages, rows = np.unique(-lags[-1, own], return_inverse=True)
-            part = source.frame
-            if source.clock and ages.any():
-                padded = is_padding & own
-                padding = np.unique(fixed[padded])
-                is_before = (times[:, None] - lags[-1] < source.clock.first)[padded].all()
-                if len(padding) > 1 or not is_before:
-                    raise NotStreamableError(DIFFERS_BY_STEP)
-                part = self._memory.recall(part, source.clock, -ages, next(iter(padding), None))
-            elif (is_padding & own).any():
-                raise NotStreamableError(DIFFERS_BY_STEP)
-            index[own] = sum(p.size for p in parts) + rows * source.frame.size + slots[-1, own]
-            parts.append(ops.reshape(part, [part.size]))
-        return indexing.gather(ops.concat(parts, 0), constant(index.reshape(numbers.shape[1:])))
+    def frame_count(self, source: int) -> int:
+        return self._shapes[source][0]
