@@ -150,6 +150,17 @@ def test_the_page_may_not_replace_the_model(tmp_path, capsys):
     assert "is the model itself" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("command", "flag"), [("inspect", "--html"), ("compile", "-o"), ("run", "-o")]
+)
+def test_no_output_replaces_the_board_file(tmp_path, capsys, command, flag):
+    board, path = tmp_path / "board.json", str(save(tmp_path, recurrent_model("rnn", "cell")))
+    board.write_text(text := json.dumps({"mine": {"extends": "mps2-an386"}}))
+    assert main([command, path, "--board", str(board), flag, str(board)]) == 4
+    assert "is the board file" in capsys.readouterr().err
+    assert board.read_text() == text
+
+
 def cell_step(net, variant, x, h, c, weights):
     def total(gate, state=h):
         return net.Add(net.MatMul(x, weights[gate][0]), net.MatMul(state, weights[gate][1]))

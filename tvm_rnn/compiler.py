@@ -139,5 +139,6 @@ def naming(model: FilePath | tvm.IRModule) -> Iterator[None]:
 def protect_inputs(output: Path, model: FilePath | tvm.IRModule, options: CompileOptions) -> None:
     """Refuse an output that would overwrite a file that is read."""
     sources = [(model, "the model itself"), (options.calibration, "the calibration data")]
+    sources += [(options.board, "the board file")]
     sources += [(path, "a file of tuning records") for path in options.record_files]
     refuse_to_overwrite(output, sources)

@@ -77,7 +77,8 @@ def _run(args: argparse.Namespace) -> None:
 
     if args.outputs:
         archive = args.path / "model.tar" if args.device == "micro" else args.path
-        refuse_to_overwrite(args.outputs, [(archive, "the archive"), (args.inputs, "the inputs")])
+        read = [(archive, "the archive"), (args.inputs, "the inputs")]
+        refuse_to_overwrite(args.outputs, [*read, (args.board, "the board file")])
     run = _run_on_worker if _is_remote(args) else _run_here
     with show_progress(args.verbose > 0) as progress:
         result = run(args, progress)
