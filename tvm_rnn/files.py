@@ -11,6 +11,9 @@ from pathlib import Path
 
 from tvm_rnn.errors import TvmRnnError
 
+#: What a file is to hold: bytes, a copy of a file or link, or with None, that it is deleted.
+Content = bytes | Path | None
+
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -55,8 +58,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         ) from error
 
 
-def update_atomically(changes: Mapping[Path, bytes | None]) -> None:
-    """Write each file, or with None delete it. On any exception, all are left as they were."""
+def update_atomically(changes: Mapping[Path, Content]) -> None:
+    """Write or delete each file. On any exception, all are left as they were."""
     staged: dict[Path, Path] = {}
     replaced: list[Path] = []
     with ExitStack() as undo:
@@ -69,7 +72,10 @@ def update_atomically(changes: Mapping[Path, bytes | None]) -> None:
                     undo.callback(parent.rmdir)
             staged[path] = _beside(path)
             undo.callback(staged[path].unlink, missing_ok=True)
-            staged[path].write_bytes(content)
+            if isinstance(content, Path):
+                shutil.copy2(content, staged[path], follow_symlinks=False)
+            else:
+                staged[path].write_bytes(content)
         # Everything is on the disk now, and only renaming is left.
         for path in changes:
             if os.path.lexists(path):

@@ -86,18 +86,14 @@ def test_force_replaces_a_project_only_with_a_good_one(tvmc):
     assert "outside the archive" in tvmc(f"micro create -f project escapes.tar {ON_HOST}", 4)
     assert contents() == before
     tvmc(f"micro create-project --force project project/model.tar {ON_HOST}")
-    assert contents().keys() == before.keys() - {Path("project/notes.txt")}
+    assert contents() == before
 
 
-def test_force_deletes_nothing_but_a_project(tvmc, monkeypatch):
+def test_force_changes_nothing_but_a_project(tvmc):
     shutil.copytree(template_directory("host"), "template")
-    tvmc(f"micro create project model.tar {ON_HOST}")
     before = contents()
     for target in (".", "template", "model.tar", "none/../template"):
         assert "even -f will not" in tvmc(f"micro create -f {target} model.tar {ON_HOST}", 4)
-    with monkeypatch.context() as inside:
-        inside.chdir("project")
-        assert "the current directory" in tvmc(f"micro create -f . model.tar {ON_HOST}", 4)
     assert contents() == before
 
 
@@ -232,10 +228,19 @@ def test_a_third_party_template_with_a_launch_script(tvmc):
 
     launcher.chmod(0o755)
     tvmc(create)
+    Path("project/notes.txt").write_text("mine")
     tvmc(create)
+    assert Path("project/notes.txt").read_text() == "mine"
     assert Path("project/home").read_text() == str(Path("project").resolve())
     assert "chip=CHIP" in tvmc(f"micro build project {platform}", 2)
     tvmc(f"micro build project {platform} --project-option chip=b")
     log = json.loads(Path("project/build/log").read_text())
     assert log == ["yes", {"options": {"chip": "b", "probe": "first"}}]
     assert "OSError: no probe first" in tvmc(f"micro flash project {platform}", 1)
+
+    # It fails half-way, with the project's name taken by what it has made so far.
+    server = template / "microtvm_api_server.py"
+    server.write_text(THIRD_PARTY.replace("shutil.copy(", "sys.exit() or shutil.copy("))
+    before = contents()
+    assert "stopped during generate_project" in tvmc(create, 1)
+    assert contents() == before

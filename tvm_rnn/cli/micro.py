@@ -30,7 +30,9 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     create = steps.add_parser("create-project", aliases=["create"], help="generate a project")
     create.add_argument("project_dir", type=Path, metavar="PROJECT_DIR", help="where to create it")
     create.add_argument("archive", type=Path, metavar="MLF", help="an archive from `tvmc compile`")
-    create.add_argument("-f", "--force", action="store_true", help="replace an existing project")
+    create.add_argument(
+        "-f", "--force", action="store_true", help="replace an existing project's generated files"
+    )
     _add_platforms(create, "generate_project", _create)
 
     build = steps.add_parser("build", help="build a project's firmware")

@@ -21,8 +21,19 @@ from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_mode
 from tvm_rnn.deploy.options import Option, OptionValues, checked_values, options_of
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
 from tvm_rnn.deploy.project import Progress, Project, no_progress
-from tvm_rnn.deploy.replacement import SETTINGS, mark_as_generated, replacing, require_replaceable
+from tvm_rnn.deploy.replacement import (
+    MANIFEST,
+    SETTINGS,
+    has_build,
+    read_manifest,
+    require_replaceable,
+    scratch_place,
+    update_build,
+    update_project,
+    vacated,
+)
 from tvm_rnn.deploy.result import LayerCost, RunResult
+from tvm_rnn.deploy.unrecorded import infer_manifest
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
 
@@ -54,7 +65,9 @@ def create_project(
     project_options
         Options of the template. Ours need `project_type` and `board`.
     force
-        Replace `project_dir` if it is a generated project or empty. After an error it is unchanged.
+        Use `project_dir` if it is a generated project or empty. Only the generated files and the
+        build's are replaced, and overwriting one that was edited is refused. After an error the
+        directory is unchanged.
 
     Raises
     ------
@@ -67,7 +80,10 @@ def create_project(
     project, source = Path(os.path.realpath(project_dir)), Path(archive)
     given = dict(project_options or {})
     if os.path.lexists(project):
-        require_replaceable(project, template, force)
+        with _reporting(project):
+            require_replaceable(project, force)
+    if template.resolve() in project.parents:
+        raise TvmRnnError(f"{project} is inside the template. Choose another directory.")
     if platform is not None:
         read_archive(source)
         if "board" in given:
@@ -76,16 +92,46 @@ def create_project(
         raise TvmRnnError(f"{source} is not a file. Give an archive made by `tvmc compile`.")
 
     options = checked_values(template_options(template), given, "generate_project")
-    # Another's server may write the project's path into it, so it generates in the final place.
     source = source.resolve()
-    with replacing(project) as old, start_server(template) as server:
-        if old and source.is_relative_to(project):
-            source = old / source.relative_to(project)
+    with _reporting(project), scratch_place() as fresh:
+        if platform is None:
+            _generate_in_place(template, source, project, options, fresh)
+        else:
+            _generate(template, source, fresh, options)
+        if (recorded := read_manifest(project / MANIFEST)) is None:
+            recorded = infer_manifest(project, template, options)
+        update_project(project, fresh, recorded)
+
+
+def _generate(template: Path, archive: Path, project: Path, options: Mapping[str, object]) -> None:
+    with start_server(template) as server:
         server.info()  # which a server may expect first
-        server.generate(source, project, options)
-        with _generated(project):
-            pass  # its server starts, and takes itself for a generated project
-        mark_as_generated(project)
+        server.generate(archive, project, options)
+    with _generated(project):
+        pass  # its server starts, and takes itself for a generated project
+
+
+def _generate_in_place(
+    template: Path, archive: Path, project: Path, options: Mapping[str, object], destination: Path
+) -> None:
+    """Another's server may write the project's path into its files."""
+    for needed, role in ((Path.cwd(), "the current directory"), (template, "the template")):
+        if needed.resolve().is_relative_to(project):
+            raise TvmRnnError(f"replacing {project} would move {role}. Use one outside it.")
+    with vacated(project, destination) as old:
+        if old and archive.is_relative_to(project):
+            archive = old / archive.relative_to(project)
+        _generate(template, archive, project, options)
+
+
+@contextlib.contextmanager
+def _reporting(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TvmRnnError(
+            f"cannot write to {directory}: {error.strerror or error}. Choose another directory."
+        ) from error
 
 
 def build_project(
@@ -106,7 +152,7 @@ def build_project(
     project_options
         The project's options for building, such as `{"compiler": "clang"}`.
     force
-        Replace an earlier build. After an error it is unchanged.
+        Replace the files of an earlier build. After an error they are unchanged.
 
     Raises
     ------
@@ -116,12 +162,15 @@ def build_project(
     build = Path(project_dir, "build")
     with _generated(Path(project_dir), platform) as (_, info):
         options = checked_values(info.options, project_options or {}, "build")
-    if build.exists() and not force:
+    if has_build(Path(project_dir)) and not force:
         raise TvmRnnError(f"there is already a build in {project_dir}. Add -f to build again.")
-    # In this order the server has stopped, even when interrupted, before `build` is restored.
-    with replacing(build), start_server(Path(project_dir)) as server:
-        server.info()  # which a server may expect first
-        server.build(options)
+    with _reporting(build), scratch_place() as fresh:
+        # In this order the server has stopped, even when interrupted, before `build` is restored.
+        with vacated(build, fresh), start_server(Path(project_dir)) as server:
+            server.info()  # which a server may expect first
+            server.build(options)
+        if fresh.is_dir():
+            update_build(Path(os.path.realpath(build)), fresh)
 
 
 def flash_project(
@@ -245,7 +294,7 @@ def _platform_arguments(info: ServerInfo) -> str:
 
 
 def _require_build(project: Path, info: ServerInfo) -> None:
-    if not (project / "build").exists():
+    if not has_build(project):
         raise TvmRnnError(
             f"there is no build in {project}. "
             f"Run `tvmc micro build {project} {_platform_arguments(info)}` first."
@@ -274,14 +323,15 @@ def _profile_a_copy(
 ) -> tuple[LayerCost, ...]:
     """Leave both the user's build and the firmware on the board as they were."""
 
-    def own_build(parent: str, _names: list[str]) -> list[str]:
-        return ["build"] if Path(parent) == project.directory else []
+    def not_needed(parent: str, names: list[str]) -> list[str]:
+        broken_links = [name for name in names if not Path(parent, name).exists()]
+        return broken_links + (["build", ".git"] if Path(parent) == project.directory else [])
 
     project.server.close_transport()
     with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as parent:
         directory = Path(parent, "project")
         try:
-            shutil.copytree(project.directory, directory, ignore=own_build)
+            shutil.copytree(project.directory, directory, ignore=not_needed)
             directory.chmod(0o700)  # the original may be read-only
         except OSError as error:
             raise TvmRnnError(

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.export import needs
-from tvm_rnn.export.manifest import MANIFEST, Manifest, ModelEntry, digest, digests, read_manifest
+from tvm_rnn.export.manifest import MANIFEST, Manifest, ModelEntry, digests, read_manifest
 from tvm_rnn.export.model import Model, describe
 from tvm_rnn.export.render import BUILD_FILES, Memory, model_files, shared_files
 from tvm_rnn.files import update_atomically
+from tvm_rnn.generated import plan_changes
 from tvm_rnn.package.archive import read_archive
 
 _MOST_INSTANCES = 255
@@ -101,35 +102,13 @@ def _add(model: Model, memory: Memory, kind: str, directory: Path) -> ExportResu
     shared = shared_files(kind, models)
     after = Manifest(models, digests(shared))
 
-    wanted: dict[str, str | None] = {**own, **shared}
-    wanted |= dict.fromkeys(before.files.keys() - after.files.keys())
-    changes = _changes(directory, wanted, before.files)
+    wanted = {name: text.encode() for name, text in (own | shared).items()}
+    # The files of the other models stay as they are.
+    kept = after.files.keys() - wanted.keys()
+    recorded = {name: found for name, found in before.files.items() if name not in kept}
+    advice = "Move it away, or export to a directory of its own."
+    changes = plan_changes(directory, wanted, recorded, "an export", advice)
     if after != before:
         changes[directory / MANIFEST] = after.text().encode()
     update_atomically(changes)
     return ExportResult(model.name, model.name in before.models, tuple(sorted(models)))
-
-
-def _changes(
-    directory: Path, wanted: dict[str, str | None], ours: dict[str, str]
-) -> dict[Path, bytes | None]:
-    """What to write, or with None delete. A file that is already right keeps its date."""
-    changes = {}
-    for name, text in wanted.items():
-        path, content = directory / name, None if text is None else text.encode()
-        if os.path.lexists(path):
-            found = digest(path.read_bytes()) if path.is_file() else "not a file"
-            if content is not None and found == digest(content):
-                continue
-            if found != ours.get(name):
-                if content is None:
-                    continue  # the user has made it their own
-                cause = "was edited after the export" if name in ours else "is not from an export"
-                raise TvmRnnError(
-                    f"{path} {cause}, and would be overwritten. "
-                    "Move it away, or export to a directory of its own."
-                )
-        elif content is None:
-            continue
-        changes[path] = content
-    return changes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.generated import digest
 
 MANIFEST = "tvm_rnn_export.json"
 
@@ -39,11 +39,6 @@ class Manifest:
 
     def text(self) -> str:
         return json.dumps(asdict(self), indent=2, sort_keys=True) + "\n"
-
-
-def digest(content: bytes) -> str:
-    """Line ends do not count, since Git and editors change them."""
-    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def digests(files: Mapping[str, str]) -> dict[str, str]:
