@@ -1,6 +1,7 @@
 """`validate` plays a recording, can fail on any output, and explains a wrong reference."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -202,6 +203,13 @@ def test_a_runtime_that_ignores_a_scale_is_named_and_the_model_passes(tmp_path):
     result = validate_model(saved(tmp_path, model))
     assert (result.passed, result.outputs[0].tolerance) == (True, 0)
     assert "ignore a change of scale in UNIDIRECTIONAL_SEQUENCE_LSTM" in result.notes[0]
+
+
+def test_a_loop_that_the_first_runtime_gets_wrong_is_left_to_the_second():
+    """An int8 GRU with random weights that returns its sequence, from TensorFlow 2.12."""
+    result = validate_model(Path(__file__).parent / "fixtures/while_int8_sequence.tflite")
+    assert (result.passed, result.reference) == (True, "LiteRT")
+    assert "mishandles a WHILE" in result.notes[0]
 
 
 @pytest.mark.parametrize("state", [None, "internal"])

@@ -17,6 +17,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.tflite.reader import is_tflite, read_program
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.validation import runtimes
+from tvm_rnn.validation.compare import Tolerance, errors
 from tvm_rnn.validation.compiled import Compiled
 from tvm_rnn.validation.runtimes import LITERT, ONNX_RUNTIME, TFLM, Answer, Job
 
@@ -68,8 +69,9 @@ def run_reference(model: Path, compiled: Compiled, feed: Feed) -> Reference:
         program = read_program(content, options.signature)
         subgraphs = sorted(program.subgraphs, key=lambda number: number != program.entry)
         names = [tensor.name for tensor in program.main.inputs]
+        has_loop = any(op.name == "WHILE" for op in program.main.operators)
     else:
-        candidates, subgraphs = [ONNX_RUNTIME], []
+        candidates, subgraphs, has_loop = [ONNX_RUNTIME], [], False
         names = [*(tensor.name for tensor in compiled.file.inputs), *constants]
     fixed = {k: np.asarray(constants[name]) for k, name in enumerate(names) if name in constants}
     job = Job(candidates[0], model, subgraphs, names, fixed, feed, "nothing")
@@ -84,7 +86,10 @@ def run_reference(model: Path, compiled: Compiled, feed: Feed) -> Reference:
         job = replace(job, runtime=runtime)
         answer = _ask(job)
         if isinstance(answer, Answer):
-            return Reference(runtime, _columns(answer), runtime == TFLM, notes + answer.notes, job)
+            found = Reference(runtime, _columns(answer), runtime == TFLM, notes + answer.notes, job)
+            return (
+                _confirmed(found, job) if has_loop and runtime == candidates[0] == TFLM else found
+            )
         if isinstance(answer, ModuleNotFoundError):
             missing.append(answer)
             answer = "it is not installed"
@@ -95,6 +100,24 @@ def run_reference(model: Path, compiled: Compiled, feed: Feed) -> Reference:
         f"{model}: there is no reference to compare with. {' '.join(notes)} "
         "Pass the right outputs with --expected."
     )
+
+
+def _confirmed(micro: Reference, job: Job) -> Reference:
+    """TensorFlow Lite Micro reports success on some WHILE loops that it gets wrong."""
+    job = replace(job, runtime=LITERT)
+    if not isinstance(answer := _ask(job), Answer):
+        return micro
+    outputs, rounding = _columns(answer), Tolerance(rounded=True)
+    if all(
+        y.shape == micro.outputs[o].shape and errors(micro.outputs[o], y).max() <= rounding.of(y)
+        for o, y in outputs.items()
+    ):
+        return micro
+    note = (
+        f"{TFLM} is far from {LITERT} on this file: it mishandles a WHILE that collects a "
+        f"sequence. {LITERT} is the reference."
+    )
+    return Reference(LITERT, outputs, False, [*answer.notes, note], job)
 
 
 def _columns(answer: Answer) -> dict[int, Array]:
