@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import tvm_rnn
 from tests.onnx_models.graphs import Net
@@ -171,6 +172,18 @@ def test_a_sigmoid_far_in_its_tail_passes(tmp_path):
     net = Net()
     net.output(net.Sigmoid(net.Sub(net.input((8,), name="x"), 16.0)))
     assert validate_model(saved(tmp_path, net)).passed
+
+
+def test_large_bytes_do_not_saturate_in_the_reference(tmp_path):
+    net = Net()
+    x, scale, zero_point = net.DynamicQuantizeLinear(net.input((1, 16), name="x"), outputs=3)
+    sums = net.MatMulInteger(x, np.full((16, 3), 127, np.int8), zero_point, np.int8(0))
+    net.output(net.Mul(net.Cast(sums, to=TensorProto.FLOAT), scale))
+    result = validate_model(saved(tmp_path, net), {"x": np.ones((1, 16))})
+    assert (result.passed, result.run.outputs["output_0"][0, 0, 0]) == (
+        True,
+        pytest.approx(16 * 127),
+    )
 
 
 def bidirectional_int8():

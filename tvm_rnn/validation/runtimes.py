@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.deploy.inputs import Feed
-from tvm_rnn.validation.repairs import Repaired, repair_tflite, spell_out_sigmoids
+from tvm_rnn.validation.tflite_repairs import Repaired, repair_tflite
 
 TFLM, LITERT, ONNX_RUNTIME = "TensorFlow Lite Micro", "LiteRT", "ONNX Runtime"
 _ARENA_BYTES = 256 << 20
@@ -151,12 +152,13 @@ def _litert(job: Job) -> _Session:
 def _onnx_runtime(job: Job) -> _Session:
     import onnx
     import onnxruntime
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+    from tvm_rnn.validation.onnx_repairs import repair_onnx
 
     model = onnx.load(job.model, format="protobuf")
     count, results = len(model.graph.output), list[Any]()
     types = {port.name: port.type.tensor_type for port in model.graph.input}
-    if all(each.elem_type != onnx.TensorProto.DOUBLE for each in types.values()):
-        spell_out_sigmoids(model.graph)  # it has no Softplus for doubles
     if job.all_tensors:
         known = {output.name for output in model.graph.output}
         made = (name for node in model.graph.node for name in node.output)
@@ -164,11 +166,14 @@ def _onnx_runtime(job: Job) -> _Session:
     options = onnxruntime.SessionOptions()
     # Its fused 8-bit kernels saturate on processors without VNNI.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
     options.intra_op_num_threads = 1  # more would spend a small model's time on waiting
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    start = partial(onnxruntime.InferenceSession, providers=["CPUExecutionProvider"])
+    original = model.SerializeToString()
+    repair_onnx(model)
+    try:
+        session = start(model.SerializeToString(), options)
+    except errors.NotImplemented:  # a repair in a type for which it has no kernel
+        session = start(original, options)
 
     def typed(name: str, array: NDArray[Any]) -> NDArray[Any]:
         lengths = [dimension.dim_value or 1 for dimension in types[name].shape.dim]

@@ -1,4 +1,4 @@
-"""Rewrite a model file where a runtime would not compute what the file and the flags say.
+"""Rewrite a .tflite file where a runtime would not compute what the file and the flags say.
 
 Each repair keeps the file's meaning, so the comparison stays as strict as it was.
 """
@@ -149,22 +149,3 @@ def _quantisation(tensor: Any) -> tuple[float, int] | None:
     if found is None or found.scale is None or len(found.scale) != 1 or not tensor.type:
         return None
     return float(found.scale[0]), 0 if found.zeroPoint is None else int(found.zeroPoint[0])
-
-
-def spell_out_sigmoids(graph: Any) -> None:
-    """As `exp(-softplus(-x))`. ONNX Runtime's own is off by 1e-7, which swamps a small one."""
-    from onnx import helper
-
-    nodes = []
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                spell_out_sigmoids(attribute.g)
-        if (node.op_type, node.domain) != ("Sigmoid", ""):
-            nodes.append(copy.deepcopy(node))
-            continue
-        names = [node.input[0], *(f"{node.output[0]}/sigmoid{k}" for k in range(3)), node.output[0]]
-        for k, kind in enumerate(("Neg", "Softplus", "Neg", "Exp")):
-            nodes.append(helper.make_node(kind, [names[k]], [names[k + 1]]))
-    del graph.node[:]
-    graph.node.extend(nodes)
