@@ -11,6 +11,7 @@ from tests.onnx_models.graphs import Net
 from tests.support.harness import compile_to
 from tests.support.models import recurrent_model
 from tests.support.streams import frames, gru, named_outputs, step_lstm
+from tests.support.tracer import Tracer
 from tvm_rnn import TvmRnnError
 from tvm_rnn.cli.main import main
 
@@ -140,6 +141,17 @@ def test_of_two_outputs_with_the_same_numbers_the_result_stays(tmp_path):
     weights = net.random(1, 15, 5), net.random(1, 15, 5)
     y, hn = net.GRU(net.Add(x, other), *weights, "", "", h, hidden_size=5, outputs=2)
     assert pairs_of(tmp_path, named_outputs(net, p=y, q=hn), state="internal") == {"d": "q"}
+
+
+def test_a_cell_that_keeps_its_own_state_takes_none_from_an_input(tmp_path):
+    graph, rng = Tracer(), np.random.default_rng(0)
+    x, gain = (graph.input(name, np.ones((1, 1, n))) for name, n in (("x", 6), ("gain", 1)))
+    vectors = x, graph.read("h", np.zeros((1, 6)))
+    sums = (graph.dense(each, graph.constant(rng.normal(size=(6, 6)))) for each in vectors)
+    h = graph.unary("TANH", graph.binary("ADD", *sums))
+    graph.assign("h", h)
+    model = graph.serialise([h, graph.binary("MUL", h, gain)], graph.inputs)
+    assert pairs_of(tmp_path, model, state="internal") == {}
 
 
 def test_a_model_without_recurrence_has_no_state_and_no_doubt(tmp_path):

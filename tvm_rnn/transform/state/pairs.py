@@ -82,10 +82,9 @@ class _Finder:
         same: dict[tuple[Value, str], list[int]] = defaultdict(list)
         for o, y in enumerate(results):
             same[flow.origin(y), y.dtype].append(o)
+        taken = {flow.origin(y) for y in self._updates()}
         #: Outputs that hold the same numbers count as one, under the first of them.
-        self._twins = {
-            twins[0]: twins for twins in same.values() if set(twins).isdisjoint(stated.values())
-        }
+        self._twins = {twins[0]: twins for (y, _), twins in same.items() if y not in taken}
         # State starts at zero, so an output that would then stay zero is a masked signal.
         zero_with = flow.zero_with(graph)
         self._open = [
@@ -135,10 +134,13 @@ class _Finder:
     def _free_inputs(self) -> int:
         return len(self._model.inputs) - len(self.pairs)
 
-    def _states(self) -> set[Value]:
-        """What the outputs that are paired so far hold."""
+    def _updates(self) -> list[Value]:
+        """The next values of the model's own state, and of the pairs so far."""
         outputs = self._model.graph.outputs
-        return {x for o in self.pairs.values() for x in flow.sources(outputs[o])}
+        return [*outputs[len(self._model.outputs) :], *(outputs[o] for o in self.pairs.values())]
+
+    def _states(self) -> set[Value]:
+        return {x for y in self._updates() for x in flow.sources(y)}
 
     def _ranks(self) -> dict[Pair, Rank]:
         if not self._open:
