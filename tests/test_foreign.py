@@ -108,7 +108,7 @@ def test_the_c_stands_alone_and_has_no_doubles(tmp_path, compiler):
     if not shutil.which(compiler[0]):
         pytest.skip(f"needs {compiler[0]}")
     head = "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n#define RNN_KERNEL\n"
-    head += "#define RNN_STRIDED_LOOP\n"
+    head += "#define RNN_STRIDED_LOOP\n#define RNN_UNFUSED(x) (x)\n"
     bodies = [body for body, _ in CASES.values()] + [lambda x: x]
     text = "".join(compile_foreign(function_of(b)).define(f"f{i}") for i, b in enumerate(bodies))
     (tmp_path / "f.c").write_text(head + text)

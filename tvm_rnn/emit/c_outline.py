@@ -89,6 +89,7 @@ def _active_lines(source: str, is_native: bool) -> Iterator[str]:
 
     def holds(line: str) -> bool:
         is_defined = is_native if _NATIVE.search(line) else "__GNUC__" in line
+        is_defined &= "__clang__" not in line
         return line.startswith("#else") or is_defined != line.startswith(("#ifndef", "#if !"))
 
     branches: list[list[bool]] = []  # for each open #if, whether each branch so far was taken

@@ -26,6 +26,8 @@ _LIBM = {
 }
 #: TVM's `round` takes halves to the even neighbour, and C's does not.
 _RENAMED = {"round": "nearbyint"}
+#: The macro of kernels.h that keeps a compiler from fusing a conversion with a scale.
+_UNFUSED = "RNN_UNFUSED"
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,16 @@ def _call_libm(call: Any) -> Any:
     return call
 
 
+def _unfused(cast: Any) -> Any:
+    """Mark the float side of a conversion to or from an integer."""
+    source, target = str(cast.value.ty), str(cast.ty)
+    if "int" in source and target == "float32":
+        return tirx.call_pure_extern(target, _UNFUSED, cast)
+    if source == "float32" and "int" in target:
+        return tirx.Cast(target, tirx.call_pure_extern(source, _UNFUSED, cast.value))
+    return cast
+
+
 class _Printer:
     """TVM prints neither buffer parameters nor exact floats, so both are replaced first."""
 
@@ -124,6 +136,7 @@ class _Printer:
             (tirx.AssertStmt, lambda _: tirx.Evaluate(0)),
             (ir.Call, self._call),
             (tirx.FloatImm, self._literal),
+            (tirx.Cast, _unfused),
             # The printer would hold their operands in variables, and reuse those after a store.
             (tirx.Min, lambda e: tirx.Select(e.a < e.b, e.a, e.b)),
             (tirx.Max, lambda e: tirx.Select(e.a > e.b, e.a, e.b)),
@@ -141,7 +154,7 @@ class _Printer:
         source = build(tvm.IRModule({"loops": function}), tvm.target.Target("c")).inspect_source()
         text = str(source).partition(") {\n")[2].rpartition("}")[0].rstrip()
         text = re.sub(r"\bliteral(\d+)\(\)", lambda m: self._literals[int(m[1])], text)
-        for called in re.findall(r"\b(\w+)\(", text):
+        for called in re.findall(rf"\b(?!{_UNFUSED})(\w+)\(", text):
             if called.removesuffix("f") not in _LIBM or called in _LIBM:
                 raise TvmRnnError(f"its C would call {called}, which is not supported")
         text = re.sub(r"\bbool\b", "_Bool", re.sub(r"\bbool\*", "uint8_t*", text))
