@@ -1,24 +1,64 @@
 """The generated C is right with the user's compiler and flags."""
 
-import shutil
-
 import numpy as np
 import pytest
 from tvm import relax
 
-import tvm_rnn
+from tests.fuzz.compilers.campaign import FLAGS, KINDS, check_case, difference, make_case
+from tests.fuzz.compilers.firmware import CLANG, Build, Firmware
+from tests.support import oracles
 from tests.support.harness import assert_same, compile_to, needs_arm
+from tests.support.models import recurrent_model
+from tvm_rnn.cpus import COMPILERS
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 from tvm_rnn.ir.to_relax import to_relax
 
-pytestmark = [
-    needs_arm,
-    pytest.mark.skipif(
-        not (shutil.which("clang-19") or shutil.which("clang")), reason="needs Clang"
-    ),
-]
+pytestmark = [needs_arm, pytest.mark.skipif(not CLANG, reason="needs Clang")]
+
+CORES = ("cortex-m4", "cortex-m55")
+
+
+@pytest.fixture(scope="module")
+def firmware(tmp_path_factory):
+    return Firmware(tmp_path_factory.mktemp("firmware"))
+
+
+@pytest.mark.parametrize("number", range(len(KINDS)))
+def test_a_random_model_agrees_with_the_host(firmware, number):
+    """The quick form of `python -m tests.fuzz.compilers`. Cores and flags take turns."""
+    core, flags = CORES[number % len(CORES)], FLAGS[number % len(FLAGS)]
+    builds = [Build(core, compiler, flags) for compiler in COMPILERS]
+    outcomes = check_case(make_case(number), builds, firmware)
+    assert [(each.verdict, each.detail) for each in outcomes] == [("agrees", "")] * len(builds)
+
+
+def test_what_counts_as_a_difference():
+    small, steps = np.float32([[1e-6, -3e-6]]), np.int16([[30000, 5]])
+    assert not difference([small * 1.00001, steps], [small, steps], 1e-4)
+    assert "output 0" in difference([small * 1.001], [small], 1e-4)
+    assert "output 0" in difference([small * np.nan], [small], 1e-4)
+    assert "output 1" in difference([small, steps + 1], [small, steps], 0.02)
+
+
+@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_hardened_and_debug_builds(tmp_path, firmware, dtype, core):
+    model = recurrent_model("lstm", "fused", dtype, inputs=19, hidden=6, steps=3, head=5)
+    inputs = oracles.random_inputs(model)
+    expected = (oracles.litert if dtype == "float32" else oracles.tflm)(model, inputs)
+    compiled = compile_to(tmp_path, model, cpu=core, state="carry")
+    assert not any(kernel.startswith("portable") for kernel in compiled.kernels)
+    flags = (
+        "-O2 -fstack-protector-all -finstrument-functions",
+        "-O0 -fstack-protector-strong --coverage",
+        "-Og -fno-omit-frame-pointer -mfloat-abi=softfp",
+    )
+    builds = [Build(core, compiler, each) for compiler in COMPILERS for each in flags]
+    for build in [*builds, Build(core, "gcc", "-O2 -flto")]:
+        outputs, _ = firmware.run(compiled, build, inputs)
+        assert not difference(outputs, expected, 1e-4), build
 
 
 def scaled_in_passes(n, x, bits):
@@ -44,7 +84,7 @@ def scaled_by_tvm(n, x, bits):
         (scaled_by_tvm, "cortex-m55"),
     ],
 )
-def test_a_conversion_keeps_its_scale_on_helium(tmp_path, scaled, cpu):
+def test_a_conversion_keeps_its_scale_on_helium(tmp_path, firmware, scaled, cpu):
     """Clang 19 goes wrong where the scale's exponent is also a constant in a register."""
     rng, inputs, outputs, feeds, expected = np.random.default_rng(0), [], [], [], []
     for bits, width in ((1, 8), (5, 4), (7, 83), (15, 1)):
@@ -55,10 +95,5 @@ def test_a_conversion_keeps_its_scale_on_helium(tmp_path, scaled, cpu):
         expected += [(n + bits).astype("f4") / 2**bits, (x * 2**bits).astype("i4") + bits]
     ports = [[Port(f"{side}{i}") for i in range(len(inputs))] for side in "xy"]
     compiled = compile_to(tmp_path, to_relax(Model(Graph(inputs, outputs), *ports)), cpu=cpu)
-    result = tvm_rnn.run_archive(
-        compiled.archive,
-        {f"x{i}": x for i, x in enumerate(feeds)},
-        board="mps3-an547",
-        project_options={"compiler": "clang"},
-    )
-    assert_same(result.outputs.values(), expected, tolerance=0)
+    results, _ = firmware.run(compiled, Build("cortex-m55", "clang", "-O2"), feeds)
+    assert_same(results, expected, tolerance=0)
