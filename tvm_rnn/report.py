@@ -52,6 +52,9 @@ class Footprint:
     layers: tuple[LayerFootprint, ...]
     #: The caller's input and output buffers.
     io: int = 0
+    #: What `flash` and `total_ram` stay within, with GCC or Clang. Limits are held against these.
+    flash_bound: int = 0
+    ram_bound: int = 0
 
     @property
     def total_ram(self) -> int:
@@ -74,10 +77,12 @@ class MemoryUse:
     limited_by: str | None
     #: What takes most of it, the largest first.
     largest: tuple[Consumer, ...]
+    #: What the linked size stays within.
+    bound: int
 
     @property
     def fits(self) -> bool:
-        return self.limit is None or self.size <= self.limit
+        return self.limit is None or self.bound <= self.limit
 
 
 @dataclass(frozen=True)

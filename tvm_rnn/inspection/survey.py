@@ -67,7 +67,7 @@ def _within(size: int, limit: Limit | None) -> int:
 
 
 def _fits(report: CompileReport, flash: int, ram: int) -> bool:
-    return report.footprint.flash <= flash and report.footprint.total_ram <= ram
+    return report.footprint.flash_bound <= flash and report.footprint.ram_bound <= ram
 
 
 def _might_fit(built: Build, flash: int, ram: int) -> bool:
