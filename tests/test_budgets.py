@@ -1,12 +1,19 @@
 """Choosing kernels for a goal and within limits."""
 
+import re
+
 import numpy as np
 import pytest
 
+from tests.fuzz.compilers.campaign import FLAGS, difference, random_inputs
+from tests.fuzz.compilers.firmware import CLANG, Build, Firmware
+from tests.onnx_models.graphs import Net
+from tests.support.harness import compile_to, needs_arm
 from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model, run_archive
 from tvm_rnn.choose import plan
 from tvm_rnn.choose.budget import make_budget
+from tvm_rnn.cpus import COMPILERS
 
 
 @pytest.fixture
@@ -47,9 +54,10 @@ def test_goals_and_limits(compiled, tmp_path, monkeypatch):
     fastest, expected = compiled().footprint, outputs()
     smallest = compiled(optimize="size").footprint
     assert np.array_equal(outputs(), expected)
-    limit = (smallest.flash + fastest.flash) // 2
+    limit = smallest.flash_bound + (fastest.flash - smallest.flash) // 2
     between = compiled(max_flash=limit)
-    assert smallest.flash < between.footprint.flash <= limit < fastest.flash
+    assert smallest.flash < between.footprint.flash < fastest.flash
+    assert between.footprint.flash_bound <= limit
     assert any("budget" in layer.chosen_by for layer in between.layers)
     assert compiled(optimize="ram").footprint.total_ram < fastest.total_ram
 
@@ -66,3 +74,83 @@ def test_the_board_is_the_default_limit(tmp_path):
     assert (
         compile_model(model, output, board="nucleo_g071rb", max_flash="1M").cpu == "cortex-m0plus"
     )
+
+
+def nested_sums():
+    """Left alone, Clang unrolls this into 38 KB."""
+    net = Net()
+    x = net.Transpose(net.input((32, 16, 8)), perm=[1, 0, 2])
+    net.output(net.ReduceSum(x, [0, 1]))
+    return net.content()
+
+
+def library_calls():
+    """A table in TVM's C, libm, and angles so large that reducing them takes a deep stack."""
+    net = Net()
+    x = net.input((3, 900))
+    net.output(net.Pow(net.Abs(x), net.random(900)), net.Cos(net.Mul(x, 1e6)), net.Atan(x))
+    return net.content()
+
+
+def odd_lstm():
+    return recurrent_model("lstm", "fused", "int8", inputs=5, hidden=13, steps=3, head=7)
+
+
+def link_within(compiled, core, directory, flash, ram):
+    firmware, inputs = Firmware(directory), random_inputs(compiled, np.random.default_rng(0))
+    results = []
+    for compiler in COMPILERS:
+        outputs, memory = firmware.run(compiled, Build(core, compiler, FLAGS[0]), inputs)
+        assert memory.flash <= flash, compiler
+        assert memory.ram + memory.stack + compiled.report.io_bytes <= ram, compiler
+        results.append(outputs)
+    assert not difference(*results, 1e-4)
+
+
+@needs_arm
+@pytest.mark.skipif(not CLANG, reason="needs Clang")
+@pytest.mark.parametrize(
+    ("model", "core"),
+    [
+        (nested_sums, "cortex-m4"),
+        (library_calls, "cortex-m0"),
+        (library_calls, "cortex-m4"),
+        (odd_lstm, "cortex-m55"),
+    ],
+)
+def test_the_linked_sizes_keep_the_tightest_limits(tmp_path, model, core):
+    content = model()
+    free = compile_to(tmp_path, content, cpu=core)
+    link_within(
+        free, core, tmp_path, free.report.footprint.flash_bound, free.report.footprint.ram_bound
+    )
+
+    least = compile_to(tmp_path, content, cpu=core, optimize="size").report.footprint
+    flash, ram = least.flash_bound, least.ram_bound
+    limits = {"cpu": core, "optimize": "size", "max_flash": flash, "max_ram": ram}
+    link_within(compile_to(tmp_path, content, **limits), core, tmp_path, flash, ram)
+
+
+def test_a_refusal_names_the_least_limit_that_is_accepted(tmp_path):
+    content = nested_sums()
+    for flag, memory in (("max_flash", "flash"), ("max_ram", "RAM")):
+        with pytest.raises(TvmRnnError) as refusal:
+            compile_to(tmp_path, content, cpu="cortex-m4", **{flag: 100})
+        pattern = (
+            rf"up to (\S+) B of {memory}.* estimate of (\S+) B, plus (\S+) B that GCC or Clang"
+        )
+        figures = re.search(pattern, str(refusal.value)).groups()
+        bound, estimate, margin = (int(figure.replace(",", "")) for figure in figures)
+        assert bound == estimate + margin
+        compile_to(tmp_path, content, cpu="cortex-m4", **{flag: bound})
+        with pytest.raises(TvmRnnError, match="does not fit"):
+            compile_to(tmp_path, content, cpu="cortex-m4", **{flag: bound - 1})
+
+
+def test_a_model_of_mostly_weights_keeps_its_fastest_kernels_close_to_the_limit(tmp_path):
+    content = recurrent_model("lstm", "fused", "int8", inputs=40, hidden=120, steps=4, head=12)
+    free = compile_to(tmp_path, content, cpu="cortex-m4")
+    limit = int(1.04 * free.report.footprint.flash)
+    tight = compile_to(tmp_path, content, cpu="cortex-m4", max_flash=limit)
+    assert tight.report.layers == free.report.layers
+    assert tight.report.footprint.flash_bound <= limit < free.report.footprint.flash_bound

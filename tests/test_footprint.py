@@ -1,5 +1,6 @@
 """The estimate of flash and RAM, against what the linker and the board report."""
 
+import re
 import shutil
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from tests.support.models import recurrent_model
 from tvm_rnn import compile_model, run_archive
 from tvm_rnn.emit.c_outline import read_outline
+from tvm_rnn.emit.module import Sources
+from tvm_rnn.emit.unrolling import count_unrollable, limit_unrolling
 
 
 @pytest.mark.skipif(
@@ -31,6 +34,9 @@ def test_reading_c():
     source = """
     static const struct t { int8_t a[3]; int32_t b; int16_t c; } steps[5] = {{.a = {1, 2, 3}}};
     static const int16_t table[2 * 4] = {1, 2}; /* { */
+    static const double unsized[] = {
+        1.5, -2.0, 3.0,
+    };
     #if RNN_NATIVE
     static inline int native(void) { return '}'; }
     #elif defined(OTHER)
@@ -40,6 +46,27 @@ def test_reading_c():
     #endif
     """
     outline = read_outline(source, is_native=True)
-    assert outline.tables == {"steps": 60, "table": 16}
+    assert outline.tables == {"steps": 60, "table": 16, "unsized": 24}
     assert (list(outline.inlined), outline.functions) == (["native"], {})
     assert list(read_outline(source, is_native=False).functions) == ["plain"]
+
+
+def test_which_loops_are_left_rolled():
+    source = """
+    for (int32_t row = 0; row < 9; row++) {
+        RNN_STRIDED_LOOP for (int32_t i = 0; i < 9; i++) {
+            for (int32_t lane = 0; lane < RNN_LANES; lane++) x[lane] = 0;
+        }
+    }
+    RNN_UNROLL(2)
+    RNN_STRIDED_LOOP
+    for (int32_t k = 0; k < 9; k++) y[k] = 0;
+    """
+
+    def rolled(allow_innermost):
+        sources = limit_unrolling(Sources({}, {"m.c": source}, 0), allow_innermost=allow_innermost)
+        text = sources.as_one_file()
+        return re.findall(r"RNN_NO_UNROLL .*?int32_t (\w+)", text), count_unrollable(text)
+
+    assert rolled(allow_innermost=True) == (["row"], 1)
+    assert rolled(allow_innermost=False) == (["row", "i"], 0)

@@ -39,8 +39,8 @@ def find_savings(
             return []
         fits = not options.budget.excess(then)
         helps = any(
-            not use.fits and size < use.size * (1 - _LEAST_SHARE)
-            for use, size in ((flash, then.flash), (ram, then.total_ram))
+            not use.fits and bound < use.bound * (1 - _LEAST_SHARE)
+            for use, bound in ((flash, then.flash_bound), (ram, then.ram_bound))
         )
         return [Saving(" ".join(flags), then.flash, then.total_ram, fits)] if fits or helps else []
 

@@ -16,6 +16,7 @@ Goal = Literal["speed", "size", "ram"]
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+|\d{1,3}(?:,\d{3})+) ?(?:([KM])i?)?B?", re.IGNORECASE)
 _UNITS = {"": 1, "K": 1024, "M": 1024**2}
 _LARGEST_SHOWN = 4
+_UNCERTAIN = {"flash": "the code and the library routines", "RAM": "the stack"}
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,19 @@ class Budget:
     ram: Limit | None = None
 
     def excess(self, footprint: Footprint) -> float:
-        """By what share of the limits it is too large; 0 if it fits."""
-        pairs = (footprint.flash, self.flash), (footprint.total_ram, self.ram)
+        """By what share of the limits it may be too large; 0 if it is sure to fit."""
+        pairs = (footprint.flash_bound, self.flash), (footprint.ram_bound, self.ram)
         return sum(max(size / limit.size - 1, 0) for size, limit in pairs if limit)
 
     def flash_use(self, footprint: Footprint) -> MemoryUse:
         parts = {layer.name: layer.flash for layer in footprint.layers}
         parts["shared code and tables"] = footprint.flash - sum(parts.values())
-        return _use(footprint.flash, self.flash, parts)
+        return _use(footprint.flash, footprint.flash_bound, self.flash, parts)
 
     def ram_use(self, footprint: Footprint) -> MemoryUse:
         parts = {layer.name: layer.ram for layer in footprint.layers}
         parts |= {"inputs and outputs": footprint.io, "stack": footprint.stack}
-        return _use(footprint.total_ram, self.ram, parts)
+        return _use(footprint.total_ram, footprint.ram_bound, self.ram, parts)
 
     def complaints(self, footprint: Footprint) -> list[str]:
         """One for each limit that is exceeded."""
@@ -82,16 +83,18 @@ def _parse_size(flag: str, given: int | str) -> int:
     return size
 
 
-def _use(size: int, limit: Limit | None, parts: dict[str, int]) -> MemoryUse:
+def _use(size: int, bound: int, limit: Limit | None, parts: dict[str, int]) -> MemoryUse:
     ranked = sorted(parts.items(), key=lambda part: -part[1])[:_LARGEST_SHOWN]
     largest = tuple(Consumer(*part) for part in ranked if part[1])
-    return MemoryUse(size, limit.size if limit else None, limit.origin if limit else None, largest)
+    allowed, origin = (limit.size, limit.origin) if limit else (None, None)
+    return MemoryUse(size, allowed, origin, largest, bound)
 
 
 def _complaint(memory: str, use: MemoryUse) -> str:
     verb = "allows" if str(use.limited_by).startswith("--") else "has"
     largest = ", ".join(f"{part.name} {part.size:,} B" for part in use.largest)
     return (
-        f"It needs about {use.size:,} B of {memory}, and {use.limited_by} {verb} {use.limit:,} B. "
-        f"Largest: {largest}."
+        f"It needs up to {use.bound:,} B of {memory}, and {use.limited_by} {verb} {use.limit:,} B. "
+        f"Largest: {largest}. The need is an estimate of {use.size:,} B, plus "
+        f"{use.bound - use.size:,} B that GCC or Clang may add to {_UNCERTAIN[memory]}."
     )

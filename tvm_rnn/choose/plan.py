@@ -14,6 +14,7 @@ from tvm_rnn.cpus import Cpu
 from tvm_rnn.emit.footprint import estimate_footprint
 from tvm_rnn.emit.interface import Interface
 from tvm_rnn.emit.module import Sources, emit_module
+from tvm_rnn.emit.unrolling import limit_unrolling
 from tvm_rnn.ir.graph import Model
 from tvm_rnn.report import Footprint
 from tvm_rnn.schedule.program import Buffer, Matvec, Program, all_work
@@ -56,13 +57,13 @@ def make_plan(
     cpu, budget = request.cpu, request.budget
     log = read_records(request.record_files, cpu)
     lookup = Lookup(cpu, request.board, log.records, request.compiler)
-    io_bytes = sum(tensor.size for tensor in (*interface.inputs, *interface.outputs))
 
-    def generate(choose: Chooser, *, is_candidate: bool = False) -> Plan:
+    def generate(choose: Chooser, *, is_candidate: bool = False, unroll: bool = False) -> Plan:
         program = schedule(model, cpu, choose)
         with_data = not (is_candidate or request.sizes_only)
         sources = emit_module(program, interface, state_note, with_data=with_data)
-        return Plan(program, sources, replace(estimate_footprint(program, sources), io=io_bytes))
+        sources = limit_unrolling(sources, allow_innermost=unroll)
+        return Plan(program, sources, estimate_footprint(program, interface, sources))
 
     def following(selection: Selection) -> Chooser:
         def choose(cpu: Cpu, workload: Workload) -> Decision:
@@ -76,18 +77,21 @@ def make_plan(
     def measure(selection: Selection) -> Footprint:
         return generate(following(selection), is_candidate=True).footprint
 
-    plan = generate(lookup)
+    plan = generate(lookup, unroll=budget.goal == "speed")
     notes = [*log.warnings, *lookup.warnings]
     if request.record_files:
         notes += _notes_on_records(plan.program, log, lookup, request.compiler)
+    # The same kernels have a much lower bound once no compiler may unroll them.
+    if budget.goal == "speed" and budget.excess(plan.footprint):
+        plan = generate(lookup)
     if budget.goal != "speed" or budget.excess(plan.footprint):
         progress("Choosing kernels for the budget")
         search = Search(plan.program, plan.footprint, lookup, budget, measure, _candidates(plan))
         selection, footprint = search.run()
         if budget.goal == "speed" and not budget.excess(footprint):
             notes.append(
-                f"The fastest kernels need about {plan.footprint.flash:,} B of flash and "
-                f"{plan.footprint.total_ram:,} B of RAM, so smaller ones were chosen."
+                f"The fastest kernels need up to {plan.footprint.flash_bound:,} B of flash and "
+                f"{plan.footprint.ram_bound:,} B of RAM, so smaller ones were chosen."
             )
         elif budget.goal == "speed":
             notes.append("Nothing fits, so these figures are for the smallest, slower kernels.")

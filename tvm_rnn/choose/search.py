@@ -105,7 +105,7 @@ class Search:
 
     def _is_hopeless(self) -> bool:
         budget, best = self._budget, self._footprint(self._best)
-        least_flash = max(best.flash - _MOST_SAVING * len(self._best), self._least_weights)
+        least_flash = max(best.flash_bound - _MOST_SAVING * len(self._best), self._least_weights)
         least = (least_flash, budget.flash), (self._state_bytes + best.io, budget.ram)
         return any(limit and size > limit.size for size, limit in least)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 _NUMBER_LINE = re.compile(r"^ +(?:-?\d[-+\w.]*, ?)+(?:\\)?\n", re.MULTILINE)
+_UNSIZED_ARRAY = re.compile(r"\[\](?= ?= ?\{([^{}]*)\})")
 _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|/\*.*?\*/|//[^\n]*', re.DOTALL)
 _PUNCTUATION = re.compile(r'"(?:\\.|[^"\\\n])*"|\'[{};"]\'|[{};]')
 _ATTRIBUTE = re.compile(r"__attribute__\(\(.*\)\)")
@@ -37,6 +38,15 @@ class Outline:
     def entry(self) -> str:
         return next(name for name in self.functions if re.fullmatch(r"tvmgen_\w+_invoke", name))
 
+    def body(self, name: str) -> str:
+        """Of a function or a macro, and empty for any other name."""
+        return self.functions.get(name) or self.inlined.get(name, "")
+
+    def definition(self, name: str) -> str:
+        """The body after the types of its result and parameters."""
+        result, parameters = self.signatures[name]
+        return " ".join([result, *parameters, self.body(name)])
+
     def variable_bytes(self, declarations: str) -> int:
         """Of these declarations, laid out as a struct."""
         return self._layout(declarations)[0]
@@ -45,7 +55,7 @@ class Outline:
         size, widest = 0, 1
         for alignas, kind, _, shape in _VARIABLE.findall(declarations):
             bits = re.search(r"int(\d+)_t", kind)
-            scalar = int(bits[1]) // 8 if bits else 4
+            scalar = int(bits[1]) // 8 if bits else 8 if kind == "double" else 4
             width, alignment = self._structs.get(kind, (scalar, scalar))
             alignment = int(alignas or alignment)
             size += -size % alignment + width * math.prod(map(int, re.findall(r"\d+", shape)))
@@ -70,6 +80,7 @@ class Outline:
 
 def read_outline(source: str, *, is_native: bool) -> Outline:
     outline, lines = Outline(), []
+    source = _UNSIZED_ARRAY.sub(lambda m: f"[{m[1].rstrip().rstrip(',').count(',') + 1}]", source)
     source = _COMMENT.sub(r"\1", _NUMBER_LINE.sub("", source)).replace("\\\n", "")
     for line in _active_lines(source, is_native):
         if macro := re.match(r"#define (\w+)\(([^)]*)\)(.*)", line):

@@ -10,21 +10,30 @@ from enum import IntEnum
 from tvm_rnn.cpus import Cpu
 from tvm_rnn.emit.assembly import Assembly
 from tvm_rnn.emit.c_outline import Outline
+from tvm_rnn.emit.unrolling import LOOP, count_unrollable
 
 _CONSTRUCTS = {
     "operator": r"(?<=[\w)\]] )(?:[-+*/%&|^]|<<|>>)=? ",
+    "division": r" [/%] ",
+    "libm": r"\b(?!if|fabsf|sizeof|rnn_|__)[a-z]\w*f\(",
     "access": r"\[|\*\w",
     "choice": r"\?|\bif\b",
-    "loop": r"\b(?:for|while)\b",
+    "float test": r"\brnn_(?:less|equal|min|max)\w*_f32\(",
+    "loop": rf"{LOOP}|\bwhile\b",
     "wide": r"int64_t",
     "intrinsic": r"\bv\w+q(?:_\w+)?\(|__asm__|__builtin",
     "literal": r"\b\d{4,}\b|\b0x\w+|\b\d+\.\d",
 }
+#: Compilers write out such a loop's body for each of Helium's lanes.
+_LANE_LOOP, _LANES = "lane < RNN_LANES", 4
 _CALL = re.compile(r"\b(\w+)\(")
 _FLOAT = re.compile(r"\bfloat\b|rnn_f32")
 #: Declares the entry point's name for a buffer, which costs nothing until it is used.
 _ALIAS = re.compile(r"(?:const )?\w+ \*const \w+ = [^;]*;")
-_LOCAL_ARRAY = re.compile(r"(?<=[;{] )(?:_Alignas\(\d+\) )?\w+ \w+\[\d+\];")
+_LOCAL_ARRAY = re.compile(
+    r"(?:^|(?<=[;{}])) +(static )?"
+    r"((?:_Alignas\(\d+\) )?(?:const )?(?!return|else)\w+ \w+\[\d+\] ?[;=])"
+)
 
 
 class Core(IntEnum):
@@ -36,16 +45,19 @@ class Core(IntEnum):
     HELIUM = 3
 
 
-#: Bytes for each construct: least-squares fits to GCC 12's output for some forty models.
+#: Bytes for each construct, fitted to GCC 12's output.
 _CODE = {
     "operator": (1.3, 0.0, 1.2, 2.2),
     "access": (6.2, 6.8, 2.0, 1.9),
     "choice": (5.4, 9.9, 6.8, 38.9),
     "loop": (26.1, 22.1, 17.9, 20.4),
-    "wide": (14.4, 31.7, 0.0, 13.0),
+    "wide": (14.4, 31.7, 20.0, 13.0),
+    "division": (0.0, 0.0, 0.0, 40.0),
+    "libm": (8.0, 8.0, 8.0, 20.0),
+    "float test": (0.0, 0.0, 12.0, 0.0),
     "intrinsic": (0.0, 0.0, 13.0, 7.7),
     "literal": (11.0, 6.4, 4.3, 7.8),
-    "float": (1.6, 1.8, 1.1, 0.0),
+    "float": (1.6, 1.8, 1.1, 1.1),
     "call": (19.7, 16.7, 19.3, 16.8),
 }
 _STACK = {
@@ -59,8 +71,6 @@ _STACK = {
     "float": (0.0, 0.0, 0.1, 0.0),
     "call": (2.1, 1.7, 2.9, 3.9),
 }
-#: The routines that float arithmetic brings in where there is no FPU.
-SOFT_FLOAT_BYTES = {Core.THUMB1: 2900, Core.THUMB2: 1300}
 
 
 def core_of(cpu: Cpu) -> Core:
@@ -68,6 +78,11 @@ def core_of(cpu: Cpu) -> Core:
     if cpu.isa != "portable":
         return Core.HELIUM if cpu.isa == "helium" else Core.DSP
     return Core.THUMB1 if cpu.name in ("cortex-m0", "cortex-m0plus", "cortex-m23") else Core.THUMB2
+
+
+def _copies(body: str) -> int:
+    unrolling = re.search(r"RNN_UNROLL\((\d+)\)", body)
+    return int(unrolling[1]) if unrolling else 1
 
 
 class CodeSizer:
@@ -78,15 +93,21 @@ class CodeSizer:
     def code_bytes(self, body: str) -> int:
         if assembly := Assembly.of(body):
             return assembly.code_bytes
-        unrolling = re.search(r"RNN_UNROLL\((\d+)\)", body)
-        return self._weigh(body, _CODE) * (int(unrolling[1]) if unrolling else 1)
+        return self._weigh(body, _CODE) * _copies(body)
+
+    def unrollable_loops(self, body: str) -> int:
+        return self.constructs(body)["unrollable"] * _copies(body)
 
     def stack_bytes(self, body: str) -> int:
         """Of its own frame."""
         if assembly := Assembly.of(body):
             return assembly.stack_bytes
-        arrays = self._outline.variable_bytes(" ".join(_LOCAL_ARRAY.findall(body)))
-        return arrays + self._weigh(body, _STACK)
+        return self.array_bytes(body, static=False) + self._weigh(body, _STACK)
+
+    def array_bytes(self, body: str, *, static: bool) -> int:
+        """Of those that it declares."""
+        arrays = (text for storage, text in _LOCAL_ARRAY.findall(body) if bool(storage) == static)
+        return self._outline.variable_bytes(" ".join(arrays))
 
     def _weigh(self, body: str, weights: Mapping[str, tuple[float, ...]]) -> int:
         counts = self.constructs(body) + Counter(function=1)
@@ -98,10 +119,13 @@ class CodeSizer:
             text = _ALIAS.sub("", body)
             counts = Counter({name: len(re.findall(p, text)) for name, p in _CONSTRUCTS.items()})
             counts["float"] = counts["operator"] if _FLOAT.search(text) else 0
+            counts["unrollable"] = count_unrollable(text)
             self._counts[body] = counts
             for name in _CALL.findall(text):
                 if name in self._outline.inlined and self._outline.inlined[name] != body:
                     counts.update(self.constructs(self._outline.inlined[name]))
                 elif name in self._outline.functions or name.startswith("mem"):
                     counts["call"] += 1
+            if self._core == Core.HELIUM and _LANE_LOOP in text:
+                counts.update({name: count * (_LANES - 1) for name, count in counts.items()})
         return self._counts[body]

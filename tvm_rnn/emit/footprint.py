@@ -1,6 +1,7 @@
 """The flash, static RAM and stack that a model takes once linked, found with no cross compiler.
 
-Data are counted from their declarations, and code is estimated from its text.
+Data are counted from their declarations, and code is estimated from its text. Budgets are held
+against bounds, which add a margin to what is estimated.
 """
 
 from __future__ import annotations
@@ -10,59 +11,77 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from tvm_rnn.emit.c_outline import Outline, read_outline
-from tvm_rnn.emit.code_size import SOFT_FLOAT_BYTES, CodeSizer, core_of
+from tvm_rnn.emit.code_size import CodeSizer
+from tvm_rnn.emit.interface import Interface
+from tvm_rnn.emit.library import library_use
+from tvm_rnn.emit.margins import flash_margin, stack_margin
 from tvm_rnn.emit.module import Sources
 from tvm_rnn.ir.graph import Layer
 from tvm_rnn.report import Footprint, LayerFootprint
 from tvm_rnn.schedule.program import Buffer, Program, Region, all_work
 
-#: The bytes of newlib's functions, with an FPU.
-_LIBM = {
-    **dict.fromkeys(("floorf", "ceilf", "roundf", "rintf", "nearbyintf", "truncf"), 120),
-    **{"sqrtf": 124, "expf": 660, "logf": 648, "tanhf": 964, "powf": 2424, "erff": 2540},
-    **dict.fromkeys(("sinf", "cosf", "tanf"), 4152),
-}
-#: These set errno, whose block of initialised data takes flash and RAM.
-_SETS_ERRNO = frozenset(("sqrtf", "expf", "logf", "tanhf", "powf"))
-_ERRNO_BYTES = 1080
-#: The frames of a library routine, and of the wrapper around the entry point.
-_LIBRARY_STACK = 32
+#: The frame of the wrapper around the entry point.
 _WRAPPER_STACK = 8
+#: The caller's pointer to each input and output, and the alignment of its buffer.
+_PORT_BYTES = 8
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _LAYER = re.compile(r"RNN_LAYER_BEGIN\((\d+)\);(.*?)RNN_LAYER_END", re.DOTALL)
 
 
-def estimate_footprint(program: Program, sources: Sources) -> Footprint:
-    outline = read_outline(sources.as_one_file(), is_native=program.cpu.isa != "portable")
-    sizer, core = CodeSizer(outline, program.cpu), core_of(program.cpu)
-    entry = outline.entry
-    prefix = entry.removesuffix("invoke")
+def estimate_footprint(program: Program, interface: Interface, sources: Sources) -> Footprint:
+    cpu, prefix = program.cpu, f"tvmgen_{interface.module}_"
+    outline = read_outline(sources.as_one_file(), is_native=cpu.isa != "portable")
+    sizer = CodeSizer(outline, cpu)
     linked = _reached(outline, [f"{prefix}run", f"{prefix}reset"])
     functions = {name: body for name, body in outline.functions.items() if name in linked}
+    tables = {name: size for name, size in outline.tables.items() if name in linked}
+    library = library_use([outline.definition(n) for n in linked & outline.signatures.keys()], cpu)
 
-    sizes = {name: size for name, size in outline.tables.items() if name in linked}
-    sizes |= {name: sizer.code_bytes(body) for name, body in functions.items()}
-    sizes |= {name: _LIBM[name] for name in linked & _LIBM.keys()}
-    uses_float = any(sizer.constructs(body)["float"] for body in functions.values())
-    soft_float = SOFT_FLOAT_BYTES.get(core, 0) if uses_float or linked & _LIBM.keys() else 0
-    errno = _ERRNO_BYTES if linked & _SETS_ERRNO else 0
+    sizes = tables | {
+        name: sizer.code_bytes(body) + sizer.array_bytes(body, static=True)
+        for name, body in functions.items()
+    }
     # A state that does not start at zero has an image for start-up, and its values for a reset.
     power_on = sum(buffer.nbytes for buffer in program.state if not buffer.is_zero)
     power_on += program.state_bytes if power_on else 0
-    flash = sum(sizes.values()) + soft_float + errno + power_on
+    flash = sum(sizes.values()) + power_on
+    ram = program.workspace_bytes + program.state_bytes + library.ram
+    stack = _WRAPPER_STACK + _deepest_stack(outline, sizer, outline.entry)
 
-    frames = [sizer.stack_bytes(body) for name, body in functions.items() if name != entry]
-    stack = _WRAPPER_STACK + sizer.stack_bytes(functions[entry]) + max(frames)
-    stack += _LIBRARY_STACK if soft_float or errno else 0
-
-    owned = _flash_by_layer(outline, functions[entry], sizes | outline.members[f"{prefix}weights"])
+    ports, bodies = [*interface.inputs, *interface.outputs], functions.values()
+    io = sum(tensor.size for tensor in ports)
+    most_stack = stack + stack_margin(sizer, bodies, cpu) + library.max_stack
+    weights = outline.members[f"{prefix}weights"]
+    owned = _flash_by_layer(outline, functions[outline.entry], sizes | weights)
     touched = touched_bytes(program, "state", "workspace")
-    layers = tuple(
-        LayerFootprint(layer.name, owned[number], touched[number])
-        for number, layer in enumerate(program.layers)
+    return Footprint(
+        flash=flash + library.flash,
+        ram=ram,
+        stack=stack + library.stack,
+        layers=tuple(
+            LayerFootprint(layer.name, owned[number], touched[number])
+            for number, layer in enumerate(program.layers)
+        ),
+        io=io,
+        flash_bound=flash + flash_margin(sizer, bodies, len(tables), cpu) + library.max_flash,
+        ram_bound=ram + most_stack + io + _PORT_BYTES * len(ports),
     )
-    return Footprint(flash, program.workspace_bytes + program.state_bytes + errno, stack, layers)
+
+
+def _deepest_stack(outline: Outline, sizer: CodeSizer, entry: str) -> int:
+    depths: dict[str, int] = {}
+
+    def depth(name: str) -> int:
+        if name not in depths:
+            depths[name] = 0  # for a name that its own definition mentions
+            body = outline.body(name)
+            callees = sorted(set(_WORD.findall(body)) & outline.signatures.keys())
+            frame = sizer.stack_bytes(body) if name in outline.functions else 0
+            depths[name] = frame + max(map(depth, callees), default=0)
+        return depths[name]
+
+    return depth(entry)
 
 
 def _reached(outline: Outline, names: Iterable[str]) -> set[str]:
@@ -70,8 +89,7 @@ def _reached(outline: Outline, names: Iterable[str]) -> set[str]:
     found, waiting = set(), set(names)
     while waiting:
         found.add(name := waiting.pop())
-        body = outline.functions.get(name) or outline.inlined.get(name, "")
-        waiting |= set(_WORD.findall(body)) - found
+        waiting |= set(_WORD.findall(outline.body(name))) - found
     return found
 
 

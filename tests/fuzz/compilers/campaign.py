@@ -14,10 +14,12 @@ from tests.fuzz.compilers.tflite_graphs import random_layers, random_recurrent
 from tests.support import oracles
 from tests.support.harness import compile_to
 from tvm_rnn import TvmRnnError
+from tvm_rnn.choose import plan
 from tvm_rnn.choose.lookup import Lookup
+from tvm_rnn.emit.unrolling import limit_unrolling
 from tvm_rnn.schedule.workloads import Decision
 
-#: As `tvmc` builds, and in GNU C, where GCC also fuses multiplications with additions.
+#: As `tvmc` builds and budgets assume; then in GNU C, where GCC fuses more float operations.
 FLAGS = ("-std=c11 -O2", "-O3", "-Os")
 _IMPORTED = ("float32", "int8", "int16x8", "hybrid")
 #: The family of the model, the type in its file, and the options that quantise it.
@@ -61,7 +63,7 @@ class Case:
 @dataclass(frozen=True)
 class Outcome:
     build: Build
-    #: "agrees", "refused" (by tvm-rnn, so nothing was built), "fails" or "differs".
+    #: "agrees", "refused" (by tvm-rnn, so nothing was built), "fails", "differs" or "too large".
     verdict: str
     detail: str = ""
 
@@ -83,14 +85,20 @@ def make_case(number, seed=0):
 
 
 def compile_case(case, core, directory):
-    """Half of the models get a random configuration for every kernel."""
+    """Some models get random kernels, and some the rolled loops of a tight budget."""
     rng = np.random.default_rng([case.seed, case.number, 1])
 
     def choose(_lookup, cpu, workload):
         space = workload.space(cpu)
         return Decision(space[rng.integers(len(space))])
 
-    with mock.patch.object(Lookup, "__call__", choose) if rng.integers(2) else nullcontext():
+    def rolled(sources, **_):
+        return limit_unrolling(sources, allow_innermost=False)
+
+    with (
+        mock.patch.object(Lookup, "__call__", choose) if rng.integers(2) else nullcontext(),
+        mock.patch.object(plan, "limit_unrolling", rolled) if rng.random() < 0.3 else nullcontext(),
+    ):
         return compile_to(directory, case.content, cpu=core, **case.options)
 
 
@@ -135,9 +143,16 @@ def check_case(case, builds, firmware):
 
 def _judge(case, compiled, build, firmware, inputs, expected):
     try:
-        outputs, _ = firmware.run(compiled, build, inputs)
+        outputs, memory = firmware.run(compiled, build, inputs)
     except BuildFailure as error:
         return Outcome(build, "fails", str(error))
     if detail := difference(outputs, expected, case.float_tolerance):
         return Outcome(build, "differs", detail)
+    footprint = compiled.report.footprint
+    ram = memory.ram + memory.stack + footprint.io
+    if build.flags == FLAGS[0] and (
+        memory.flash > footprint.flash_bound or ram > footprint.ram_bound
+    ):
+        bounds = f"{footprint.flash_bound} and {footprint.ram_bound}"
+        return Outcome(build, "too large", f"flash {memory.flash} and RAM {ram}, for {bounds}")
     return Outcome(build, "agrees")

@@ -50,6 +50,7 @@ class _Grower(Layers):
             weights = self.weights([shape[-1], *taps, channels])
         else:
             weights, options["depth_multiplier"] = self.weights([1, *taps, channels], 3), 1
+            weights.axis = 3
         options["activation"] = str(rng.choice(["NONE", "RELU", "RELU6"]))
         return self.add(name, [x, weights, self.bias(x, weights)], self.tensor(shape), **options)
 
