@@ -151,9 +151,10 @@ class _Grower:
     def integers(self, x):
         """There and back, with scales that a conversion could take in."""
         rng, net, scale = self.rng, self.net, power_of_two(self.rng)
-        n = net.Cast(net.Mul(self.exact(x).name, scale), to=TensorProto.INT32)
+        dtype = str(rng.choice(["int32", "int32", "int64"]))
+        n = net.Cast(net.Mul(self.exact(x).name, scale), to=getattr(TensorProto, dtype.upper()))
         for _ in range(rng.integers(3)):
-            operand = rng.choice([np.log2(scale), rng.integers(1, 40)]).astype(np.int32)
+            operand = rng.choice([np.log2(scale), rng.integers(1, 40)]).astype(dtype)
             n = self.any_of("Add", "Sub", "Mul", "Div", "Max", "Min", "Mod")(n, operand)
         if rng.integers(2):
             narrow = str(rng.choice(["int8", "uint8", "int16", "int32"]))
