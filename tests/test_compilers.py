@@ -6,9 +6,11 @@ from tvm import relax
 
 from tests.fuzz.compilers.campaign import FLAGS, KINDS, check_case, difference, make_case
 from tests.fuzz.compilers.firmware import CLANG, Build, Firmware
+from tests.onnx_models.graphs import RUNS, Net, onnx_runtime
 from tests.support import oracles
 from tests.support.harness import assert_same, compile_to, needs_arm
 from tests.support.models import recurrent_model
+from tests.test_kernels import choosing, dense_layers
 from tvm_rnn.cpus import COMPILERS
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.foreign import foreign
@@ -97,3 +99,51 @@ def test_a_conversion_keeps_its_scale_on_helium(tmp_path, firmware, scaled, cpu)
     compiled = compile_to(tmp_path, to_relax(Model(Graph(inputs, outputs), *ports)), cpu=cpu)
     results, _ = firmware.run(compiled, Build("cortex-m55", "clang", "-O2"), feeds)
     assert_same(results, expected, tolerance=0)
+
+
+def assert_right_on_helium(directory, firmware, net, cpu, compiler):
+    compiled = compile_to(directory, net.content(), cpu=cpu)
+    build, feeds = Build("cortex-m55", compiler, "-O2"), list(net.feeds.values())
+    assert_same(firmware.run(compiled, build, feeds)[0], onnx_runtime(net.content(), net.feeds))
+
+
+def integers(net, *shape):
+    return net.input(shape, "int32", values=net.rng.integers(-500, 500, (RUNS, *shape)))
+
+
+def test_a_gather_of_exactly_four_lanes(tmp_path, firmware):
+    """GCC 12 takes the counter of a VIDUP for the constant 4, and then reloads it as 0."""
+    net = Net()
+    rows = net.Transpose(integers(net, 4, 3, 66), perm=[1, 0, 2])
+    net.output(net.ReduceMin(rows, [2]), dtype="int32")
+    assert_right_on_helium(tmp_path, firmware, net, "cortex-m55", "gcc")
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m55", "cortex-m4", None])
+def test_rows_of_odd_width_with_more_constants_than_registers(tmp_path, firmware, cpu):
+    """Clang 19 reloads a constant on a row's last, partial trip, and uses it for the next row."""
+    net = Net()
+    a, b = integers(net, 5, 83), net.Transpose(integers(net, 83, 5))
+    c, d = integers(net, 5, 83), integers(net, 83)
+
+    def clamped(y, *steps):
+        for kind, limit, subtrahend in steps:
+            y = net.Sub(getattr(net, kind)(y, np.int32(limit)), subtrahend)
+        return y
+
+    u = clamped(net.Sub(a, d), ("Min", -92, a))
+    v = clamped(net.Add(a, u), ("Min", -92, b), ("Max", -229, c), ("Min", -35, a), ("Min", -92, b))
+    w = clamped(net.Add(u, v), ("Max", -35, a), ("Max", -92, a), ("Max", -229, d))
+    net.output(net.Add(clamped(w, ("Min", -229, a), ("Max", -35, b)), v), dtype="int32")
+    assert_right_on_helium(tmp_path, firmware, net, cpu, "clang")
+
+
+def test_the_portable_matrix_kernel_on_helium(tmp_path, firmware, monkeypatch):
+    """The same fault, where Clang vectorises the loop over the columns."""
+    config = {"kernel": "portable.two_steps", "rows": 4, "weights": "flash"}
+    choosing(monkeypatch, lambda space: config if config in space else space[0])
+    model = dense_layers("int8", [(20, 26)], steps=8)
+    compiled, inputs = compile_to(tmp_path, model), oracles.random_inputs(model)
+    assert compiled.kernels == {"portable.two_steps"}
+    outputs, _ = firmware.run(compiled, Build("cortex-m55", "clang", "-Os"), inputs)
+    assert_same(outputs, oracles.tflm(model, inputs))

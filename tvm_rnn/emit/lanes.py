@@ -51,15 +51,16 @@ class Lanes:
     a literal, or a field of the pass's `fixed` struct, or of the `step` struct of the current trip.
     """
 
-    #: The C that advances `i`, and the lines before each loop.
+    #: The C that advances `i`.
     advance = "i += RNN_LANES"
-    pragmas: tuple[str, ...] = ()
 
     def __init__(self, name: str, width: int, count: int, methods: Config) -> None:
         self.methods = methods
         self.name = name
         self.width = width
         self.count = count
+        #: The lines before each loop. Scalar code may be built for Helium too.
+        self.pragmas = ("RNN_STRIDED_LOOP",) if count == 1 else ()
         self.fixed: dict[str, Array] = {}
         self.stepwise: dict[str, Array] = {}
         self.helpers: set[str] = set()

@@ -22,7 +22,6 @@ class WideLanes(Lanes):
     """Every value keeps its own type, and no range is tracked."""
 
     advance = "i++"
-    pragmas = ("RNN_STRIDED_LOOP",)
 
     def __init__(self, name: str, width: int, methods: Config) -> None:
         super().__init__(name, width, 1, methods)
