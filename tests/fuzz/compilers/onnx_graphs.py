@@ -127,6 +127,16 @@ class _Grower:
         y = self.partner(x).name if self.rng.integers(2) else self.net.random(x.shape[-1])
         return Real(self.any_of("Add", "Sub", "Mul", "Max", "Min")(x.name, y), x.shape)
 
+    def chain(self, x):
+        """One long pass over rows, with more constants than there are registers."""
+        rng, net = self.rng, self.net
+        operands = [x.name, self.partner(x).name, self.input(x.shape[-1:]).name]
+        limits, y = net.random(rng.integers(4, 10), scale=2), x.name
+        for _ in range(rng.integers(6, 16)):
+            y = self.any_of("Max", "Min")(y, rng.choice(limits))
+            y = self.any_of("Add", "Sub")(y, operands[rng.integers(len(operands))])
+        return Real(y, x.shape)
+
     def activation(self, x):
         kinds = "Sigmoid Tanh Relu LeakyRelu Abs Elu Softsign Softplus HardSwish Softmax LogSoftmax"
         return Real(self.any_of(*kinds.split())(x.name), x.shape)
@@ -170,7 +180,7 @@ class _Grower:
 
 _SMOOTH = (
     *("recurrent", "recurrent", "dense", "head", "head", "convolution", "pool", "reduction"),
-    *("product", "transpose", "slice", "join", "arithmetic", "arithmetic", "activation"),
+    *("product", "transpose", "slice", "join", "arithmetic", "chain", "activation"),
 )
 _OTHER = ("function", "comparison", "integers", "integers", "argmax")
 
