@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from benchmarks.litert import Array
 from benchmarks.onnx_twin import build_twin
-from tests.onnx_models.forms import layer
+from tests.frontend.onnx.forms import layer
 from tests.support import models
 
 # A keyword spotter: a second of MFCC frames in, a score for each word out.

@@ -20,10 +20,10 @@ from benchmarks.measure import CORES
 from benchmarks.progress import progress
 from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model, import_model, tune_model
-from tvm_rnn.choose.records import Record, encode, read_records
-from tvm_rnn.files import data_directory, write_atomically
+from tvm_rnn.driver.choose.records import Record, encode, read_records
+from tvm_rnn.lower.schedule.workloads import Workload
 from tvm_rnn.package.archive import read_archive
-from tvm_rnn.schedule.workloads import Workload
+from tvm_rnn.support.files import data_directory, write_atomically
 from tvm_rnn.tune.tune import list_tasks
 
 #: The one that makes the faster code for each core.
@@ -36,7 +36,7 @@ _COMMON_SIZES = ((16, 32), (40, 128))
 _STEPS, _CLASSES = 32, 10
 _KEPT = 3
 #: Whoever has not tuned should not find the weights doubled for a few per cent of speed.
-_MOST_FLASH_RATIO, _CODE_BYTES = 1.25, 2048
+_MAX_FLASH_RATIO, _CODE_BYTES = 1.25, 2048
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,7 +64,7 @@ def _remake(core: str, directory: Path, only: str, trials: int) -> str:
     with (
         tempfile.TemporaryDirectory(prefix="tvm-rnn-db-") as scratch,
         # The search must not start from the database that it replaces.
-        mock.patch("tvm_rnn.choose.lookup.data_directory", return_value=Path(scratch)),
+        mock.patch("tvm_rnn.driver.choose.lookup.data_directory", return_value=Path(scratch)),
     ):
         log = Path(scratch, "log.json")
         log.touch()
@@ -147,7 +147,7 @@ def _kept(records: Sequence[Record]) -> list[Record]:
         group = groups[workload]
         heuristic = workload.heuristic(group[0].cpu)
         usual = next(record.flash or 0 for record in group if record.config == heuristic)
-        group = [r for r in group if (r.flash or 0) <= _MOST_FLASH_RATIO * usual + _CODE_BYTES]
+        group = [r for r in group if (r.flash or 0) <= _MAX_FLASH_RATIO * usual + _CODE_BYTES]
         smallest = min(group, key=lambda record: record.flash or 0)
         kept += [
             record

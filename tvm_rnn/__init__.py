@@ -66,68 +66,67 @@ __all__ = [
 # Importing TVM takes seconds, which `tvmc --help` and `tvmc run` should not pay.
 _HOMES = {
     "Accuracy": "report",
-    "Board": "boards",
-    "BoardFit": "inspection.result",
-    "CellStep": "recognise.extensions",
-    "CellTensor": "recognise.extensions",
+    "Board": "targets.boards",
+    "BoardFit": "inspect.result",
+    "CellStep": "passes.recognise.extensions",
+    "CellTensor": "passes.recognise.extensions",
     "CompileReport": "report",
     "Consumer": "report",
-    "CustomCell": "recognise.extensions",
+    "CustomCell": "passes.recognise.extensions",
     "ExportResult": "export.export",
     "Footprint": "report",
-    "Inspection": "inspection.result",
+    "Inspection": "inspect.result",
     "LayerAccuracy": "report",
     "LayerCost": "deploy.result",
     "LayerFootprint": "report",
-    "LayerInspection": "inspection.result",
+    "LayerInspection": "inspect.result",
     "LayerReport": "report",
     "Memory": "deploy.result",
     "MemoryUse": "report",
     "NearMiss": "report",
     "OutputAccuracy": "report",
-    "OutputCheck": "validation.result",
+    "OutputCheck": "validate.result",
     "RunResult": "deploy.result",
-    "Saturation": "validation.result",
+    "Saturation": "validate.result",
     "Saving": "report",
     "StatePair": "report",
     "StreamedOutput": "report",
     "Streaming": "report",
-    "Stretch": "validation.result",
+    "Stretch": "validate.result",
     "TaskResult": "tune.result",
     "TuningResult": "tune.result",
-    "UnsupportedOperator": "inspection.result",
-    "ValidationResult": "validation.result",
+    "UnsupportedOperator": "inspect.result",
+    "ValidationResult": "validate.result",
     "build_project": "deploy.micro",
-    "compile_model": "compiler",
+    "compile_model": "driver.compiler",
     "create_project": "deploy.micro",
     "export_archive": "export.export",
     "flash_project": "deploy.micro",
     "import_model": "frontend.load",
-    "inspect_model": "inspection.inspect",
-    "list_boards": "boards",
-    "partition_for_rnn_mcu": "recognise.partition",
+    "inspect_model": "inspect.inspect",
+    "list_boards": "targets.boards",
+    "partition_for_rnn_mcu": "passes.recognise.partition",
     "run_archive": "deploy.run",
     "run_project": "deploy.micro",
     "serve_board": "farm.worker",
     "template_directory": "deploy.platforms",
     "tune_model": "tune.tune",
-    "validate_model": "validation.validate",
+    "validate_model": "validate.validate",
 }
 
 if TYPE_CHECKING:
-    from tvm_rnn.boards import Board, list_boards
-    from tvm_rnn.compiler import compile_model
     from tvm_rnn.deploy.micro import build_project, create_project, flash_project, run_project
     from tvm_rnn.deploy.platforms import template_directory
     from tvm_rnn.deploy.result import LayerCost, Memory, RunResult
     from tvm_rnn.deploy.run import run_archive
+    from tvm_rnn.driver.compiler import compile_model
     from tvm_rnn.export.export import ExportResult, export_archive
     from tvm_rnn.farm.worker import serve_board
     from tvm_rnn.frontend.load import import_model
-    from tvm_rnn.inspection.inspect import inspect_model
-    from tvm_rnn.inspection.result import BoardFit, Inspection, LayerInspection, UnsupportedOperator
-    from tvm_rnn.recognise.extensions import CellStep, CellTensor, CustomCell
-    from tvm_rnn.recognise.partition import partition_for_rnn_mcu
+    from tvm_rnn.inspect.inspect import inspect_model
+    from tvm_rnn.inspect.result import BoardFit, Inspection, LayerInspection, UnsupportedOperator
+    from tvm_rnn.passes.recognise.extensions import CellStep, CellTensor, CustomCell
+    from tvm_rnn.passes.recognise.partition import partition_for_rnn_mcu
     from tvm_rnn.report import (
         Accuracy,
         CompileReport,
@@ -144,10 +143,11 @@ if TYPE_CHECKING:
         StreamedOutput,
         Streaming,
     )
+    from tvm_rnn.targets.boards import Board, list_boards
     from tvm_rnn.tune.result import TaskResult, TuningResult
     from tvm_rnn.tune.tune import tune_model
-    from tvm_rnn.validation.result import OutputCheck, Saturation, Stretch, ValidationResult
-    from tvm_rnn.validation.validate import validate_model
+    from tvm_rnn.validate.result import OutputCheck, Saturation, Stretch, ValidationResult
+    from tvm_rnn.validate.validate import validate_model
 else:
 
     def __getattr__(name: str) -> Any:

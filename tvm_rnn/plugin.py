@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-from tvm_rnn.cpus import TARGET, find_cpu
+from tvm_rnn.targets.cpus import TARGET, find_cpu
 
 
 def register() -> None:
@@ -26,7 +26,7 @@ def _generate(
     """For `RunCodegen`: each offloaded function becomes a C module with the usual API."""
     import tvm
 
-    from tvm_rnn.build import build
+    from tvm_rnn.driver.build import build
 
     cpu = find_cpu(str(options["mcpu"]) if options and "mcpu" in options else None)
     create = tvm.get_global_func("runtime.CSourceModuleCreate")

@@ -19,8 +19,8 @@ from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.package.archive import read_archive
 
 KEYWORD_MODELS = ("kws_gru_f32", "kws_lstm_f32")
-_LEAST_DB, _MOST_FLASH, _LEAST_AGREEMENT = 35, 0.4, 0.99
-_LEAST_SPEED_UP = {"cortex-m4": 3.2, "cortex-m55": 4.0}
+_MIN_DB, _MAX_FLASH, _MIN_AGREEMENT = 35, 0.4, 0.99
+_MIN_SPEED_UP = {"cortex-m4": 3.2, "cortex-m55": 4.0}
 _SILERO = "silero_vad_static16k"
 
 
@@ -74,10 +74,10 @@ def _keyword_lines(settings: Settings, name: str) -> list[list[str]]:
             stated_figures(name, core)["best"],
         )
         assert ours.flash and peer.flash
-        speed, flash, least = peer.cost / ours.cost, ours.flash / peer.flash, _LEAST_SPEED_UP[core]
+        speed, flash, least = peer.cost / ours.cost, ours.flash / peer.flash, _MIN_SPEED_UP[core]
         figures = [f"{decibels:.1f} dB", cost(ours), f"{speed:.2f}x", f"{flash:.2f}x"]
-        met = decibels >= _LEAST_DB and speed >= least and flash <= _MOST_FLASH
-        target = f"{_LEAST_DB} dB, {least}x, {_MOST_FLASH}x"
+        met = decibels >= _MIN_DB and speed >= least and flash <= _MAX_FLASH
+        target = f"{_MIN_DB} dB, {least}x, {_MAX_FLASH}x"
         lines.append([f"`{name}`", CORES[core].title, *figures, target, verdict(met)])
     return lines
 
@@ -106,15 +106,15 @@ def _silero_lines(settings: Settings) -> list[list[str]]:
             "Decisions at 0.5 that agree",
             "",
             f"{share:.1%}",
-            f"{_LEAST_AGREEMENT:.0%}",
-            verdict(share >= _LEAST_AGREEMENT),
+            f"{_MIN_AGREEMENT:.0%}",
+            verdict(share >= _MIN_AGREEMENT),
         ],
         [
             "Flash",
             f"{before.flash:,}",
             f"{after.flash:,} ({flash:.2f}x)",
-            f"{_MOST_FLASH}x",
-            verdict(flash <= _MOST_FLASH),
+            f"{_MAX_FLASH}x",
+            verdict(flash <= _MAX_FLASH),
         ],
         ["Cost", cost(before), cost(after), "", ""],
     ]

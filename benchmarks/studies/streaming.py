@@ -14,8 +14,8 @@ from tests.support.harness import compile_to
 from tvm_rnn import compile_model
 from tvm_rnn.arithmetic.noise import Noise
 
-_LEAST_RATIO, _TOLERANCE = 40, 1e-4
-_STEPS, _STRETCH, _MOST_LOST_DB = 100_000, 10_000, 1.0
+_MIN_RATIO, _TOLERANCE = 40, 1e-4
+_STEPS, _STRETCH, _MAX_LOST_DB = 100_000, 10_000, 1.0
 
 
 def run(settings: Settings) -> str:
@@ -45,8 +45,8 @@ def _cost_line(settings: Settings, core: str) -> list[str]:
         case = case_of(model, path, [x], _TOLERANCE)
         figures.append(fastest(case, [path], core, settings.compilers))
     ratio, error = figures[0].cost / figures[1].cost, np.abs(case.expected[0][-1] - wanted).max()
-    met = verdict(ratio >= _LEAST_RATIO and error <= _TOLERANCE)
-    target = f"1/{_LEAST_RATIO}"
+    met = verdict(ratio >= _MIN_RATIO and error <= _TOLERANCE)
+    target = f"1/{_MIN_RATIO}"
     return [CORES[core].title, *map(cost, figures), f"1/{ratio:.1f}", f"{error:.0e}", target, met]
 
 
@@ -63,5 +63,5 @@ def _drift_line(settings: Settings, name: str) -> list[str]:
     )
     stretches = slice(_STRETCH), slice(-_STRETCH, None)
     first, last = (Noise.between(rough[part], exact[part]).snr_db for part in stretches)
-    target, met = f"within {_MOST_LOST_DB:g} dB", verdict(last >= first - _MOST_LOST_DB)
+    target, met = f"within {_MAX_LOST_DB:g} dB", verdict(last >= first - _MAX_LOST_DB)
     return [f"`{name}`", f"{first:.1f} dB", f"{last:.1f} dB", target, met]

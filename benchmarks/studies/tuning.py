@@ -19,10 +19,10 @@ from benchmarks.settings import Settings
 from benchmarks.tune_db import COMPILERS, write_layer
 from benchmarks.usage import usage_of
 from tvm_rnn import TuningResult, compile_model, tune_model
-from tvm_rnn.choose.lookup import read_database
-from tvm_rnn.choose.records import read_records
-from tvm_rnn.cpus import find_cpu
-from tvm_rnn.schedule.workloads import MatvecWorkload
+from tvm_rnn.driver.choose.lookup import read_database
+from tvm_rnn.driver.choose.records import read_records
+from tvm_rnn.lower.schedule.workloads import MatvecWorkload
+from tvm_rnn.targets.cpus import find_cpu
 from tvm_rnn.tune.tasks import Task, experience_of
 from tvm_rnn.tune.tune import list_tasks
 from tvm_rnn.tune.tuners import Tuner, make_tuner
@@ -36,10 +36,10 @@ _SHAPES = (
     ("lstm", "int8", 24, 96, 20),
     ("gru", "float32", 20, 80, 16),
 )
-_CLASSES, _TRIALS, _MOST_LOSS = 7, 32, 0.15
+_CLASSES, _TRIALS, _MAX_LOSS = 7, 32, 0.15
 #: The first shapes' costliest products are measured exhaustively, and searches replayed on that.
 _REPLAYED_SHAPES, _REPLAYED_TRIALS, _REPLAYED_ROUND, _SEEDS = 2, 9, 4, 10
-_TIMED_MODEL, _TIMED_TRIALS, _MOST_SECONDS = "kws_gru_int8", 64, 180
+_TIMED_MODEL, _TIMED_TRIALS, _MAX_SECONDS = "kws_gru_int8", 64, 180
 
 
 def run(settings: Settings) -> str:
@@ -69,7 +69,7 @@ def run(settings: Settings) -> str:
         [
             f"Whole models (inputs x units x steps, and a dense head of {_CLASSES}), before and "
             f"after {_TRIALS} trials of `xgb`. The target is that untuned code costs at most "
-            f"{_MOST_LOSS:.0%} more, and tuned code never more.",
+            f"{_MAX_LOSS:.0%} more, and tuned code never more.",
             table(["Model", "Core", "Untuned", "Tuned", "Untuned costs", "Target"], gains),
             f"How much more than the best of a whole space each tuner's best costs after "
             f"{_REPLAYED_TRIALS} trials, the first of them the heuristic's: the mean of {_SEEDS} "
@@ -108,7 +108,7 @@ def _gain(case: Case, core: str, compiler: str) -> list[str]:
         compile_model(case.model, path, cpu=core, state="carry", tuning_records=records)
         figures.append(fastest(case, [path], core, [compiler]))
     loss = figures[0].cost / figures[1].cost - 1
-    return [*map(cost, figures), f"{loss:+.1%}", verdict(0 <= loss <= _MOST_LOSS)]
+    return [*map(cost, figures), f"{loss:+.1%}", verdict(0 <= loss <= _MAX_LOSS)]
 
 
 def _replay_line(case: Case, core: str, compiler: str, task: Task, index: int) -> list[str]:
@@ -150,5 +150,5 @@ def _timing(settings: Settings) -> str:
     return (
         f"`tvmc tune` made {trials} trials of `{_TIMED_MODEL}` on `{board}` in {seconds:.0f} s, "
         f"start-up included, on {tools.describe_host()}. The target of {_TIMED_TRIALS} in under "
-        f"{_MOST_SECONDS} s is {verdict(trials == _TIMED_TRIALS and seconds < _MOST_SECONDS)}."
+        f"{_MAX_SECONDS} s is {verdict(trials == _TIMED_TRIALS and seconds < _MAX_SECONDS)}."
     )

@@ -17,7 +17,7 @@ from relay_patterns import constant, either_order, gate_sum, op
 from tvm_rnn import CellStep, CustomCell
 
 #: With larger biases, a product of two exponentials could overflow while the result still varies.
-LARGEST_BIAS = 20
+MAX_BIAS = 20
 
 
 def kernel(step: CellStep) -> str | None:
@@ -32,7 +32,7 @@ def kernel(step: CellStep) -> str | None:
         if data is None or data.shape[-1:] not in ((), (data.size,)):
             return None
         known[name] = np.broadcast_to(data.ravel(), result.shape[-1:]).astype(np.float64)
-    if np.abs([known["gate_bias"], known["candidate_bias"]]).max() > LARGEST_BIAS:
+    if np.abs([known["gate_bias"], known["candidate_bias"]]).max() > MAX_BIAS:
         return None
     units = result.shape[-1]
     return f"""

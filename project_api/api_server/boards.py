@@ -1,7 +1,7 @@
 """The board table and users' board files, which docs/boards.md describes.
 
 Every value of a `Board` has been checked, and is safe in C, a linker script or a command.
-`tvm_rnn.boards` loads this module under another package name, so its imports are relative.
+`tvm_rnn.targets.boards` loads this module under another package name, so its imports are relative.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from .errors import ProjectError
 FILES_VARIABLE = "TVM_RNN_BOARDS"
 
 _STOCK = Path(__file__).resolve().parent.parent / "boards.json"
-_MOST_FILE_BYTES = 128 << 10
-_MOST_MEMORIES = 32
+_MAX_FILE_BYTES = 128 << 10
+_MAX_MEMORIES = 32
 _ISAS = ("portable", "dsp", "helium")
 _FPUS = ("none", "single", "double")
 #: By core: the last of `_ISAS` that it runs, and the FPUs that it comes with.
@@ -177,9 +177,9 @@ def _read(path: Path, bases: dict[str, Board], label: str | None = None) -> dict
     label = label or str(path)
     try:
         status = path.stat()
-        if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_FILE_BYTES:
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_FILE_BYTES:
             raise ProjectError(
-                f"{label} is not a file of at most {_MOST_FILE_BYTES >> 10} KiB. Give a board file."
+                f"{label} is not a file of at most {_MAX_FILE_BYTES >> 10} KiB. Give a board file."
             )
         table = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except OSError as error:
@@ -293,8 +293,8 @@ def _memory(value: object, where: str) -> Memory:
 def _memories(value: object, where: str) -> dict[str, Memory]:
     if not isinstance(value, dict) or not {"FLASH", "RAM"} <= value.keys():
         raise ValueError(f"{where} lacks FLASH or RAM. Give both, each with origin and length")
-    if len(value) > _MOST_MEMORIES:
-        raise ValueError(f"it has {len(value)} {where}. Give at most {_MOST_MEMORIES}")
+    if len(value) > _MAX_MEMORIES:
+        raise ValueError(f"it has {len(value)} {where}. Give at most {_MAX_MEMORIES}")
     for name in value:
         _text(name, "the name of a memory", r"[A-Z][A-Z0-9_]{0,30}", 'capitals, such as "DTCM"')
     memories = {name: _memory(memory, f"{where}.{name}") for name, memory in value.items()}

@@ -16,11 +16,11 @@ from typing import Any
 from .errors import ProjectError
 
 HASH_SIZE = 8
-MOST_METADATA_BYTES = 8 << 20
+MAX_METADATA_BYTES = 8 << 20
 #: Of all inputs and outputs together.
-MOST_TENSOR_BYTES = 64 << 20
-MOST_TENSORS = 4096
-MOST_AXES = 16
+MAX_TENSOR_BYTES = 64 << 20
+MAX_TENSORS = 4096
+MAX_AXES = 16
 _ELEMENT_BYTES = {
     "bool": 1,
     **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -71,23 +71,23 @@ def describe(archive: Path, unpacked: Path) -> Model:
 
 
 def parse_metadata(content: bytes) -> Any:
-    if len(content) > MOST_METADATA_BYTES:
-        raise ValueError(f"it is over the limit of {MOST_METADATA_BYTES >> 20} MiB")
+    if len(content) > MAX_METADATA_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_METADATA_BYTES >> 20} MiB")
     return json.loads(content)
 
 
 def read_tensors(module: dict[str, Any]) -> tuple[list[Tensor], list[Tensor]]:
     """A module's inputs and outputs. Raises ValueError, KeyError or TypeError if unusable."""
-    if not module["outputs"] or len(module["inputs"]) + len(module["outputs"]) > MOST_TENSORS:
-        raise ValueError(f"it has no output, or more than {MOST_TENSORS:,} inputs and outputs")
+    if not module["outputs"] or len(module["inputs"]) + len(module["outputs"]) > MAX_TENSORS:
+        raise ValueError(f"it has no output, or more than {MAX_TENSORS:,} inputs and outputs")
     inputs, outputs = ([_tensor(entry) for entry in module[key]] for key in ("inputs", "outputs"))
     # An axis of length 0 must not hide the others, which NumPy would still count.
     extents = (
         math.prod(filter(None, tensor.shape)) * _ELEMENT_BYTES[tensor.dtype]
         for tensor in inputs + outputs
     )
-    if sum(extents) > MOST_TENSOR_BYTES:
-        raise ValueError(f"inputs and outputs are over the limit of {MOST_TENSOR_BYTES >> 20} MiB")
+    if sum(extents) > MAX_TENSOR_BYTES:
+        raise ValueError(f"inputs and outputs are over the limit of {MAX_TENSOR_BYTES >> 20} MiB")
     return inputs, outputs
 
 
@@ -95,7 +95,7 @@ def _tensor(entry: dict[str, Any]) -> Tensor:
     name, dtype, shape = str(entry["name"]), str(entry["dtype"]), tuple(entry["shape"])
     if dtype not in _ELEMENT_BYTES:
         raise ValueError(f"tensor {name!r} is of type {dtype[:20]!r}")
-    if len(shape) > MOST_AXES or not all(type(n) is int and 0 <= n < 1 << 31 for n in shape):
+    if len(shape) > MAX_AXES or not all(type(n) is int and 0 <= n < 1 << 31 for n in shape):
         raise ValueError(f"tensor {name!r} has an unusable shape")
     size = math.prod(shape) * _ELEMENT_BYTES[dtype]
     if size != entry["size"]:

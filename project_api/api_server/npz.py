@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from api_server.errors import ProjectError
-from api_server.model import MOST_AXES, Tensor
+from api_server.model import MAX_AXES, Tensor
 
 #: By NumPy's name of a type: its code in an `.npy` file, and in `struct`.
 _TYPES = {
@@ -29,8 +29,8 @@ _TYPES = {
     "float64": ("f8", "d"),
 }
 #: The data go into flash.
-_MOST_BYTES = 16 << 20
-_MOST_HEADER_BYTES = 10_000
+_MAX_BYTES = 16 << 20
+_MAX_HEADER_BYTES = 10_000
 _ADVICE = "Write it with np.savez(path, **{input_name: array})."
 
 
@@ -88,24 +88,24 @@ def _read_members(path: Path) -> dict[str, bytes]:
         raise ProjectError(f"cannot read {path}: No such file. Check the path.")
     with zipfile.ZipFile(path) as file:
         members = file.infolist()
-        if sum(member.file_size for member in members) > _MOST_BYTES:
+        if sum(member.file_size for member in members) > _MAX_BYTES:
             raise ProjectError(
-                f"{path} holds more than {_MOST_BYTES >> 20} MiB, which is the limit. "
+                f"{path} holds more than {_MAX_BYTES >> 20} MiB, which is the limit. "
                 "Give the inputs of one invocation."
             )
         # The other methods would expand a member past the size that it states.
         if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
             raise ValueError("not NumPy's compression")
-        return {member.filename: file.open(member).read(_MOST_BYTES) for member in members}
+        return {member.filename: file.open(member).read(_MAX_BYTES) for member in members}
 
 
 def _parse(npy: bytes) -> tuple[tuple[int, ...], list[Any]]:
     """An `.npy` file's shape, and its elements in row-major order."""
     start = 10 if npy[6] == 1 else 12  # after the magic, the version and the header's length
     end = start + int.from_bytes(npy[8:start], "little")
-    header = ast.literal_eval(npy[start : min(end, _MOST_HEADER_BYTES)].decode())
+    header = ast.literal_eval(npy[start : min(end, _MAX_HEADER_BYTES)].decode())
     shape, order, code = tuple(header["shape"]), header["descr"][0], header["descr"][1:]
-    if len(shape) > MOST_AXES or not all(type(n) is int and n >= 0 for n in shape):
+    if len(shape) > MAX_AXES or not all(type(n) is int and n >= 0 for n in shape):
         raise ValueError("not a shape")
     layout = f"{'>' if order == '>' else '<'}{math.prod(shape)}{dict(_TYPES.values())[code]}"
     values = list(struct.unpack(layout, npy[end:]))

@@ -37,9 +37,9 @@ SERIAL_NUMBER = Option(
 _ST_VENDOR = 0x0483
 #: The ST-Link V2-1 and V3 variants. A plain V2 has no serial port.
 _ST_LINK_PRODUCTS = (0x374B, 0x374E, 0x374F, 0x3752, 0x3753, 0x3754, 0x3755, 0x3757)
-_LONGEST_WAIT = 86400.0
+_MAX_WAIT = 86400.0
 #: pyserial takes a write timeout of 0 as leave to send only a part.
-_SHORTEST_WRITE_WAIT = 0.05
+_MIN_WRITE_WAIT = 0.05
 
 
 def find_port(port: str | None, serial_number: str | None) -> str:
@@ -123,7 +123,7 @@ class SerialTransport:
 
     def read(self, size: int, timeout: float | None) -> bytes:
         with self._reporting_loss():
-            self._port.timeout = None if timeout is None else min(max(timeout, 0), _LONGEST_WAIT)
+            self._port.timeout = None if timeout is None else min(max(timeout, 0), _MAX_WAIT)
             data = self._port.read(1)
             if data:
                 return data + self._port.read(min(size - 1, self._port.in_waiting))
@@ -133,7 +133,7 @@ class SerialTransport:
         import serial
 
         if timeout is not None:
-            timeout = min(max(timeout, _SHORTEST_WRITE_WAIT), _LONGEST_WAIT)
+            timeout = min(max(timeout, _MIN_WRITE_WAIT), _MAX_WAIT)
         with self._reporting_loss():
             self._port.write_timeout = timeout
             try:

@@ -16,11 +16,11 @@ from typing import IO
 from .errors import ProjectError
 
 #: Once decompressed.
-MOST_BYTES = 256 << 20
-MOST_MEMBERS = 10_000
+MAX_BYTES = 256 << 20
+MAX_MEMBERS = 10_000
 #: For one member, with its long name and extended attributes.
-_MOST_HEADER_BYTES = 8192
-_MOST_DEPTH = 32
+_MAX_HEADER_BYTES = 8192
+_MAX_DEPTH = 32
 #: By a file's first bytes, the module that decompresses it. A Python may be built without some.
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
 _ADVICE = "Make the archive again; that of a model comes from `tvmc compile`."
@@ -35,7 +35,7 @@ class _Metered(io.RawIOBase):
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self.allowance = _MOST_HEADER_BYTES
+        self.allowance = _MAX_HEADER_BYTES
         self.last_read = b""
 
     def tell(self) -> int:
@@ -99,8 +99,8 @@ def _members(stream: _Metered) -> dict[PurePosixPath, bytes]:
     files = {}
     with tarfile.open(fileobj=stream, mode="r:") as tar:
         for count, member in enumerate(tar, 1):
-            if count > MOST_MEMBERS:
-                raise _RefusedError(f"has more than {MOST_MEMBERS:,} members, which is the limit")
+            if count > MAX_MEMBERS:
+                raise _RefusedError(f"has more than {MAX_MEMBERS:,} members, which is the limit")
             name = _checked_name(member)
             if member.isfile():
                 if name in files:
@@ -109,7 +109,7 @@ def _members(stream: _Metered) -> dict[PurePosixPath, bytes]:
                 stream.seek(member.offset_data)
                 stream.allowance = member.size
                 files[name] = stream.read(member.size)
-            stream.allowance = _MOST_HEADER_BYTES
+            stream.allowance = _MAX_HEADER_BYTES
     # `tarfile` takes a damaged or missing header for the end, and would lose the files after it.
     if stream.last_read != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("the end marker is missing")
@@ -122,7 +122,7 @@ def _checked_name(member: tarfile.TarInfo) -> PurePosixPath:
         problem = "lies outside the archive's directory"
     elif member.issparse() or not (member.isfile() or member.isdir()):
         problem = "is a link, a device or a sparse file"
-    elif len(name.parts) > _MOST_DEPTH or "\0" in member.name:
+    elif len(name.parts) > _MAX_DEPTH or "\0" in member.name:
         problem = "has an unusable name"
     else:
         return name
@@ -130,5 +130,5 @@ def _checked_name(member: tarfile.TarInfo) -> PurePosixPath:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise _RefusedError(f"holds more than {MOST_BYTES >> 20} MiB, which is the limit")
+    if size > MAX_BYTES:
+        raise _RefusedError(f"holds more than {MAX_BYTES >> 20} MiB, which is the limit")

@@ -15,7 +15,7 @@ from typing import Protocol
 from api_server.errors import IoTimeoutError, TransportClosedError
 from api_server.process import supervised
 
-_LARGEST_READ = 1 << 16
+_MAX_READ = 1 << 16
 
 
 class Transport(Protocol):
@@ -49,7 +49,7 @@ class ProcessTransport:
 
     def read(self, size: int, timeout: float | None) -> bytes:
         _wait(self._output, selectors.EVENT_READ, timeout)
-        data = os.read(self._output, min(size, _LARGEST_READ))
+        data = os.read(self._output, min(size, _MAX_READ))
         if not data:
             raise self.stopped()
         return data

@@ -27,7 +27,7 @@ from api_server.transport import Transport
 BINARY = "build/firmware.bin"
 _EMULATOR_START_SECONDS = 20
 #: Flash with ECC is written a whole word at a time: 8 bytes on the G0, 16 on the U5, 32 on the H7.
-_LARGEST_FLASH_WORD = 32
+_MAX_FLASH_WORD = 32
 
 
 class Stm32Project(Project):
@@ -47,7 +47,7 @@ class Stm32Project(Project):
         arm.build_image(build, [])
         build.run([tools.OBJCOPY.path(), "-O", "binary", FIRMWARE, BINARY])
         with (build.directory / BINARY).open("ab") as binary:
-            binary.write(b"\xff" * (-binary.tell() % _LARGEST_FLASH_WORD))
+            binary.write(b"\xff" * (-binary.tell() % _MAX_FLASH_WORD))
 
     def load_firmware(self, options: dict[str, Any]) -> None:
         board = self.board

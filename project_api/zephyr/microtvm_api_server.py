@@ -83,7 +83,7 @@ _OPTIONS = [
     Option("gdbserver_port", "int", "A local port for QEMU's GDB server.", optional=_CONNECT),
 ]
 _FOR_REAL_BOARDS = ("west_runner", "serial_number", "port", "baud_rate")
-_SMALLEST_STACK, _USUAL_STACK, _LARGEST_STACK = 1024, 4096, 32768
+_MIN_STACK, _USUAL_STACK, _MAX_STACK = 1024, 4096, 32768
 _REAL_BOARD_HANDSHAKE_SECONDS = 5.0  # only an emulator can be slow to start
 
 
@@ -243,9 +243,9 @@ def _stack_size(settings: dict[str, Any], board: Board) -> int:
     size: int | None = settings["config_main_stack_size"]
     if size is None:
         share = board.memories["RAM"].length // 16 if board.memories else _USUAL_STACK
-        return min(max(share, 2 * _SMALLEST_STACK), _LARGEST_STACK)
-    if size < _SMALLEST_STACK:
-        raise ProjectError(f"config_main_stack_size is {size}. Give at least {_SMALLEST_STACK}.")
+        return min(max(share, 2 * _MIN_STACK), _MAX_STACK)
+    if size < _MIN_STACK:
+        raise ProjectError(f"config_main_stack_size is {size}. Give at least {_MIN_STACK}.")
     return size
 
 

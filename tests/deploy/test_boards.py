@@ -11,10 +11,10 @@ import pytest
 from tests.deploy.archives import needs_arm, running, write_archive
 from tests.deploy.stm32_chips import CHIPS
 from tvm_rnn import TvmRnnError, run_archive
-from tvm_rnn.boards import find_board, list_boards
 from tvm_rnn.cli.main import main
-from tvm_rnn.cpus import CPUS
-from tvm_rnn.servers import call_shared
+from tvm_rnn.support.servers import call_shared
+from tvm_rnn.targets.boards import find_board, list_boards
+from tvm_rnn.targets.cpus import CPUS
 
 ROOT = Path(__file__).parents[2]
 NUCLEO = {"extends": "nucleo_f401re"}

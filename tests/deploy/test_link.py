@@ -10,14 +10,14 @@ import pytest
 
 from tests.deploy.archives import ACCUMULATOR, LENGTH, sample_inputs, write_archive
 from tvm_rnn import TvmRnnError
-from tvm_rnn.boards import find_board
 from tvm_rnn.deploy import device as device_module
 from tvm_rnn.deploy.client import Timeouts, TransportTimeoutError
 from tvm_rnn.deploy.device import Device, Kind
 from tvm_rnn.deploy.link import Frame, Link
-from tvm_rnn.deploy.patience import Patience
 from tvm_rnn.deploy.project import temporary_project
+from tvm_rnn.deploy.timeouts import RunTimeout
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.targets.boards import find_board
 
 QUICK = Timeouts(retry=0.02, handshake=20, answer=20)
 
@@ -269,7 +269,7 @@ def test_a_board_that_falls_silent_is_not_given_the_models_time(project):
 
 
 def test_a_board_that_dies_in_an_invocation_is_not_given_the_whole_minute(project, monkeypatch):
-    monkeypatch.setattr("tvm_rnn.deploy.patience._MOST_SLOWDOWN", 0)  # whatever this machine's load
+    monkeypatch.setattr("tvm_rnn.deploy.timeouts._MAX_SLOWDOWN", 0)  # whatever this machine's load
     line = NoisyLine(project.server, "requests", lambda data: data)
     device = Device(line, Timeouts(0.02, handshake=1, answer=60, adaptive=True), project.archive)
     device.invoke(first_inputs(1))
@@ -280,18 +280,18 @@ def test_a_board_that_dies_in_an_invocation_is_not_given_the_whole_minute(projec
 
 def test_the_wait_follows_the_model():
     timeouts = Timeouts(0.25, handshake=5, answer=60, adaptive=True)
-    assert Patience(timeouts, 0, None).seconds == 60
-    patience = Patience(timeouts, 840_000, 84_000_000)
-    waits = [patience.seconds]
+    assert RunTimeout(timeouts, 0, None).seconds == 60
+    run_timeout = RunTimeout(timeouts, 840_000, 84_000_000)
+    waits = [run_timeout.seconds]
     for took in (0.02, 2, 0.02, 30):
-        patience.record(took)
-        waits.append(patience.seconds)
+        run_timeout.record(took)
+        waits.append(run_timeout.seconds)
     assert waits == [10, 5, 25, 25, 60]
 
 
 @pytest.mark.parametrize(("chosen", "expected"), [(None, 30), (60, 60), (0, None)])
 def test_a_chosen_timeout_is_never_shortened(built_project, chosen, expected):
     options = {**built_project.options, "timeout_sec": chosen}
-    patience = replace(built_project, options=options).connect()._patience
-    patience.record(1)
-    assert patience.seconds == expected
+    run_timeout = replace(built_project, options=options).connect()._run_timeout
+    run_timeout.record(1)
+    assert run_timeout.seconds == expected

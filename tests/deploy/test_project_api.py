@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 
 from tests.deploy.archives import ONE_PER_PLATFORM, needs_arm, running, sample_inputs, write_archive
-from tvm_rnn.boards import find_board
 from tvm_rnn.deploy.device import Kind
 from tvm_rnn.deploy.link import Frame
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
+from tvm_rnn.targets.boards import find_board
 
 HOST = find_board("host").template
 WITHOUT_HARDWARE = [*ONE_PER_PLATFORM, pytest.param("netduinoplus2", marks=needs_arm)]

@@ -21,9 +21,9 @@ from tests.deploy.archives import needs_arm, running, sample_inputs, write_archi
 from tests.deploy.stm32_chips import CHIPS
 from tests.deploy.test_project_api import Server
 from tvm_rnn import TvmRnnError, run_archive
-from tvm_rnn.boards import find_board
 from tvm_rnn.deploy.client import start_server
 from tvm_rnn.deploy.device import Kind
+from tvm_rnn.targets.boards import find_board
 
 EMULATED = "netduinoplus2"
 TEMPLATE = find_board(EMULATED).template

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tests.deploy.stm32_chips import CHIPS, H743
-from tvm_rnn.boards import find_board, list_boards
+from tvm_rnn.targets.boards import find_board, list_boards
 
 TEMPLATE = find_board("netduinoplus2").template
 READ = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.onnx_models.graphs import Net
+from tests.frontend.onnx.graphs import Net
 from tests.support.builder import Graph, Tensor
 from tests.support.loops import counter, counting_to, like
 

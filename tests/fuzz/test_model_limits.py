@@ -13,17 +13,17 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import helper
 
 import tvm_rnn
+from tests.frontend.onnx.forms import layer
+from tests.frontend.onnx.graphs import Net, check
 from tests.fuzz import large_models as large
 from tests.fuzz.models.campaign import run_on_extremes
 from tests.fuzz.models.values import NAMES
-from tests.onnx_models.forms import layer
-from tests.onnx_models.graphs import Net, check
 from tests.support import harness
 from tests.support.builder import Tensor, single_operator
 from tests.support.harness import compile_to, run_c
 from tests.support.models import recurrent_model
 from tvm_rnn import limits
-from tvm_rnn.frontend.effort import Effort
+from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.ir.graph import Value
 
 
@@ -37,14 +37,14 @@ def refusal(directory, content):
 @pytest.fixture
 def conversions(monkeypatch):
     """The shapes of the results of each operator that is converted."""
-    seen, converted = [], Effort.converted
+    seen, converted = [], ImportBudget.converted
 
     def record(self, results=()):
         results = list(results)
         seen.append([result.shape for result in results if isinstance(result, Value)])
         converted(self, results)
 
-    monkeypatch.setattr(Effort, "converted", record)
+    monkeypatch.setattr(ImportBudget, "converted", record)
     return seen
 
 
@@ -103,7 +103,7 @@ def test_a_loop_is_judged_by_what_an_earlier_one_leaves(tmp_path, conversions, s
 
 @odd_counters
 def test_a_loop_with_no_plain_counter_has_a_budget(tmp_path, monkeypatch, conversions, loop):
-    monkeypatch.setattr(limits, "MOST_COUNTING", 500)
+    monkeypatch.setattr(limits, "MAX_COUNTING", 500)
     assert "has not ended after 500 operators" in refusal(tmp_path, loop(2**31 - 1))
     assert len(conversions) < 520
 
@@ -116,7 +116,7 @@ def test_only_the_counter_in_a_variable_is_run_ahead(tmp_path, conversions):
 
 @odd_counters
 def test_a_loop_with_no_plain_counter_makes_its_trips(tmp_path, monkeypatch, loop):
-    monkeypatch.setattr("tvm_rnn.frontend.effort._UNROLLED_IN_A_SURVEY", 0)
+    monkeypatch.setattr("tvm_rnn.frontend.import_budget._UNROLLED_IN_A_SURVEY", 0)
     expected = x = np.float32([[[1, -2, 0.5]]])
     for _ in range(7):
         expected = np.tanh(expected @ large.WEIGHTS.T)
@@ -129,7 +129,7 @@ def test_a_loop_with_no_plain_counter_makes_its_trips(tmp_path, monkeypatch, loo
 def test_operators_that_cannot_roll_stop_the_import(
     tmp_path, monkeypatch, conversions, unrelated, kinds
 ):
-    monkeypatch.setattr(limits, "MOST_SCHEDULED", 100)
+    monkeypatch.setattr(limits, "MAX_SCHEDULED", 100)
     assert "100 operators that are not steps" in refusal(tmp_path, unrelated(400, kinds))
     assert 100 < len(conversions) < 120
 
@@ -145,7 +145,7 @@ def test_operators_that_cannot_roll_stop_the_import(
     ],
 )
 def test_steps_count_only_once(tmp_path, monkeypatch, build):
-    monkeypatch.setattr(limits, "MOST_SCHEDULED", 50)
+    monkeypatch.setattr(limits, "MAX_SCHEDULED", 50)
     (tmp_path / "model").write_bytes(build())
     rolled = tvm_rnn.partition_for_rnn_mcu(tvm_rnn.import_model(tmp_path / "model"))
     assert "steps=80" in rolled.script().replace('"steps": ', "steps=")
@@ -154,12 +154,12 @@ def test_steps_count_only_once(tmp_path, monkeypatch, build):
 def test_too_many_layers_to_roll_stop_the_import(tmp_path, conversions):
     net = Net()
     x = net.input(large.ROW)
-    for _ in range(2 * limits.MOST_SHARED_MATRICES):
+    for _ in range(2 * limits.MAX_SHARED_MATRICES):
         weights = net.constant(net.random(3, 3))
         x = net.MatMul(net.Tanh(net.MatMul(x, weights)), weights)
     net.output(x)
     assert "128 matrices that unrolled steps share" in refusal(tmp_path, net.content())
-    assert len(conversions) < 4 * limits.MOST_SHARED_MATRICES
+    assert len(conversions) < 4 * limits.MAX_SHARED_MATRICES
 
 
 def test_a_long_row_of_joins_becomes_one(tmp_path):
@@ -175,7 +175,7 @@ def test_a_long_row_of_joins_becomes_one(tmp_path):
 
 
 def test_scheduling_may_stop_moving_operators_into_loops(tmp_path, monkeypatch):
-    monkeypatch.setattr("tvm_rnn.schedule.loops._MOST_REBUILT", 0)
+    monkeypatch.setattr("tvm_rnn.lower.schedule.loops._MAX_REBUILT", 0)
     model = recurrent_model("gru", "unrolled", hidden=(3, 4), sequences=True)
     assert len(harness.check(tmp_path, model).cells) == 2
 
@@ -231,7 +231,7 @@ def test_a_shape_that_doubles_while_the_batch_is_open(tmp_path):
 def test_endless_rearranging(tmp_path):
     net = Net()
     x = net.input((2, 3))
-    for _ in range(limits.MOST_MOVES + 1):
+    for _ in range(limits.MAX_MOVES + 1):
         x = net.Reshape(net.Transpose(x), [2, 3])
     net.output(x)
     assert "rearrangements in a row" in refusal(tmp_path, net.content())
@@ -239,7 +239,7 @@ def test_endless_rearranging(tmp_path):
 
 def test_a_huge_file(tmp_path):
     with (tmp_path / "model").open("wb") as file:
-        file.truncate(limits.MOST_FILE_BYTES + 1)
+        file.truncate(limits.MAX_FILE_BYTES + 1)
     with pytest.raises(tvm_rnn.TvmRnnError, match="bytes in its file"):
         tvm_rnn.import_model(tmp_path / "model")
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from tvm_rnn import TvmRnnError, compile_model, create_project, export_archive
-from tvm_rnn.choose.records import Record, append_records, read_records
 from tvm_rnn.cli.main import main
-from tvm_rnn.cpus import ANY_CPU
-from tvm_rnn.npz import write_npz
-from tvm_rnn.schedule.workloads import MatvecWorkload
+from tvm_rnn.driver.choose.records import Record, append_records, read_records
+from tvm_rnn.lower.schedule.workloads import MatvecWorkload
+from tvm_rnn.support.npz import write_npz
+from tvm_rnn.targets.cpus import ANY_CPU
 
 ROOT = Path(__file__).parents[2]
 ARCHIVE = ROOT / "tests/fixtures/0.1/model.tar.gz"

@@ -18,15 +18,15 @@ import pytest
 
 from tests.fuzz.damage import cases, damage_bytes, damage_json
 from tvm_rnn import TvmRnnError, export_archive
-from tvm_rnn.boards import find_board
-from tvm_rnn.choose.lookup import Lookup
-from tvm_rnn.choose.records import Record, encode, read_records
-from tvm_rnn.cpus import find_cpu
 from tvm_rnn.deploy.inputs import prepare_feed
-from tvm_rnn.deploy.patience import Patience
-from tvm_rnn.npz import read_arrays, read_npz
+from tvm_rnn.deploy.timeouts import RunTimeout
+from tvm_rnn.driver.choose.lookup import Lookup
+from tvm_rnn.driver.choose.records import Record, encode, read_records
+from tvm_rnn.lower.schedule.workloads import MatvecWorkload, PassWorkload
 from tvm_rnn.package.archive import Ports, TensorInfo, read_archive
-from tvm_rnn.schedule.workloads import MatvecWorkload, PassWorkload
+from tvm_rnn.support.npz import read_arrays, read_npz
+from tvm_rnn.targets.boards import find_board
+from tvm_rnn.targets.cpus import find_cpu
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures/0.1"
@@ -99,7 +99,7 @@ def test_archives_with_damaged_metadata(tmp_path, servers):
     def run(path):
         archive = read_archive(path)
         prepare_feed(archive, {}, "random", "inputs")
-        Patience(None, sum(layer.macs for layer in archive.layers), None)
+        RunTimeout(None, sum(layer.macs for layer in archive.layers), None)
 
     def export(path):
         export_archive(path, tmp_path / "exported", kind="cmake", name="net")

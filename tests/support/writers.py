@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.onnx_models.graphs import Net, onnx_runtime
+from tests.frontend.onnx.graphs import Net, onnx_runtime
 from tests.support import oracles
 from tests.support.builder import Graph, Tensor, constant
 from tests.support.loops import counter, counting_to, like

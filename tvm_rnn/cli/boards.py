@@ -7,8 +7,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from tvm_rnn.boards import Board, find_board, list_boards
-from tvm_rnn.tables import format_table
+from tvm_rnn.support.tables import format_table
+from tvm_rnn.targets.boards import Board, find_board, list_boards
 
 _HEADINGS = ("Board", "Platform", "Core", "FPU", "MHz", "Flash", "RAM", "Emulated")
 

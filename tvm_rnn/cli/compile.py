@@ -10,8 +10,8 @@ from typing import Any
 from tvm_rnn.cli import targets
 from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.summary import format_compilation
-from tvm_rnn.cpus import COMPILERS
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.cpus import COMPILERS
 
 
 def add_parser(commands: Any) -> None:
@@ -130,7 +130,7 @@ def compile_options(args: argparse.Namespace) -> dict[str, Any]:
 def _execute(args: argparse.Namespace) -> None:
     options = compile_options(args)
     with show_progress(args.verbose > 0) as progress:
-        from tvm_rnn.compiler import compile_model
+        from tvm_rnn.driver.compiler import compile_model
 
         report = compile_model(
             args.model, args.output, board=args.board or None, progress=progress, **options

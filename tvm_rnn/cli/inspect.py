@@ -30,12 +30,12 @@ def _execute(args: argparse.Namespace) -> None:
     keywords = compile_options(args)
     with show_progress(args.verbose > 0) as progress:
         from tvm_rnn.cli.inspection_text import describe_failure, format_inspection
-        from tvm_rnn.compiler import protect_inputs
-        from tvm_rnn.files import write_atomically
+        from tvm_rnn.driver.compiler import protect_inputs
+        from tvm_rnn.driver.options import CompileOptions
         from tvm_rnn.frontend.problems import printable
-        from tvm_rnn.inspection.html import render_page
-        from tvm_rnn.inspection.inspect import analyse
-        from tvm_rnn.options import CompileOptions
+        from tvm_rnn.inspect.html import render_page
+        from tvm_rnn.inspect.inspect import analyse
+        from tvm_rnn.support.files import write_atomically
 
         options = CompileOptions(board=args.board or None, sizes_only=True, **keywords)
         if args.html is not None:

@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from tvm_rnn.cli.summary import format_kind
+from tvm_rnn.driver.savings import describe_refusal
 from tvm_rnn.frontend.problems import ADVICE
-from tvm_rnn.inspection.result import BoardFit, Inspection
+from tvm_rnn.inspect.result import BoardFit, Inspection
 from tvm_rnn.report import MemoryUse
-from tvm_rnn.savings import describe_refusal
-from tvm_rnn.tables import format_table
+from tvm_rnn.support.tables import format_table
 
 _WIDTH = 96
 _ASSUMPTIONS = {

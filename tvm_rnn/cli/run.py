@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tvm_rnn.boards import find_board
 from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.project_options import (
     add_project_option,
@@ -18,7 +17,8 @@ from tvm_rnn.cli.project_options import (
 )
 from tvm_rnn.deploy.platforms import PLATFORMS
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.files import refuse_to_overwrite
+from tvm_rnn.support.files import refuse_to_overwrite
+from tvm_rnn.targets.boards import find_board
 
 if TYPE_CHECKING:
     from tvm_rnn.deploy.project import Progress
@@ -73,7 +73,7 @@ def execute(args: argparse.Namespace) -> int:
 
 def _run(args: argparse.Namespace) -> None:
     from tvm_rnn.deploy.display import format_profile, format_time, format_top
-    from tvm_rnn.npz import write_npz
+    from tvm_rnn.support.npz import write_npz
 
     if args.outputs:
         archive = args.path / "model.tar" if args.device == "micro" else args.path

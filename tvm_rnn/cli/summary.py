@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tvm_rnn.report import STATE_NOTES, Accuracy, CompileReport, StatePair, Streaming
-from tvm_rnn.tables import format_table
+from tvm_rnn.support.tables import format_table
 
 
 def format_compilation(report: CompileReport, output: str) -> str:

@@ -8,8 +8,8 @@ import re
 import shlex
 from pathlib import Path
 
-from tvm_rnn.cpus import TARGET
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.cpus import TARGET
 
 _ALIGNMENTS = ("1", "2", "4", "8")
 _ON = ("1", "true", "True")
@@ -119,7 +119,7 @@ def chosen_cpu(args: argparse.Namespace) -> str | None:
             raise TvmRnnError(f"the target option -{option} cannot be honoured. Use -mcpu.")
         cpus.add(_given(args, f"--target-{name}-mcpu") or options.get("mcpu"))
     if args.board:
-        from tvm_rnn.boards import find_board
+        from tvm_rnn.targets.boards import find_board
 
         board = find_board(args.board)
         cpus.add(board.cpu if any(cpus) else board.target_cpu)

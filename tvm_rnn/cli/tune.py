@@ -15,7 +15,7 @@ from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.project_options import add_project_option, parse_pairs
 from tvm_rnn.deploy.platforms import PLATFORMS
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.tables import format_table
+from tvm_rnn.support.tables import format_table
 
 if TYPE_CHECKING:
     from tvm_rnn.tune.result import TuningResult

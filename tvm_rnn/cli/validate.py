@@ -10,10 +10,10 @@ from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.project_options import add_project_option, parse_pairs
 from tvm_rnn.cli.summary import format_accuracy, format_agreement, format_snr
 from tvm_rnn.deploy.platforms import PLATFORMS
-from tvm_rnn.tables import format_table
+from tvm_rnn.support.tables import format_table
 
 if TYPE_CHECKING:
-    from tvm_rnn.validation.result import ValidationResult
+    from tvm_rnn.validate.result import ValidationResult
 
 EXIT_MISMATCH = 3
 #: More would not fit a line.
@@ -41,7 +41,7 @@ def add_parser(commands: Any) -> None:
 def _execute(args: argparse.Namespace) -> int:
     options = compile_options(args)
     with show_progress(args.verbose > 0) as progress:
-        from tvm_rnn.validation.validate import validate_model
+        from tvm_rnn.validate.validate import validate_model
 
         result = validate_model(
             args.model,

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from tvm_rnn.deploy.options import Option
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.files import data_directory
+from tvm_rnn.support.files import data_directory
 
 SERVER_SCRIPT = "microtvm_api_server.py"
 _LAUNCH_SCRIPT = "launch_microtvm_api_server.sh"

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from tvm_rnn.deploy.client import Timeouts
 from tvm_rnn.deploy.faults import describe_fault, describe_silence, printed_text
 from tvm_rnn.deploy.link import Frame, Link, Stream
-from tvm_rnn.deploy.patience import Patience
 from tvm_rnn.deploy.result import Unit
+from tvm_rnn.deploy.timeouts import RunTimeout
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import Archive
 
@@ -29,10 +29,10 @@ _FINISHED = struct.Struct("<iQI")
 _PAUSED = struct.Struct("<II")
 _LAYER_COST = struct.Struct("<QI")
 #: More than any board's RAM.
-_LARGEST_LAYER_OUTPUT = 1 << 28
+_MAX_LAYER_OUTPUT = 1 << 28
 #: The tensor that a paused run has just written.
 _LAYER_OUTPUT = 0xFFFF
-_SMALLEST_CHUNK = 16
+_MIN_CHUNK = 16
 #: By the firmware's code for its clock: the unit to report, and what a tick is worth in it.
 _CLOCKS: tuple[tuple[Unit, float], ...] = (("seconds", 1e-9), ("cycles", 1), ("instructions", 1))
 
@@ -88,7 +88,7 @@ class Device:
         self.flash: int = flash
         self.ram: int = ram
         macs = sum(layer.macs for layer in archive.layers)
-        self._patience = Patience(timeouts, macs, self.clock_hz)
+        self._run_timeout = RunTimeout(timeouts, macs, self.clock_hz)
 
     def reset(self) -> None:
         """Restore the model's power-on state, and clear the costs of its layers."""
@@ -99,7 +99,7 @@ class Device:
         self._write_inputs(inputs)
         start = time.monotonic()
         answer = self._request(Kind.RUN)
-        self._patience.record(time.monotonic() - start)
+        self._run_timeout.record(time.monotonic() - start)
         return self._finished(answer)
 
     def trace(self, inputs: Sequence[NDArray[Any]]) -> Iterator[tuple[int, bytes | None]]:
@@ -113,7 +113,7 @@ class Device:
         answer = self._request(Kind.RUN, b"\x01")
         while answer.kind == Kind.PAUSED:
             layer, size = _unpack(_PAUSED, answer, Kind.STEP)
-            if layer >= len(self._archive.layers) or size > _LARGEST_LAYER_OUTPUT:
+            if layer >= len(self._archive.layers) or size > _MAX_LAYER_OUTPUT:
                 raise _nonsense(Kind.STEP)
             yield layer, self._read(_LAYER_OUTPUT, size) or None
             answer = self._request(Kind.STEP)
@@ -186,12 +186,12 @@ class Device:
         while start < size:
             stop = min(start + self._chunk, size)
             payload = _PLACE.pack(tensor, start) + argument(start, stop)
-            if stop - start <= _SMALLEST_CHUNK or not self._timeouts.retry:
+            if stop - start <= _MIN_CHUNK or not self._timeouts.retry:
                 answer = self._request(kind, payload)
             elif frame := self._link.exchange(kind, payload, self._timeouts.retry):
                 answer = self._accepted(kind, frame)
             else:
-                self._chunk = max((stop - start) // 4, _SMALLEST_CHUNK)
+                self._chunk = max((stop - start) // 4, _MIN_CHUNK)
                 continue
             if len(answer.payload) != (stop - start if kind is Kind.READ else 0):
                 raise _nonsense(kind)
@@ -202,7 +202,7 @@ class Device:
 
     def _request(self, kind: Kind, payload: bytes = b"") -> Frame:
         runs_model = kind is Kind.RUN or self._paused
-        timeout = self._patience.seconds if runs_model else self._timeouts.handshake
+        timeout = self._run_timeout.seconds if runs_model else self._timeouts.handshake
         if answer := self._link.exchange(kind, payload, timeout):
             return self._accepted(kind, answer)
         text = printed_text(self._link.heard)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_rnn.deploy.result import RunResult, Unit
-from tvm_rnn.tables import format_table
+from tvm_rnn.support.tables import format_table
 
 
 def format_top(output: NDArray[Any], count: int) -> str:

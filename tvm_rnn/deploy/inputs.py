@@ -16,9 +16,9 @@ from tvm_rnn.package.archive import Ports, TensorInfo
 from tvm_rnn.report import describe_doubt
 
 FILL_MODES = ("zeros", "ones", "random")
-_MOST_INVOCATIONS = 1_000_000
+_MAX_INVOCATIONS = 1_000_000
 #: In the inputs that are not given, over all invocations.
-_MOST_FILLED_VALUES = 1 << 26
+_MAX_FILLED_VALUES = 1 << 26
 _MAX_STATE_BYTES = 1 << 30
 
 
@@ -147,16 +147,16 @@ def _count_invocations(
 
 
 def _check_amount(missing: Iterable[TensorInfo], fed: Iterable[TensorInfo], count: int) -> None:
-    if count > _MOST_INVOCATIONS:
-        raise TvmRnnError(f"there are {count:,} invocations. Give at most {_MOST_INVOCATIONS:,}.")
+    if count > _MAX_INVOCATIONS:
+        raise TvmRnnError(f"there are {count:,} invocations. Give at most {_MAX_INVOCATIONS:,}.")
     if count * sum(tensor.size for tensor in fed) > _MAX_STATE_BYTES:
         raise TvmRnnError(
             f"the state would fill more than {_MAX_STATE_BYTES >> 30} GiB of outputs. Give fewer "
             "invocations, or compile with --state internal."
         )
-    if count * sum(math.prod(tensor.shape) for tensor in missing) > _MOST_FILLED_VALUES:
+    if count * sum(math.prod(tensor.shape) for tensor in missing) > _MAX_FILLED_VALUES:
         raise TvmRnnError(
-            f"the inputs that are not given would take more than {_MOST_FILLED_VALUES:,} values. "
+            f"the inputs that are not given would take more than {_MAX_FILLED_VALUES:,} values. "
             "Give them too, or fewer invocations."
         )
 

@@ -19,7 +19,7 @@ _CRC = struct.Struct("<I")
 _ANSWER_BIT = 0x80
 _READ_SIZE = 1 << 14
 #: No frame is longer: a payload's size has 16 bits, and escaping can double it.
-_LONGEST_FRAME = 1 << 18
+_MAX_FRAME_LENGTH = 1 << 18
 _HEARD_SIZE = 1024
 
 
@@ -97,7 +97,7 @@ class Link:
             if time.monotonic() >= deadline:  # endless noise never lets a read time out
                 raise TransportTimeoutError
             data = self._stream.read(_READ_SIZE, _seconds_until(deadline))
-            self._received = self._received[-_LONGEST_FRAME:] + data
+            self._received = self._received[-_MAX_FRAME_LENGTH:] + data
             self.heard = (self.heard + data)[-_HEARD_SIZE:]
 
 

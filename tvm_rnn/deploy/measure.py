@@ -17,8 +17,8 @@ from tvm_rnn.deploy.inputs import Feed, prepare_feed
 from tvm_rnn.deploy.project import Project
 from tvm_rnn.deploy.result import LayerCost, Memory, RunResult
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.npz import read_npz
 from tvm_rnn.package.archive import Archive
+from tvm_rnn.support.npz import read_npz
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from tvm_rnn.boards import find_board
 from tvm_rnn.deploy.client import ProjectClient, ServerInfo, start_server
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_model
@@ -36,6 +35,7 @@ from tvm_rnn.deploy.result import LayerCost, RunResult
 from tvm_rnn.deploy.unrecorded import infer_manifest
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.targets.boards import find_board
 
 __all__ = ["build_project", "create_project", "flash_project", "run_project"]
 

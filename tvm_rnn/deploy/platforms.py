@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.files import data_directory
+from tvm_rnn.support.files import data_directory
 
 #: What each template builds.
 PLATFORMS = {

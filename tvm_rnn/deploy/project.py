@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from tvm_rnn.boards import Board
 from tvm_rnn.deploy.client import ProjectClient, ServerError, start_server
 from tvm_rnn.deploy.device import Device
 from tvm_rnn.deploy.options import ALL_METHODS, Option, checked_values
 from tvm_rnn.package.archive import Archive
+from tvm_rnn.targets.boards import Board
 
 #: Told of each long step as it begins.
 Progress: TypeAlias = Callable[[str], None]

@@ -17,8 +17,8 @@ from pathlib import Path, PurePosixPath
 
 from tvm_rnn.deploy.client import SERVER_SCRIPT
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.files import Content, update_atomically
-from tvm_rnn.generated import digest, plan_changes
+from tvm_rnn.support.files import Content, update_atomically
+from tvm_rnn.support.generated import digest, plan_changes
 
 #: What our own servers record of a project's generation.
 SETTINGS = "project.json"

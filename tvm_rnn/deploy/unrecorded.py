@@ -15,7 +15,7 @@ from tvm_rnn.deploy.client import start_server
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
 from tvm_rnn.deploy.replacement import SETTINGS, files_in, scratch_place
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.generated import digest
+from tvm_rnn.support.generated import digest
 
 #: The files that the templates of release 0.1 copied into a project, as `sha256sum` lists them.
 _RELEASED = Path(__file__).with_name("templates-0.1.sha256")

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.export import needs
+from tvm_rnn.export import requirements as needs
 from tvm_rnn.export.manifest import MANIFEST, Manifest, ModelEntry, digests, read_manifest
 from tvm_rnn.export.model import Model, describe
 from tvm_rnn.export.render import BUILD_FILES, Memory, model_files, shared_files
-from tvm_rnn.files import update_atomically
-from tvm_rnn.generated import plan_changes
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.support.files import update_atomically
+from tvm_rnn.support.generated import plan_changes
 
-_MOST_INSTANCES = 255
+_MAX_INSTANCES = 255
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ def export_archive(
 
 
 def _check_memory(memory: Memory) -> None:
-    if type(memory.instances) is not int or not 1 <= memory.instances <= _MOST_INSTANCES:
+    if type(memory.instances) is not int or not 1 <= memory.instances <= _MAX_INSTANCES:
         raise TvmRnnError(
-            f"cannot have {memory.instances!r} instances. Choose from 1 to {_MOST_INSTANCES}."
+            f"cannot have {memory.instances!r} instances. Choose from 1 to {_MAX_INSTANCES}."
         )
     for part, section in memory.sections.items():
         # The compiler pastes the name into assembly.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.generated import digest
+from tvm_rnn.support.generated import digest
 
 MANIFEST = "tvm_rnn_export.json"
 

@@ -13,7 +13,7 @@ from tvm_rnn.package.archive import Archive, TensorInfo
 #: Of everything in an arena, and of a state.
 ALIGNMENT = 8
 #: `ai_model_info` counts tensors in a byte, and nodes in two.
-_MOST_TENSORS, _MOST_NODES = 255, 65535
+_MAX_TENSORS, _MAX_NODES = 255, 65535
 _STATE_TAG_BYTES = 8
 
 #: `<name>.h` would hide a header of C, CubeMX or Zephyr, or a symbol would be one of the APIs' own.
@@ -106,9 +106,9 @@ class Model:
 
 def describe(archive: Archive, name: str | None) -> Model:
     name = _checked_name(_default_name(archive.name) if name is None else name)
-    if max(len(archive.inputs), len(archive.outputs)) > _MOST_TENSORS:
+    if max(len(archive.inputs), len(archive.outputs)) > _MAX_TENSORS:
         raise TvmRnnError(
-            f"{archive.path} has more than {_MOST_TENSORS} inputs or outputs, which the ai_* API "
+            f"{archive.path} has more than {_MAX_TENSORS} inputs or outputs, which the ai_* API "
             "cannot count. Add the archive's own C to your project instead."
         )
     ports, offset = [], 0
@@ -131,7 +131,7 @@ def describe(archive: Archive, name: str | None) -> Model:
         origin=archive.name,
         signature=hashlib.sha256("".join(texts).encode()).hexdigest()[:16],
         datetime=archive.exported.strftime("%d/%m/%Y %H:%M:%S") if archive.exported else "",
-        nodes=min(len(archive.layers), _MOST_NODES),
+        nodes=min(len(archive.layers), _MAX_NODES),
         macs=sum(layer.macs for layer in archive.layers),
         inputs=tuple(ports[: len(archive.inputs)]),
         outputs=tuple(ports[len(archive.inputs) :]),

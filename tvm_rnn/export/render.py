@@ -10,10 +10,10 @@ from typing import Any
 
 import jinja2
 
-from tvm_rnn.emit import c_text
+from tvm_rnn.code import c_text
 from tvm_rnn.export.manifest import ModelEntry
 from tvm_rnn.export.model import ALIGNMENT, Model
-from tvm_rnn.export.needs import LIBM
+from tvm_rnn.export.requirements import LIBM
 from tvm_rnn.version import __version__
 
 #: For each kind of export, its build files and their templates.

@@ -10,19 +10,19 @@ from collections.abc import Callable, Generator
 from dataclasses import asdict
 from typing import Any
 
-from tvm_rnn.boards import Board
 from tvm_rnn.deploy.project import Progress, no_progress
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm import wire
 from tvm_rnn.farm.job import Job
 from tvm_rnn.farm.tracker import Server, Ticket, Tracker, no_tracker, parse_farm
+from tvm_rnn.targets.boards import Board
 from tvm_rnn.version import __version__
 
 #: Long enough for a tracker to be restarted, and its workers to find it again.
 RECOVERY_SECONDS = 8.0
 _POLL_SECONDS = 0.25
 #: A job that ends so many connections to one worker is not sent to it again.
-_MOST_DROPS = 3
+_MAX_DROPS = 3
 #: What makes two boards the same, beside their names.
 _HARDWARE = ("cpu", "fpu", "clock_hz", "flash", "ram", "emulated")
 
@@ -99,8 +99,8 @@ class Farm:
                 self._give_up(worker, "has stopped answering")
             except OSError:
                 dropped_by.append(_identity(worker))
-                if dropped_by.count(_identity(worker)) == _MOST_DROPS:
-                    self._give_up(worker, f"dropped the same job {_MOST_DROPS} times")
+                if dropped_by.count(_identity(worker)) == _MAX_DROPS:
+                    self._give_up(worker, f"dropped the same job {_MAX_DROPS} times")
                 else:
                     self._warn(f"the worker at {worker.address} dropped a job. It is queued again.")
 

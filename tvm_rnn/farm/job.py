@@ -20,11 +20,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tvm_rnn.boards import Board
 from tvm_rnn.deploy.options import OptionValues
 from tvm_rnn.deploy.project import Progress
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm import wire
+from tvm_rnn.targets.boards import Board
 
 #: A message with a "kind", and whatever that kind needs.
 Job: TypeAlias = dict[str, Any]

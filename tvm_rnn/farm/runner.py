@@ -19,17 +19,17 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from tvm_rnn.boards import Board
-from tvm_rnn.choose.records import ErrorNo
 from tvm_rnn.deploy.client import ServerError
 from tvm_rnn.deploy.device import Device
 from tvm_rnn.deploy.options import ALL_METHODS, OptionValues, checked_values
 from tvm_rnn.deploy.project import Project, temporary_project, user_options
+from tvm_rnn.driver.choose.records import ErrorNo
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.targets.boards import Board
 
 #: In one request to the firmware.
-_MOST_RUNS = 2**30
+_MAX_RUNS = 2**30
 #: Keeps a measurement from falling just short of its least duration again.
 _RUNS_MARGIN = 1.1
 
@@ -204,7 +204,7 @@ class _Trial:
         least = request["min_repeat_ms"] / 1000 * (per_second or 0)
         # The time limit is that of one run, so many runs are asked for in several parts.
         seconds = self._first_cost / per_second if per_second else self._first_seconds
-        most = max(1, int(min(timeout / 4 / (seconds or 1e-9), _MOST_RUNS)))
+        most = max(1, int(min(timeout / 4 / (seconds or 1e-9), _MAX_RUNS)))
         costs: list[float] = []
         while len(costs) < request["repeat"]:
             total = sum(self._run(min(most, number - done)) for done in range(0, number, most))

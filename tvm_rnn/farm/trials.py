@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tvm_rnn.choose.records import ErrorNo
+from tvm_rnn.driver.choose.records import ErrorNo
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.job import Bench, Job
 from tvm_rnn.farm.runner import LocalRunner, Outcome

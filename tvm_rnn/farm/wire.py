@@ -15,7 +15,7 @@ SILENCE_SECONDS = 15.0
 CONNECT_SECONDS = 4.0
 
 INT32 = struct.Struct("<i")
-_LONGEST_MESSAGE = 1 << 30
+_MAX_MESSAGE_LENGTH = 1 << 30
 _BYTES = "$base64"
 
 
@@ -43,7 +43,7 @@ def send(link: socket.socket, message: object) -> None:
         rest = rest[link.send(rest) :]
 
 
-def receive(link: socket.socket, longest: int = _LONGEST_MESSAGE) -> Any:
+def receive(link: socket.socket, longest: int = _MAX_MESSAGE_LENGTH) -> Any:
     """Raise OSError if the peer has gone, is silent or speaks another protocol."""
     (size,) = INT32.unpack(receive_bytes(link, INT32.size))
     try:

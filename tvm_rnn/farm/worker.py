@@ -16,7 +16,6 @@ import time
 from dataclasses import asdict
 from typing import Any, NoReturn
 
-from tvm_rnn.boards import find_board
 from tvm_rnn.deploy.options import OptionValues
 from tvm_rnn.deploy.project import Progress, no_progress
 from tvm_rnn.errors import TvmRnnError
@@ -24,6 +23,7 @@ from tvm_rnn.farm import wire
 from tvm_rnn.farm.runner import LocalRunner
 from tvm_rnn.farm.tracker import Tracker, no_tracker, parse_farm
 from tvm_rnn.farm.wire import Address
+from tvm_rnn.targets.boards import find_board
 from tvm_rnn.version import __version__
 
 __all__ = ["serve_board"]
@@ -34,7 +34,7 @@ _POLL_SECONDS = 0.5
 #: How long a client that was given this worker has to arrive.
 _ARRIVAL_SECONDS = 5.0
 _STOP_SECONDS = 3.0
-_LONGEST_MATCH_KEY = 4096
+_MAX_MATCH_KEY_LENGTH = 4096
 
 
 def serve_board(
@@ -192,7 +192,7 @@ def _next_client(listener: socket.socket, listing: _Listing) -> socket.socket | 
     with contextlib.suppress(OSError), contextlib.ExitStack() as unless_expected:
         link = unless_expected.enter_context(listener.accept()[0])
         link.settimeout(wire.CONNECT_SECONDS)
-        if listing.redeem(wire.receive(link, _LONGEST_MATCH_KEY)):
+        if listing.redeem(wire.receive(link, _MAX_MATCH_KEY_LENGTH)):
             unless_expected.pop_all()
             return link
     return None

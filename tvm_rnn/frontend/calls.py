@@ -20,7 +20,7 @@ def expanded_size(root: T, calls: Callable[[T], Iterable[Sequence[T]]]) -> int:
     def size(caller: T, depth: int) -> int:
         limits.check_total(
             depth,
-            limits.MOST_NESTING,
+            limits.MAX_NESTING,
             "levels of subgraphs and functions, or one that calls itself",
         )
         if (caller, depth) not in known:

@@ -13,21 +13,21 @@ from tvm_rnn.ir.scan import all_nodes
 def check_model(model: Model) -> None:
     graph = model.graph
     require(model.outputs, "the model has no outputs. Export it again.")
-    limits.check_total(len(model.inputs + model.outputs), limits.MOST_PORTS, "inputs and outputs")
+    limits.check_total(len(model.inputs + model.outputs), limits.MAX_PORTS, "inputs and outputs")
     for side, values in ((model.inputs, graph.inputs), (model.outputs, graph.outputs)):
         for port, value in zip(side, values, strict=False):
             require(value.size, f"tensor {port.name!r} is empty. Export the model without it.")
     ports = graph.inputs[: len(model.inputs)] + graph.outputs[: len(model.outputs)]
     size = sum(value.size * np.dtype(value.dtype).itemsize for value in ports)
-    limits.check_total(size, limits.MOST_PORT_BYTES, "bytes of inputs and outputs")
+    limits.check_total(size, limits.MAX_PORT_BYTES, "bytes of inputs and outputs")
     limits.check_total(
-        max(len(x.shape) for x in ports), limits.MOST_PORT_AXES, "axes in an input or output"
+        max(len(x.shape) for x in ports), limits.MAX_PORT_AXES, "axes in an input or output"
     )
     operands = {x for node in all_nodes(graph) for x in node.inputs}.union(graph.outputs)
     sizes = {x.digest: x.array.nbytes for x in operands if x.is_constant}
     total = sum(sizes.values()) + sum(state.nbytes for state in model.initial_state)
-    limits.check_total(total, limits.MOST_CONSTANT_BYTES, "bytes of constants")
-    limits.check_total(_longest_moves(graph), limits.MOST_MOVES, "rearrangements in a row")
+    limits.check_total(total, limits.MAX_CONSTANT_BYTES, "bytes of constants")
+    limits.check_total(_longest_moves(graph), limits.MAX_MOVES, "rearrangements in a row")
 
 
 def _longest_moves(graph: Graph) -> int:

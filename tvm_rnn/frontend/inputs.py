@@ -38,7 +38,7 @@ class InputOptions:
 
     def bind(self, declared: Sequence[DeclaredInput]) -> tuple[list[Value], list[str]]:
         """A value for each input, and notes on what was assumed. A constant one is no port."""
-        limits.check_total(len(declared), limits.MOST_PORTS, "inputs and outputs")
+        limits.check_total(len(declared), limits.MAX_PORTS, "inputs and outputs")
         names = [each.name for each in declared]
         for flag, given in (("--input-shapes", self.shapes), ("--constant-input", self.constants)):
             for name in given:

@@ -22,7 +22,7 @@ from tvm_rnn.frontend.tflite.importer import import_tflite
 from tvm_rnn.frontend.tflite.reader import is_tflite
 from tvm_rnn.ir.graph import Model
 from tvm_rnn.ir.ops import flatten_joins
-from tvm_rnn.ir.to_relax import to_relax
+from tvm_rnn.relax.to_relax import to_relax
 
 _UNPACK = "Unpack it, and pass the model inside."
 _EXPORT = "Export the model as .tflite or .onnx."
@@ -58,7 +58,7 @@ def import_model(
     name = printable(os.fspath(path))
     try:
         with Path(path).open("rb") as file:
-            content = file.read(limits.MOST_FILE_BYTES + 1)  # a device or a pipe states no size
+            content = file.read(limits.MAX_FILE_BYTES + 1)  # a device or a pipe states no size
     except OSError as error:
         raise TvmRnnError(f"cannot read {name}: {error.strerror}. Check the path.") from error
     options = InputOptions(input_shapes or {}, constant_inputs or {})
@@ -88,7 +88,7 @@ def _without_collection() -> Iterator[None]:
 def _import(content: bytes, directory: Path, options: InputOptions, signature: str | None) -> Model:
     if not content:
         raise TvmRnnError("the file is empty. Copy or export the model again.")
-    limits.check_total(len(content), limits.MOST_FILE_BYTES, "bytes in its file")
+    limits.check_total(len(content), limits.MAX_FILE_BYTES, "bytes in its file")
     if is_tflite(content):
         return import_tflite(content, options, signature)
 

@@ -7,30 +7,30 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from tvm_rnn.frontend.effort import SAMPLED_TRIPS, Effort
+from tvm_rnn.frontend.import_budget import SAMPLED_TRIPS, ImportBudget
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.limits import MOST_TRIPS
+from tvm_rnn.limits import MAX_TRIPS
 
 #: From the trip's number and the counters, to the condition for another trip and the next counters.
 Trip = Callable[[Value, list[Any]], tuple[Any, list[Any]]]
 
 
 def count_trips(
-    effort: Effort,
+    budget: ImportBudget,
     trip: Trip,
     counters: list[Any],
     *,
     holds: Callable[[Any], bool],
     is_elementwise: Callable[[list[int]], bool],
-    most: int = MOST_TRIPS + 1,
+    most: int = MAX_TRIPS + 1,
 ) -> int:
     """Of a loop that makes from one to `most` trips. The counters are all that decides them.
 
     `is_elementwise` is given the positions of the counters that move. It tells whether `trip`
     computes each element from the same element of those, and of the trip's number.
     """
-    most = min(most, MOST_TRIPS + 1)
-    with effort.dry_run() as forgive:
+    most = min(most, MAX_TRIPS + 1)
+    with budget.dry_run() as forgive:
         for number in range(most - 1):
             condition, later = trip(constant(number, "int64"), counters)
             if not holds(condition):
@@ -42,7 +42,7 @@ def count_trips(
                 if is_elementwise(moving) and (trips := _at_once(trip, counters, later, most)):
                     forgive()
                     return trips
-            effort.allow_trips(number + 2)
+            budget.allow_trips(number + 2)
             counters = later
     return most
 
@@ -74,7 +74,7 @@ def _at_once(trip: Trip, first: Sequence[Any], second: Sequence[Any], most: int)
 
 
 def skip_loop(
-    effort: Effort, trips: int, states: list[Any], trip: Callable[[int, list[Any]], list[Any]]
+    budget: ImportBudget, trips: int, states: list[Any], trip: Callable[[int, list[Any]], list[Any]]
 ) -> tuple[list[Any], list[Any]]:
     """Stand-ins for the final states, from the first trips; and what else one trip gives."""
     history, count = [states], len(states)
@@ -84,7 +84,7 @@ def skip_loop(
         history.append(results[:count])
         return results[count:]
 
-    rows = effort.sample(trips, advance)[-1]
+    rows = budget.sample(trips, advance)[-1]
     remaining = trips - SAMPLED_TRIPS
     return [_carried_on(each, remaining) for each in zip(*history, strict=True)], rows
 

@@ -9,7 +9,7 @@ from typing import Any
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value
-from tvm_rnn.limits import MOST_AXES
+from tvm_rnn.limits import MAX_AXES
 
 
 def require(condition: object, cause: str) -> None:
@@ -59,7 +59,7 @@ def fill_in(sizes: Sequence[int], total: int, combine: str) -> list[int]:
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    require(len(shape) <= MOST_AXES, f"its shape has {len(shape):,} axes; the limit is {MOST_AXES}")
+    require(len(shape) <= MAX_AXES, f"its shape has {len(shape):,} axes; the limit is {MAX_AXES}")
     return ops.reshape(x, fill_in(shape, x.size, "product"))
 
 

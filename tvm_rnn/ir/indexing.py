@@ -14,7 +14,7 @@ from tvm_rnn.ir.layout import Layout
 from tvm_rnn.limits import check_shape
 
 #: With more runs of neighbouring indices than this, a loop over a table is smaller than the copies.
-_MOST_RUNS = 8
+_MAX_RUNS = 8
 
 
 def checked(indices: Array, length: int) -> Array:
@@ -66,7 +66,7 @@ def gather(x: Value, indices: Value, axis: int = 0, from_end: bool = True) -> Va
                 *strides[axis + 1 :],
             )
             return ops.view(x, Layout(shape, moved, rows.offset * strides[axis]))
-        if len(runs := _runs(order.reshape(-1))) <= _MOST_RUNS:
+        if len(runs := _runs(order.reshape(-1))) <= _MAX_RUNS:
             return ops.reshape(
                 ops.concat([ops.slice_axis(x, axis, run) for run in runs], axis), shape
             )
@@ -96,7 +96,7 @@ def scatter(x: Value, indices: Value, rows: Value) -> Value:
     if indices.is_constant:
         order = np.arange(x.shape[0])
         order[checked(indices.array, x.shape[0]).reshape(-1)] = x.shape[0] + np.arange(indices.size)
-        if len(runs := _runs(order)) <= _MOST_RUNS:
+        if len(runs := _runs(order)) <= _MAX_RUNS:
             both = ops.concat([x, rows], 0)
             return ops.concat([ops.slice_axis(both, 0, run) for run in runs], 0)
     positions = ops.reshape(_as_indices(indices), [indices.size])

@@ -59,7 +59,7 @@ WIDE_TYPES = frozenset({"int64", "uint64", "uint32", "uint16", "float64"})
 
 #: Attributes that may differ between the trips of a loop, with the rank of one trip's value.
 STEPWISE_ATTRS = {"scales": 1, "zero_points": 1, "round_once": 0, "table": 1}
-_LONGEST_LAZY_JOIN = 96
+_MAX_LAZY_PARTS = 96
 
 
 @dataclass(frozen=True)
@@ -194,14 +194,14 @@ def concat(parts: Sequence[Value], axis: int, lazily: bool = False) -> Value:
     then makes up for it.
     """
     axis %= len(parts[0].shape)
-    longest = _LONGEST_LAZY_JOIN if lazily else math.inf
+    longest = _MAX_LAZY_PARTS if lazily else math.inf
     nested = (
         p.node.inputs if _is_join(p, axis) and len(p.node.inputs) < longest else [p] for p in parts
     )
     parts = [part for group in nested for part in group if part.size] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    limits.check_total(len(parts), limits.MOST_UNROLLED, "parts in one tensor")
+    limits.check_total(len(parts), limits.MAX_UNROLLED, "parts in one tensor")
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     check_shape(shape)
@@ -231,7 +231,7 @@ def flattened(x: Value) -> Value:
             pending += part.node.inputs[::-1]
         else:
             parts.append(part)
-            limits.check_total(len(parts), limits.MOST_UNROLLED, "parts in one tensor")
+            limits.check_total(len(parts), limits.MAX_UNROLLED, "parts in one tensor")
     return x if parts == x.node.inputs else concat(parts, axis)
 
 

@@ -21,7 +21,7 @@ from tvm_rnn.ir.linear import Dynamic, Linear
 from tvm_rnn.limits import check_shape
 
 Pads = Sequence[tuple[int, int]]  # before and after, for each axis
-_MOST_PHASES = 1024  # each is a layer of its own
+_MAX_PHASES = 1024  # each is a layer of its own
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,8 @@ def convolve_transposed(x: Value, layer: Linear, window: Window) -> Value:
     if min(lengths) < 1:
         raise TvmRnnError("its padding leaves no output")
     check_shape((x.shape[0], *lengths, len(layer.weights)))
-    if math.prod(strides) > _MOST_PHASES:
-        raise TvmRnnError(f"the product of its strides is over the limit of {_MOST_PHASES:,}")
+    if math.prod(strides) > _MAX_PHASES:
+        raise TvmRnnError(f"the product of its strides is over the limit of {_MAX_PHASES:,}")
     counts = [-(-length // stride) for length, stride in zip(lengths, strides, strict=True)]
     phases = [
         _phase(x, layer, window, phase, counts) for phase in itertools.product(*map(range, strides))

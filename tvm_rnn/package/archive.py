@@ -15,7 +15,7 @@ import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
-from tvm_rnn.servers import call_shared
+from tvm_rnn.support.servers import call_shared
 
 
 @dataclass(frozen=True)

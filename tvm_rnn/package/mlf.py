@@ -12,12 +12,12 @@ from dataclasses import asdict
 from datetime import datetime, timezone
 from typing import Any
 
-from tvm_rnn.cpus import Cpu
-from tvm_rnn.emit.interface import Interface, TensorInfo
-from tvm_rnn.emit.module import Sources
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.lower.emit.interface import Interface, TensorInfo
+from tvm_rnn.lower.emit.module import Sources
 from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
 from tvm_rnn.report import CompileReport
+from tvm_rnn.targets.cpus import Cpu
 from tvm_rnn.version import __version__
 
 _CPU_DEVICE = 1

@@ -10,8 +10,9 @@ from dataclasses import asdict
 import numpy as np
 import xgboost
 
-from tvm_rnn.cpus import Cpu
-from tvm_rnn.schedule.workloads import Config, Workload
+from tvm_rnn.code.lanes import Config
+from tvm_rnn.lower.schedule.workloads import Workload
+from tvm_rnn.targets.cpus import Cpu
 from tvm_rnn.tune.tasks import Experience, Task
 
 _Features = dict[str, float]

@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
-from tvm_rnn.boards import Board
-from tvm_rnn.cpus import find_cpu
 from tvm_rnn.deploy.project import Progress, no_progress
 from tvm_rnn.farm.client import Farm
 from tvm_rnn.farm.runner import Facts, Outcome, Request, Runner
+from tvm_rnn.targets.boards import Board
+from tvm_rnn.targets.cpus import find_cpu
 from tvm_rnn.tune.image import image_bytes
 
 

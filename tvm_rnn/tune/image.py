@@ -13,9 +13,9 @@ from pathlib import Path
 
 import jinja2
 
-from tvm_rnn.cpus import Cpu
 from tvm_rnn.farm.runner import module_name
-from tvm_rnn.schedule.arena import ALIGNMENT
+from tvm_rnn.lower.schedule.arena import ALIGNMENT
+from tvm_rnn.targets.cpus import Cpu
 from tvm_rnn.tune.trial import Trial
 
 #: Stands for the module's name, which depends on the trial's place in an image.

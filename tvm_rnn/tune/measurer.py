@@ -12,12 +12,12 @@ from statistics import fmean
 
 import numpy as np
 
-from tvm_rnn.boards import find_board
-from tvm_rnn.choose.records import ErrorNo, Record, model_name
-from tvm_rnn.cpus import ANY_CPU, Cpu
+from tvm_rnn.driver.choose.records import ErrorNo, Record, model_name
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.runner import LocalRunner, Outcome
 from tvm_rnn.ir.graph import Array
+from tvm_rnn.targets.boards import find_board
+from tvm_rnn.targets.cpus import ANY_CPU, Cpu
 from tvm_rnn.tune.image import Code
 from tvm_rnn.tune.pool import Pool, Timing
 from tvm_rnn.tune.tasks import Task

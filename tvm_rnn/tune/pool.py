@@ -11,10 +11,10 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tvm_rnn.choose.records import ErrorNo
-from tvm_rnn.cpus import find_cpu
+from tvm_rnn.driver.choose.records import ErrorNo
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.runner import Outcome, Request, Runner, RunnerLostError, module_name
+from tvm_rnn.targets.cpus import find_cpu
 from tvm_rnn.tune.image import Code, fits, image_bytes
 
 #: Positions in the list of trials being measured.

@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
-from tvm_rnn.choose.records import Record
-from tvm_rnn.schedule.workloads import Config
+from tvm_rnn.code.lanes import Config
+from tvm_rnn.driver.choose.records import Record
 from tvm_rnn.tune.measurer import Candidate, Measurer
 from tvm_rnn.tune.tasks import Task
 from tvm_rnn.tune.tuners import Tuner
 
 #: The trials between two lessons of a tuner. More share an image better, and learn more slowly.
 ROUND = 16
-_FEWEST_PER_RUNNER = 4
+_MIN_PER_RUNNER = 4
 
 
 class Search:
@@ -32,7 +32,7 @@ class Search:
     def run(self, trials: int) -> Generator[Record, None, None]:
         """Measure until the tasks have `trials` between them, or none has more to try."""
         while (left := trials - sum(len(task.measured) for task in self._tasks)) > 0:
-            size = max(ROUND, _FEWEST_PER_RUNNER * len(self._measurer.pool.runners))
+            size = max(ROUND, _MIN_PER_RUNNER * len(self._measurer.pool.runners))
             twins: list[tuple[Task, int, int]] = []
             candidates = self._baselines(left, size) or self._proposed(min(left, size), twins)
             if candidates:

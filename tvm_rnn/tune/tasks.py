@@ -7,15 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tvm_rnn.choose.records import Record
-from tvm_rnn.schedule.program import Choice, Program
-from tvm_rnn.schedule.workloads import (
-    Chooser,
-    Config,
-    MatvecWorkload,
-    Workload,
-    choose_by_heuristic,
-)
+from tvm_rnn.code.lanes import Config
+from tvm_rnn.driver.choose.records import Record
+from tvm_rnn.lower.schedule.program import Choice, Program
+from tvm_rnn.lower.schedule.workloads import Chooser, MatvecWorkload, Workload, choose_by_heuristic
 
 #: Costs of one workload that can be compared: they are from one board and compiler.
 Experience = tuple[Workload, Sequence[tuple[Config, float]]]

@@ -7,21 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvm_rnn.cpus import Cpu
-from tvm_rnn.emit.interface import Interface
-from tvm_rnn.emit.module import Sources, emit_module
+from tvm_rnn.code.lanes import Config
 from tvm_rnn.ir.graph import Array, Layer, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.ir.ops import FLOAT_TYPES
-from tvm_rnn.schedule import arena
-from tvm_rnn.schedule.products import Constants, ProductPlanner
-from tvm_rnn.schedule.program import Buffer, Choice, Pass, Program, Ref, Work, loop_of
-from tvm_rnn.schedule.stages import configured
-from tvm_rnn.schedule.variants import MOST_VECTORS, ROW_MAGNITUDE_LIMIT
-from tvm_rnn.schedule.workloads import Config, MatvecWorkload
+from tvm_rnn.lower.emit.interface import Interface
+from tvm_rnn.lower.emit.module import Sources, emit_module
+from tvm_rnn.lower.schedule import arena
+from tvm_rnn.lower.schedule.products import Constants, ProductPlanner
+from tvm_rnn.lower.schedule.program import Buffer, Choice, Pass, Program, Ref, Work, loop_of
+from tvm_rnn.lower.schedule.stages import configured
+from tvm_rnn.lower.schedule.workloads import MatvecWorkload
+from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.variants import MAX_VECTORS, ROW_MAGNITUDE_LIMIT
 
 #: A longer loop would cost a trial time, and show nothing new.
-_MOST_TRIPS = 64
+_MAX_TRIPS = 64
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def make_trial(cpu: Cpu, choice: Choice, config: Config) -> Trial:
 
 def _matvec_trial(cpu: Cpu, workload: MatvecWorkload, config: Config) -> Trial:
     generator, shape = np.random.default_rng(0), (workload.rows, workload.columns)
-    trips = min(workload.trips, _MOST_TRIPS)
+    trips = min(workload.trips, _MAX_TRIPS)
     x_ref = _rows(workload, workload.input_type, workload.columns, trips)
     planner, layer = ProductPlanner(cpu, Constants()), Layer("trial", "trial")
     if workload.input_type == "float32":
@@ -72,7 +73,7 @@ def _matvec_trial(cpu: Cpu, workload: MatvecWorkload, config: Config) -> Trial:
     task.y = _rows(workload, task.y.buffer.dtype, width, trips)
     if workload.input_type == "float32":
         task.init = planner.constants.ref(constant(np.arange(width) % 3, "float32"), "bias")
-    y, last = task.y.buffer, range(trips)[-MOST_VECTORS if workload.ahead else -1 :]
+    y, last = task.y.buffer, range(trips)[-MAX_VECTORS if workload.ahead else -1 :]
     results = [Ref(y, Layout.packed([workload.rows], t % (y.ring or 1) * width)) for t in last]
     return _trial(cpu, trips, [*planner.preloads(task, config), task], [x_ref.buffer], [y], results)
 
@@ -81,7 +82,7 @@ def _rows(workload: MatvecWorkload, dtype: str, width: int, trips: int) -> Ref:
     """Enough rows that working ahead of the last trip spares those of the last few."""
     if not workload.ahead:
         return Ref(Buffer("state", dtype, width, "operand"), Layout.packed([width]))
-    ring = 2 * MOST_VECTORS
+    ring = 2 * MAX_VECTORS
     return Ref(
         Buffer("state", dtype, ring * width, "operand", ring=ring), Layout.per_step((width,), trips)
     )
@@ -89,7 +90,7 @@ def _rows(workload: MatvecWorkload, dtype: str, width: int, trips: int) -> Ref:
 
 def _pass_trial(cpu: Cpu, whole: Pass, trips: int, config: Config) -> Trial:
     buffers: dict[Buffer, Buffer] = {}
-    trips = min(trips, _MOST_TRIPS)
+    trips = min(trips, _MAX_TRIPS)
 
     def moved(ref: Ref) -> Ref:
         """Into the state, where it stays in place from trip to trip."""

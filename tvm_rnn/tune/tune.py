@@ -12,16 +12,17 @@ from typing import Any
 
 import tvm
 
-from tvm_rnn.boards import Board, find_board, list_boards
-from tvm_rnn.choose.lookup import Lookup, read_database
-from tvm_rnn.choose.records import Log, Record, append_records, read_records
-from tvm_rnn.compiler import prepare_model
-from tvm_rnn.cpus import Cpu, find_cpu
+from tvm_rnn.code.lanes import Config
 from tvm_rnn.deploy.options import OptionValues
+from tvm_rnn.driver.choose.lookup import Lookup, read_database
+from tvm_rnn.driver.choose.records import Log, Record, append_records, read_records
+from tvm_rnn.driver.compiler import prepare_model
+from tvm_rnn.driver.options import CompileOptions, FilePath, with_compiler
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.runner import LocalRunner, Runner
-from tvm_rnn.options import CompileOptions, FilePath, with_compiler
-from tvm_rnn.schedule.workloads import Chooser, Config
+from tvm_rnn.lower.schedule.workloads import Chooser
+from tvm_rnn.targets.boards import Board, find_board, list_boards
+from tvm_rnn.targets.cpus import Cpu, find_cpu
 from tvm_rnn.tune.farm import farm_runners
 from tvm_rnn.tune.measurer import Measurer
 from tvm_rnn.tune.pool import Pool, Timing
@@ -30,8 +31,8 @@ from tvm_rnn.tune.search import Search
 from tvm_rnn.tune.tasks import Task, experience_of, tasks_of
 from tvm_rnn.tune.tuners import check_tuner, make_tuner
 
-_MOST_EMULATORS = 4
-_LONGEST_TIMEOUT = 86_400
+_MAX_EMULATORS = 4
+_MAX_TIMEOUT = 86_400
 _BUDGETS = ("optimize", "max_flash", "max_ram")
 
 
@@ -94,8 +95,8 @@ def tune_model(
     _require_at_least(1, trials=trials, early_stopping=early_stopping, parallel=parallel)
     _require_at_least(1, number=number, repeat=repeat, timeout=timeout)
     _require_at_least(0, min_repeat_ms=min_repeat_ms)
-    if timeout > _LONGEST_TIMEOUT:
-        raise TvmRnnError(f"--timeout is {timeout}. Give at most {_LONGEST_TIMEOUT} seconds.")
+    if timeout > _MAX_TIMEOUT:
+        raise TvmRnnError(f"--timeout is {timeout}. Give at most {_MAX_TIMEOUT} seconds.")
     check_tuner(tuner)
     if budget := next((name for name in _BUDGETS if name in compile_options), None):
         raise TvmRnnError(f"{budget} chooses among the records. Give it to compile_model.")
@@ -186,7 +187,7 @@ def _local_runners(
     board: Board, options: OptionValues | None, parallel: int | None
 ) -> Sequence[Runner]:
     # There is one real board, and programs on the host would disturb each other's times.
-    count = (parallel or min(_MOST_EMULATORS, os.cpu_count() or 1)) if board.emulated else 1
+    count = (parallel or min(_MAX_EMULATORS, os.cpu_count() or 1)) if board.emulated else 1
     return [LocalRunner(board, options)] * count
 
 

@@ -6,8 +6,8 @@ import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 
-from tvm_rnn.cpus import Cpu
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.cpus import Cpu
 from tvm_rnn.tune.tasks import Experience, Task
 
 #: AutoTVM's names for its losses and for features of TIR loops. There is one cost model here.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.fuzz.compilers.campaign import FLAGS, check_case, compile_case, make_case
 from tests.fuzz.compilers.firmware import BOARDS, Build, Firmware
-from tvm_rnn.cpus import COMPILERS
+from tvm_rnn.targets.cpus import COMPILERS
 
 
 def main():

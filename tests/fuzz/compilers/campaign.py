@@ -14,10 +14,10 @@ from tests.fuzz.compilers.tflite_graphs import random_layers, random_recurrent
 from tests.support import oracles
 from tests.support.harness import compile_to
 from tvm_rnn import TvmRnnError
-from tvm_rnn.choose import plan
-from tvm_rnn.choose.lookup import Lookup
-from tvm_rnn.emit.unrolling import limit_unrolling
-from tvm_rnn.schedule.workloads import Decision
+from tvm_rnn.driver.choose import plan
+from tvm_rnn.driver.choose.lookup import Lookup
+from tvm_rnn.lower.emit.unrolling import limit_unrolling
+from tvm_rnn.lower.schedule.workloads import Decision
 
 #: As `tvmc` builds and budgets assume; then in GNU C, where GCC fuses more float operations.
 FLAGS = ("-std=c11 -O2", "-O3", "-Os")

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from tvm_rnn.deploy.result import Memory
-from tvm_rnn.files import data_directory
-from tvm_rnn.servers import call_shared
+from tvm_rnn.support.files import data_directory
+from tvm_rnn.support.servers import call_shared
 
 GCC = "arm-none-eabi-gcc"
 CLANG = shutil.which("clang-19") or shutil.which("clang")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import TensorProto
 
-from tests.onnx_models.forms import GATES
-from tests.onnx_models.graphs import Net
+from tests.frontend.onnx.forms import GATES
+from tests.frontend.onnx.graphs import Net
 
 _MAX_ELEMENTS = 2500
 

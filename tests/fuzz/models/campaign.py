@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-import tvm_rnn.compiler
+import tvm_rnn.driver.compiler
 from tests.fuzz.models import flatbuffer_mutators, onnx_mutators, values
 from tests.fuzz.models.seeds import format_of
 from tests.support.harness import SANITISE, STRICT, Compiled
@@ -24,8 +24,8 @@ FORMATS = ("tflite", "circle", "onnx")
 #: "unforeseen" is a refusal that names the node, but comes from no check of ours.
 ACCEPTED = ("compiled", "sanitised", "refused", "unforeseen")
 _CPUS = (None, "cortex-m4", "cortex-m55")  # on the host, Arm kernels are their plain C twins
-_REFUSAL_SECONDS, _HANG_SECONDS, _MOST_BYTES = 5, 60, 2**30
-_LARGEST_RUN = 2**20  # in bytes of buffers
+_REFUSAL_SECONDS, _HANG_SECONDS, _MAX_BYTES = 5, 60, 2**30
+_MAX_RUN = 2**20  # in bytes of buffers
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ class Campaign:
             signal.setitimer(signal.ITIMER_PROF, _HANG_SECONDS)
             verdict, detail = self._judge(number)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-            if peak > _MOST_BYTES and verdict in ("refused", "unforeseen"):
+            if peak > _MAX_BYTES and verdict in ("refused", "unforeseen"):
                 verdict, detail = "memory", f"{peak:,} bytes: {detail}"
             sender.send(Outcome(number, FORMATS[number % 3], verdict, detail))
-            if peak > _MOST_BYTES:
+            if peak > _MAX_BYTES:
                 return  # only a new process has a new peak
 
     def _judge(self, number):
@@ -90,7 +90,7 @@ class Campaign:
         path.write_bytes(self.mutant(number))
         rng, start = random.Random(number), time.process_time()
         try:
-            report = tvm_rnn.compiler.compile_model(path, archive, cpu=rng.choice(_CPUS))
+            report = tvm_rnn.driver.compiler.compile_model(path, archive, cpu=rng.choice(_CPUS))
         except TvmRnnError as error:
             message = str(error).replace(str(path), "mutant")
             if time.process_time() - start > _REFUSAL_SECONDS:
@@ -103,7 +103,7 @@ class Campaign:
             frames = traceback.extract_tb(error.__traceback__)
             own = [f"{Path(f.filename).name}:{f.lineno}" for f in frames if "tvm_rnn" in f.filename]
             return "traceback", f"{' '.join(own[-3:])} {error!r:.200}"
-        is_small = report.io_bytes + report.workspace_bytes + report.constant_bytes < _LARGEST_RUN
+        is_small = report.io_bytes + report.workspace_bytes + report.constant_bytes < _MAX_RUN
         if not (self.sanitise_every and is_small and rng.randrange(self.sanitise_every) == 0):
             return "compiled", ""
         fault = run_on_extremes(Compiled(archive, report), np.random.default_rng(number))

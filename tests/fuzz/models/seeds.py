@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.onnx_models.forms import FORMS, layer
-from tests.onnx_models.graphs import Net
+from tests.frontend.onnx.forms import FORMS, layer
+from tests.frontend.onnx.graphs import Net
 from tests.support.builder import Graph, Tensor, constant
 from tests.support.circle import as_circle, circle_gru
 from tests.support.models import recurrent_model

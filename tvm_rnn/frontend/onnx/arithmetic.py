@@ -17,7 +17,7 @@ from tvm_rnn.ir.composites import select
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.ops import binary
 
-_LARGEST_MULTIPLIED_POWER = 4
+_MAX_MULTIPLIED_POWER = 4
 
 
 def _pair(call: Call) -> list[Value]:
@@ -100,7 +100,7 @@ def _pow(call: Call) -> Value:
     if exponent.is_constant and exponent.size == 1 and len(exponent.shape) <= len(x.shape):
         number = exponent.array.item()
         whole, fraction = divmod(abs(number), 1)
-        if 0 < abs(number) <= _LARGEST_MULTIPLIED_POWER and fraction in (0, 0.5):
+        if 0 < abs(number) <= _MAX_MULTIPLIED_POWER and fraction in (0, 0.5):
             factors = [x] * int(whole) + [ops.elementwise("sqrt", [x])] * bool(fraction)
             result = reduce(lambda a, b: binary("multiply", a, b), factors)
             return result if number > 0 else statistics.reciprocal(result)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.effort import Effort
+from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.shapes import checked_axis, integers, one_number, require
@@ -28,7 +28,7 @@ class Call:
     opset: int
     #: Converts a nested body, given its inputs. It sees the names around this node.
     run: Callable[[Body, Sequence[Item]], list[Item]]
-    effort: Effort
+    budget: ImportBudget
     _read: set[str | int] = field(default_factory=set)
 
     def has(self, position: int) -> bool:

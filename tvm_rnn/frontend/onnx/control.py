@@ -17,7 +17,7 @@ from tvm_rnn.frontend.onnx.trips import holds, trips_ahead
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.limits import MOST_TRIPS
+from tvm_rnn.limits import MAX_TRIPS
 
 #: From the trip's number and the states, to the next states and any further results.
 _Trip = Callable[[int, list[Item]], list[Item]]
@@ -53,10 +53,10 @@ def _unrolled(
 ) -> tuple[list[Item], list[Sequence[Item]]]:
     """The final states, and for each further result of the body, its value on every trip."""
     count, rows = len(states), []
-    with call.effort.loop(trips, len(body.operators), trials=1) as is_skipped:
+    with call.budget.loop(trips, len(body.operators), trials=1) as is_skipped:
         states = _unfoldable(states, trip)
         if is_skipped:
-            states, row = skip_loop(call.effort, trips, states, trip)
+            states, row = skip_loop(call.budget, trips, states, trip)
             return states, [[item] * trips for item in row]
         for number in range(trips):
             results = trip(number, states)
@@ -69,7 +69,7 @@ def _unrolled(
 def _loop(call: Call) -> tuple[Item, ...]:
     """The trips, at most 20,000, must follow from shapes and constants."""
     body = call.required("body", Body)
-    limit = call.integer(0, "trip count") if call.has(0) else MOST_TRIPS + 1
+    limit = call.integer(0, "trip count") if call.has(0) else MAX_TRIPS + 1
     # Without a condition to start from, ONNX Runtime still obeys the body's.
     going = holds(call.item(1)) if call.has(1) else True
     states = [call.item(position) for position in range(2, len(call.items))]

@@ -15,7 +15,7 @@ from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.linear import Linear
 from tvm_rnn.ir.windows import Window
-from tvm_rnn.limits import MOST_ELEMENTS
+from tvm_rnn.limits import MAX_ELEMENTS
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -41,7 +41,7 @@ def _stated_window(call: Call, x: Value, size: Sequence[int]) -> Window:
         len(strides) == len(dilations) == rank, "its strides or dilations have the wrong length"
     )
     require(len(pads) == 2 * rank, "its pads have the wrong length")
-    require(max(map(abs, pads + strides + dilations)) <= MOST_ELEMENTS, "its window is too wide")
+    require(max(map(abs, pads + strides + dilations)) <= MAX_ELEMENTS, "its window is too wide")
     return Window(size, strides, dilations, list(zip(pads[:rank], pads[rank:], strict=True)))
 
 

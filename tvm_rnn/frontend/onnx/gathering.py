@@ -14,7 +14,7 @@ from tvm_rnn.frontend.shapes import checked_axis, require, require_count, requir
 from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Shape
-from tvm_rnn.limits import MOST_AXES
+from tvm_rnn.limits import MAX_AXES
 
 
 def _indices(call: Call) -> Value:
@@ -69,7 +69,7 @@ def _as_rows(x: Value, axes: int) -> Value:
 
 def _columns(indices: Value) -> list[Value]:
     require(
-        indices.shape and 0 < indices.shape[-1] <= MOST_AXES,
+        indices.shape and 0 < indices.shape[-1] <= MAX_AXES,
         f"its indices have the shape {indices.shape}",
     )
     return [ops.take(indices, -1, k) for k in range(indices.shape[-1])]

@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.effort import Effort, surveyed
+from tvm_rnn.frontend.import_budget import ImportBudget, surveyed
 from tvm_rnn.frontend.inputs import InputOptions
 from tvm_rnn.frontend.onnx import (
     activations,
@@ -66,7 +66,7 @@ def import_onnx(model: onnx.ModelProto, directory: Path, options: InputOptions) 
     opset = reader.opset_of(model)
     body = reader.read_body(model.graph, reader.Storage(directory))
     inputs, notes = options.bind(declared_inputs(model, body.inputs))
-    results = surveyed(lambda effort: _Walker(opset, effort).convert_main(body, inputs))
+    results = surveyed(lambda budget: _Walker(opset, budget).convert_main(body, inputs))
     outputs = [_output(*pair) for pair in zip(model.graph.output, results, strict=True)]
     ports = {name: x for name, x in zip(body.inputs, inputs, strict=True) if not x.is_constant}
     graph = Graph(list(ports.values()), outputs)
@@ -97,7 +97,7 @@ class _AlreadyReported(Exception):
 @dataclass
 class _Walker:
     opset: int
-    effort: Effort
+    budget: ImportBudget
     problems: Problems = field(default_factory=Problems)
     _listed: set[int] = field(default_factory=set)  # operators, by identity
     #: Each operator's latest constant inputs and results, so that a loop folds its weights once.
@@ -130,7 +130,7 @@ class _Walker:
     def _convert(self, operator: Operator, scope: Scope, body: Body) -> dict[str, Item]:
         items = [_look_up(scope, name) if name else None for name in operator.inputs]
         if (latest := self._folded.get(id(operator))) and latest[0] == items:
-            self.effort.converted()
+            self.budget.converted()
             return latest[1]
         try:
             results = self._results(operator, items, scope)
@@ -143,7 +143,7 @@ class _Walker:
                 _recast(y, "float32", "float64") for y in self._results(operator, narrow, scope)
             ]
         built = [item.value for item in items if isinstance(item, Product) and item.is_built]
-        self.effort.converted(built + [item for item in results if item not in items])
+        self.budget.converted(built + [item for item in results if item not in items])
         for position, name in enumerate(operator.outputs[len(results) :], len(results)):
             require(not body.uses[name], f"its output {position} is not supported")
         # Whoever changes a product's weights must be its only user, or it is computed twice.
@@ -156,7 +156,7 @@ class _Walker:
         return named
 
     def _results(self, operator: Operator, items: list[Item | None], scope: Scope) -> list[Item]:
-        call = Call(operator, items, self.opset, partial(self.run, scope), self.effort)
+        call = Call(operator, items, self.opset, partial(self.run, scope), self.budget)
         converted = CONVERTERS[operator.kind](call)
         call.require_all_read()
         return list(converted) if isinstance(converted, tuple) else [converted]

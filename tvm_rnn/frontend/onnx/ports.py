@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import onnx
 
 from tvm_rnn.frontend.inputs import DeclaredInput
-from tvm_rnn.frontend.onnx.isolation import attempt
 from tvm_rnn.frontend.onnx.reader import type_name
+from tvm_rnn.frontend.onnx.sandbox import attempt
 from tvm_rnn.frontend.shapes import require
 
 _PORT_TYPES = ("float32", "bool", *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")))

@@ -81,28 +81,28 @@ def _check_size(model: onnx.ModelProto) -> None:
     """Of the model as it will be: a function that calls the next twice doubles it."""
     functions: dict[object, Any] = {(f.domain, f.name, f.overload): f for f in model.functions}
     written = len(functions) + sum(len(each.node) for each in (model.graph, *functions.values()))
-    limits.check_total(written, limits.MOST_OPERATORS, "operators")
+    limits.check_total(written, limits.MAX_OPERATORS, "operators")
 
     def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         pending = [(nodes, 0)]
         while pending:
             nodes, depth = pending.pop()
-            limits.check_total(depth, limits.MOST_NESTING, "levels of subgraphs and functions")
+            limits.check_total(depth, limits.MAX_NESTING, "levels of subgraphs and functions")
             for node in nodes:
                 yield node
                 pending += [(a.g.node, depth + 1) for a in node.attribute[:] if a.HasField("g")]
 
     def callees(key: object) -> Iterator[list[object]]:
         for count, node in enumerate(all_nodes(functions.get(key, model.graph).node), 1):
-            limits.check_total(count, limits.MOST_OPERATORS, "operators")
+            limits.check_total(count, limits.MAX_OPERATORS, "operators")
             callee = (node.domain, node.op_type, node.overload) if functions else None
             yield [callee] if callee in functions else []
 
-    limits.check_total(expanded_size(None, callees), limits.MOST_OPERATORS, "operators")
+    limits.check_total(expanded_size(None, callees), limits.MAX_OPERATORS, "operators")
     largest = max((function.ByteSize() for function in functions.values()), default=0)
     if largest:
         copies = expanded_size(None, lambda key: filter(None, callees(key)))
-        limits.check_total(copies * largest, limits.MOST_FILE_BYTES, "bytes in its functions")
+        limits.check_total(copies * largest, limits.MAX_FILE_BYTES, "bytes in its functions")
 
 
 def _text(name: str | bytes) -> str:
@@ -175,7 +175,7 @@ class Storage:
             ) from error
         count = math.prod(shape)
         self._bytes += count * np.dtype(dtype).itemsize
-        limits.check_total(self._bytes, limits.MOST_CONSTANT_BYTES, "bytes of constants")
+        limits.check_total(self._bytes, limits.MAX_CONSTANT_BYTES, "bytes of constants")
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 size = count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize

@@ -14,7 +14,7 @@ from tvm_rnn.frontend.shapes import checked_axis, require
 from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.ops import binary
-from tvm_rnn.limits import MOST_SCHEDULED
+from tvm_rnn.limits import MAX_SCHEDULED
 
 #: Reduces a tensor over some axes, which it keeps with a length of 1.
 Reduction = Callable[[Value, Sequence[int]], Value]
@@ -54,7 +54,7 @@ def _product(x: Value, axes: Sequence[int]) -> Value:
     if x.is_constant:
         return constant(np.prod(x.array, tuple(axes), keepdims=True), x.dtype)
     for axis in axes:
-        require(0 < x.shape[axis] <= MOST_SCHEDULED, f"it has {x.shape[axis]:,} run-time factors")
+        require(0 < x.shape[axis] <= MAX_SCHEDULED, f"it has {x.shape[axis]:,} run-time factors")
         x, *others = ops.split(x, axis, [1] * x.shape[axis])
         for other in others:
             x = binary("multiply", x, other)

@@ -10,7 +10,7 @@ from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.limits import MOST_ELEMENTS, check_shape
+from tvm_rnn.limits import MAX_ELEMENTS, check_shape
 
 #: Where output `i` lies in the input, given the scale and the old and new lengths.
 _POSITIONS: dict[str, Callable[[Array, float, int, int], Array]] = {
@@ -58,7 +58,7 @@ def _resized(
     lengths = [x.shape[axis] for axis in axes]
     require(x.size and axes, "its input is empty or a scalar")
     require_count(sizes or scales, len(axes), "sizes or scales")
-    require(sizes or all(0 < s <= MOST_ELEMENTS for s in scales), f"its scales are {scales}")
+    require(sizes or all(0 < s <= MAX_ELEMENTS for s in scales), f"its scales are {scales}")
     if sizes:
         scales = [new / old for new, old in zip(sizes, lengths, strict=True)]
     else:

@@ -8,7 +8,7 @@ from tvm_rnn.frontend.onnx.deferred import Item
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import constant
-from tvm_rnn.limits import MOST_TRIPS
+from tvm_rnn.limits import MAX_TRIPS
 
 
 def _sequence_empty(call: Call) -> Item:
@@ -42,7 +42,7 @@ def _split_to_sequence(call: Call) -> Item:
     x, keep_axis = call.value(0), call.flag("keepdims", True)
     axis = call.axis(x, 0)
     length = x.shape[axis]
-    require(length <= MOST_TRIPS, f"its axis is over the limit of {MOST_TRIPS:,} items")
+    require(length <= MAX_TRIPS, f"its axis is over the limit of {MAX_TRIPS:,} items")
     if not call.has(1) and not keep_axis:
         return [ops.take(x, axis, index) for index in range(length)]
     sizes = call.integers(1, "sizes") if call.has(1) else [1]

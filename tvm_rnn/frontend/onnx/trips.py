@@ -64,7 +64,7 @@ def trips_ahead(call: Call, body: Body, states: list[Item], limit: int) -> int:
         return condition, later
 
     return count_trips(
-        call.effort,
+        call.budget,
         trip,
         [states[k] for k in kept],
         holds=holds,

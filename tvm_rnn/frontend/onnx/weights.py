@@ -16,7 +16,7 @@ from tvm_rnn.ir.ops import Quant
 #: As ONNX Runtime's DynamicQuantizeLinear does it.
 DYNAMIC = Dynamic(symmetric=False, per_row=False)
 #: Leaves the sum of the products as much room in an int32 as the bias.
-_LARGEST_BIAS = 2**30
+_MAX_BIAS = 2**30
 
 #: Brings stored weights into the order that `Linear` wants.
 Arrange = Callable[[Array], Array]
@@ -68,7 +68,7 @@ def _on_integers(x: Dequantised, layer: Linear) -> Linear | None:
     bias = None
     if layer.bias is not None:
         steps = np.rint(layer.bias / (x.quant.scale * layer.scales.astype(np.float64)))
-        if not (np.abs(steps) < _LARGEST_BIAS).all():
+        if not (np.abs(steps) < _MAX_BIAS).all():
             return None
         bias = steps.astype(np.int32)
     return replace(layer, bias=bias, mode=Integer(x.quant, Quant(), "float32"))

@@ -11,9 +11,9 @@ import numpy as np
 from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed, through_tvm
 from tvm_rnn.ir import composites, linear, ops, statistics
 from tvm_rnn.ir.composites import unary
-from tvm_rnn.ir.from_relax import Converter, ForeignCall
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.ops import binary
+from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 _ANY_TYPE = (*NUMBERS, "bool")
 _SELU = (1.6732632423543772, 1.0507009873554805)

@@ -13,8 +13,8 @@ from tvm_rnn.frontend.relax.call import numbers
 from tvm_rnn.frontend.relax.fallback import if_float, through_tvm
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir import linear, ops, windows
-from tvm_rnn.ir.from_relax import Converter, ForeignCall
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 
 def _relayout(x: Value, source: str, target: str) -> Value:

@@ -8,8 +8,8 @@ import tvm
 
 from tvm_rnn.frontend.relax import arithmetic, convolution, movement, reductions
 from tvm_rnn.frontend.relax.fallback import through_tvm
-from tvm_rnn.ir.from_relax import CompositeRule, Converter, ForeignCall, from_relax
 from tvm_rnn.ir.graph import Model
+from tvm_rnn.relax.from_relax import CompositeRule, Converter, ForeignCall, from_relax
 
 #: The operators that run on our own kernels. Any other goes through TVM's C generator.
 CONVERTERS: dict[str, Converter] = {

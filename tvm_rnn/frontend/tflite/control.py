@@ -22,7 +22,7 @@ def _is_state(item: Item) -> bool:
 
 def _while(call: Call) -> list[Item]:
     """At most 20,000 trips, whose number must not depend on run-time values."""
-    context, effort = call.scope.context, call.scope.context.effort
+    context, budget = call.scope.context, call.scope.context.budget
     condition, body = call.option("CondSubgraphIndex"), call.option("BodySubgraphIndex")
     items, test, step = call.items(), context.callee(condition), context.callee(body)
     require_count(test.outputs, 1, "results of its condition")
@@ -37,9 +37,9 @@ def _while(call: Call) -> list[Item]:
         return context.call(body, current)
 
     trips = trips_ahead(context, condition, body, items)
-    with effort.loop(trips, len(test.operators) + len(step.operators)) as is_skipped:
+    with budget.loop(trips, len(test.operators) + len(step.operators)) as is_skipped:
         if is_skipped:
-            items, _ = skip_loop(effort, trips, items, trip)
+            items, _ = skip_loop(budget, trips, items, trip)
         else:
             while holds(context.call(condition, items)[0]):
                 items = context.call(body, items)

@@ -37,7 +37,7 @@ def _gather(call: Call) -> Value:
     )
 
     batches = math.prod(x.shape[:batch_axes])
-    require(0 < batches <= limits.MOST_SCHEDULED, f"it has {batches:,} batches")
+    require(0 < batches <= limits.MAX_SCHEDULED, f"it has {batches:,} batches")
 
     def gather(table: Value, own: Value, depth: int) -> Value:
         if depth == batch_axes:

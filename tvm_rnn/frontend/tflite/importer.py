@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.effort import Effort, surveyed
+from tvm_rnn.frontend.import_budget import ImportBudget, surveyed
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite import (
@@ -67,8 +67,8 @@ def import_tflite(content: bytes, options: InputOptions, signature: str | None) 
     ]
     inputs, notes = options.bind(declared)
 
-    def convert(effort: Effort) -> tuple[Context, list[Value]]:
-        walker = Walker(program, CONVERTERS, effort)
+    def convert(budget: ImportBudget) -> tuple[Context, list[Value]]:
+        walker = Walker(program, CONVERTERS, budget)
         return walker.context, walker.convert_main(inputs)
 
     context, outputs = surveyed(convert)
@@ -99,7 +99,7 @@ def _sets_steps(
         else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
         for tensor, x in zip(program.main.inputs, inputs, strict=True)
     ]
-    trial = Walker(program, CONVERTERS, Effort())
+    trial = Walker(program, CONVERTERS, ImportBudget())
     with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
         trial.convert_main(longer)
     return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))

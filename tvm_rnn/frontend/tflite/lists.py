@@ -13,7 +13,7 @@ from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.scope import TensorList
 from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.limits import MOST_TRIPS, check_shape
+from tvm_rnn.limits import MAX_TRIPS, check_shape
 
 
 def _items(call: Call) -> Sequence[Value | None]:
@@ -42,7 +42,7 @@ def _reserve(call: Call) -> TensorList:
     """Flex or custom; a constant length."""
     length = call.integer(1, "length")
     require(
-        0 <= length <= MOST_TRIPS, f"its length is {length}; at most {MOST_TRIPS:,} are supported"
+        0 <= length <= MAX_TRIPS, f"its length is {length}; at most {MAX_TRIPS:,} are supported"
     )
     return TensorList([None] * length)
 
@@ -50,7 +50,7 @@ def _reserve(call: Call) -> TensorList:
 def _from_tensor(call: Call) -> TensorList:
     """Flex or custom."""
     x = call.value(0)
-    require(x.shape and x.shape[0] <= MOST_TRIPS, f"it cannot make a list of the rows of {x.shape}")
+    require(x.shape and x.shape[0] <= MAX_TRIPS, f"it cannot make a list of the rows of {x.shape}")
     return TensorList([ops.take(x, 0, index) for index in range(x.shape[0])])
 
 
@@ -65,7 +65,7 @@ def _set_item(call: Call) -> TensorList:
     items = list(_items(call))
     # The custom operator has no attributes, and always grows its list.
     grows = call.option("resize_if_index_out_of_bounds", not call.operator.options)
-    index = _index(call, MOST_TRIPS if grows else len(items))
+    index = _index(call, MAX_TRIPS if grows else len(items))
     items += [None] * (index + 1 - len(items))
     items[index] = call.value(2)
     return TensorList(items)

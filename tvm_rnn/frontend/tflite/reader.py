@@ -187,11 +187,11 @@ class _Reader:
 
     def subgraphs(self) -> list[Subgraph]:
         count = len(self._model.pointers(_SUBGRAPHS))
-        limits.check_total(count, limits.MOST_OPERATORS, "subgraphs")
+        limits.check_total(count, limits.MAX_OPERATORS, "subgraphs")
         tables = list(self._model.children(_SUBGRAPHS))
         for field, limit, what in (
-            (_OPERATORS, limits.MOST_OPERATORS, "operators"),
-            (_TENSORS, limits.MOST_TENSORS, "tensors"),
+            (_OPERATORS, limits.MAX_OPERATORS, "operators"),
+            (_TENSORS, limits.MAX_TENSORS, "tensors"),
         ):
             limits.check_total(sum(len(table.pointers(field)) for table in tables), limit, what)
         return [self._subgraph(table) for table in tables]
@@ -199,7 +199,7 @@ class _Reader:
     def signatures(self) -> dict[str, int]:
         """The subgraph of each, by name."""
         count = len(self._model.pointers(_SIGNATURE_DEFS))
-        limits.check_total(count, limits.MOST_OPERATORS, "signatures")
+        limits.check_total(count, limits.MAX_OPERATORS, "signatures")
         found = {}
         for table in self._model.children(_SIGNATURE_DEFS):
             name = self._bytes(table, _SIGNATURE_KEY).decode(errors="replace")
@@ -208,10 +208,8 @@ class _Reader:
 
     def _spend(self, size: int) -> None:
         self._description_bytes += size
-        if self._description_bytes > limits.MOST_DESCRIPTION_BYTES:
-            raise limits.exceeded(
-                limits.MOST_DESCRIPTION_BYTES, "bytes of names, shapes and scales"
-            )
+        if self._description_bytes > limits.MAX_DESCRIPTION_BYTES:
+            raise limits.exceeded(limits.MAX_DESCRIPTION_BYTES, "bytes of names, shapes and scales")
 
     def _bytes(self, table: Table, field: int, item_size: int = 1) -> bytes:
         start, stop = table.span(field, item_size)
@@ -259,7 +257,7 @@ class _Reader:
             return None
         array: Array = np.ndarray(shape, dtype, memoryview(self._content)[start:stop])
         self._constant_bytes += array.nbytes
-        limits.check_total(self._constant_bytes, limits.MOST_CONSTANT_BYTES, "bytes of constants")
+        limits.check_total(self._constant_bytes, limits.MAX_CONSTANT_BYTES, "bytes of constants")
         # The copy is aligned, and its truth values are 0 or 1.
         return array.view(np.uint8).astype(bool) if dtype == "bool" else array.copy()
 

@@ -20,8 +20,8 @@ from tvm_rnn.ir.linear import requantise
 from tvm_rnn.ir.ops import Quant
 
 _NUMBERS = (*ARITHMETIC_TYPES, *INTEGER_TYPES)
-_LONGEST_PRODUCT = 64
-_SMALLEST_NORM = 1e-6
+_MAX_PRODUCT_LENGTH = 64
+_MIN_NORM = 1e-6
 
 
 def _operand(call: Call, dtypes: Sequence[str]) -> tuple[Value, list[int]]:
@@ -78,7 +78,9 @@ def _product(call: Call) -> Value:
     if x.is_constant:
         return _shaped(call, _reduce("prod", x, axes), axes)
     for axis in reversed(axes):
-        require(0 < x.shape[axis] <= _LONGEST_PRODUCT, f"it has {x.shape[axis]} run-time factors")
+        require(
+            0 < x.shape[axis] <= _MAX_PRODUCT_LENGTH, f"it has {x.shape[axis]} run-time factors"
+        )
         factors = [ops.take(x, axis, index) for index in range(x.shape[axis])]
         x = reduce(partial(ops.binary, "multiply"), factors)
     return _shaped(call, x, axes)
@@ -118,7 +120,7 @@ def _l2_normalise(call: Call) -> Value:
     """float32."""
     x = call.operand(0, ["float32"])
     squares = statistics.keeping_axes(ops.reduce("sum", [x, x], [-1]), x, [-1])
-    norm = ops.binary("maximum", ops.elementwise("sqrt", [squares]), _SMALLEST_NORM)
+    norm = ops.binary("maximum", ops.elementwise("sqrt", [squares]), _MIN_NORM)
     return finish(call, ops.binary("multiply", x, statistics.reciprocal(norm)))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.effort import Effort
+from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.reader import Operator, Program, Subgraph, Tensor
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -42,7 +42,7 @@ class Context:
     program: Program
     #: Converts the subgraph of this number, or the given part of it, and gives its results.
     run: Callable[[int, Subgraph, Sequence[Item]], list[Item]]
-    effort: Effort
+    budget: ImportBudget
     variables: dict[object, Variable] = field(default_factory=dict)
     assigned_names: set[object] | None = None  # found when the first handle is converted
     constants: dict[object, Value] = field(default_factory=dict)
@@ -109,6 +109,6 @@ class Scope:
                 is_offset = tensor.dtype != "float32" and len(tensor.zero_points)
                 zero = tensor.zero_points[0] if is_offset else 0
                 variable.power_on = np.full(tensor.shape, zero, tensor.dtype)
-            self.context.effort.converted([constant(variable.power_on)])
+            self.context.budget.converted([constant(variable.power_on)])
             variable.start = variable.current = Value(variable.power_on.shape, tensor.dtype)
         return variable.current

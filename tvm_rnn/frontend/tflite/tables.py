@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 
 _SIGNED, _UNSIGNED, _SHORT = (struct.Struct(f"<{code}").unpack_from for code in "iIH")
-_MOST_FIELDS = 32  # more than any table of the schema has
+_MAX_FIELDS = 32  # more than any table of the schema has
 
 
 class Flatbuffer:
@@ -24,9 +24,9 @@ class Flatbuffer:
         if vtable not in self._layouts:
             if vtable < 0:
                 raise ValueError("a table is described before the file's start")
-            count = min(max(_SHORT(self.content, vtable)[0] // 2 - 2, 0), _MOST_FIELDS)
+            count = min(max(_SHORT(self.content, vtable)[0] // 2 - 2, 0), _MAX_FIELDS)
             stated = struct.unpack_from(f"<{count}H", self.content, vtable + 4)
-            self._layouts[vtable] = stated + (0,) * (_MOST_FIELDS - count)
+            self._layouts[vtable] = stated + (0,) * (_MAX_FIELDS - count)
         return Table(self, position, self._layouts[vtable])
 
 

@@ -45,7 +45,7 @@ def trips_ahead(context: Context, condition: int, body: int, items: list[Item]) 
         if not holds(context.run(condition, test, counters)[0]):
             return 0
         return count_trips(
-            context.effort, trip, counters, holds=holds, is_elementwise=is_elementwise
+            context.budget, trip, counters, holds=holds, is_elementwise=is_elementwise
         )
     finally:
         for variable in context.variables.values():

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.calls import expanded_size
-from tvm_rnn.frontend.effort import Effort
+from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
@@ -22,9 +22,9 @@ class _CalleeRefusedError(Exception):
 
 class Walker:
     def __init__(
-        self, program: Program, converters: Mapping[str, Converter], effort: Effort
+        self, program: Program, converters: Mapping[str, Converter], budget: ImportBudget
     ) -> None:
-        self.context = Context(program, self._call, effort)
+        self.context = Context(program, self._call, budget)
         self._converters = converters
         self._problems = Problems()
         self._places = {
@@ -38,7 +38,7 @@ class Walker:
     def convert_main(self, inputs: Sequence[Value]) -> list[Value]:
         """The outputs of the model; or an error that lists all that cannot be compiled."""
         program = self.context.program
-        self.context.effort.foresee(expanded_size(program.entry, self._callees))
+        self.context.budget.foresee(expanded_size(program.entry, self._callees))
         self._report_unknown_operators()
         main, scope = program.main, Scope(self.context)
         scope.items.update(zip(main.inputs, inputs, strict=True))
@@ -99,11 +99,11 @@ class Walker:
         inputs = [call.scope.read(tensor) for tensor in operator.inputs if tensor]
         latest = self._latest.get(operator)
         if latest and latest[0] == inputs and operator.name not in STATEFUL:
-            self.context.effort.converted()
+            self.context.budget.converted()
             return latest[1]
         converted = self._converters[operator.name](call)
         results = list(converted) if isinstance(converted, Sequence) else [converted]
-        self.context.effort.converted(item for item in results if item not in inputs)
+        self.context.budget.converted(item for item in results if item not in inputs)
         require_count(operator.outputs, len(results), "outputs")
         for tensor, item in zip(operator.outputs, results, strict=True):
             if isinstance(item, Value):

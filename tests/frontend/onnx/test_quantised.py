@@ -1,0 +1,124 @@
+"""Quantised models keep their int8 weights, and run on the integer kernels."""
+
+import numpy as np
+import pytest
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+from tests.frontend.onnx.forms import layer
+from tests.frontend.onnx.graphs import Net, check
+from tests.support.harness import CPUS, compile_to
+
+TOLERANCE = 0.02
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self._rows = (
+            dict(zip(feeds, row, strict=True)) for row in zip(*feeds.values(), strict=True)
+        )
+
+    def get_next(self):
+        return next(self._rows, None)
+
+
+def quantised(directory, net, static=False, **options):
+    """By ONNX Runtime's own tools. With all 8 bits its x86 kernels saturate, and are no oracle."""
+    options["reduce_range"] = True
+    source, result = directory / "float.onnx", directory / "quantised.onnx"
+    source.write_bytes(net.content())
+    if static:
+        quantization.quantize_static(source, result, _Calibration(net.feeds), **options)
+    else:
+        quantization.quantize_dynamic(source, result, **options)
+    return result.read_bytes()
+
+
+def convolution_and_dense():
+    net = Net()
+    y = net.Conv(net.input((1, 16, 6)), net.random(32, 16, 3, scale=0.2), net.random(32))
+    y = net.MatMul(net.Reshape(net.Tanh(y), [1, -1]), net.random(128, 40, scale=0.1))
+    net.output(net.Add(y, net.random(40)))
+    return net
+
+
+def assert_integer(directory, compiled, net):
+    as_float = compile_to(directory, net.content(), cpu=compiled.report.cpu)
+    assert compiled.report.constant_bytes < 0.45 * as_float.report.constant_bytes
+    assert compiled.kernels
+    assert not any("float" in kernel for kernel in compiled.kernels)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("static", [False, True])
+def test_each_instruction_set(tmp_path, static, cpu):
+    net = convolution_and_dense()
+    content = quantised(tmp_path, net, static, per_channel=static)
+    assert_integer(tmp_path, check(tmp_path, net, cpu, content=content, tolerance=TOLERANCE), net)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"static": True, "activation_type": QuantType.QUInt8},
+        {"static": True, "activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8},
+        {"static": True, "extra_options": {"AddQDQPairToWeight": True}, "per_channel": True},
+        {
+            "static": True,
+            "quant_format": QuantFormat.QOperator,
+            "activation_type": QuantType.QUInt8,
+            "op_types_to_quantize": ["Conv", "MatMul"],
+        },
+        {"weight_type": QuantType.QUInt8, "per_channel": True},
+    ],
+)
+def test_other_schemes(tmp_path, options):
+    net = convolution_and_dense()
+    content = quantised(tmp_path, net, **options)
+    assert_integer(tmp_path, check(tmp_path, net, content=content, tolerance=TOLERANCE), net)
+
+
+@pytest.mark.parametrize(
+    ("cell", "form", "options"),
+    [
+        ("lstm", "fused", {}),
+        ("lstm", "fused", {"per_channel": True, "weight_type": QuantType.QUInt8}),
+        ("gru", "unrolled", {}),
+        ("gru", "unrolled", {"static": True}),
+    ],
+)
+def test_recurrent_layers(tmp_path, cell, form, options):
+    net = layer(cell, form, steps=4, width=40, hidden=48, scale=0.1)
+    content = quantised(tmp_path, net, **options)
+    compiled = check(tmp_path, net, content=content, tolerance=TOLERANCE)
+    assert compiled.cells == [(cell, 48, 4)]
+    assert_integer(tmp_path, compiled, net)
+
+
+def test_weights_stay_int8_through_movement_and_in_fused_operators(tmp_path):
+    net = Net()
+    x, scales = net.input((2, 64)), np.abs(net.random(50, scale=0.01)) + 0.001
+    stored = [net.rng.integers(-63, 64, (64, 50), np.int8) for _ in range(3)]
+    weights = net.DequantizeLinear(stored[0].T, scales, axis=0)
+    net.output(net.MatMul(x, net.Transpose(weights)))
+    microsoft = {"domain": "com.microsoft"}
+    net.output(net.DynamicQuantizeMatMul(x, stored[1], scales, None, net.random(50), **microsoft))
+    q, scale, zero = net.DynamicQuantizeLinear(x, outputs=3)
+    net.output(net.MatMulIntegerToFloat(q, stored[2], scale, scales, zero, **microsoft))
+    compiled = check(tmp_path, net, tolerance=TOLERANCE)
+    assert compiled.report.constant_bytes < 1.5 * sum(each.size for each in stored)
+
+
+def test_integer_ports_and_scales_per_axis(tmp_path):
+    net = Net()
+    q = net.input((2, 3), "uint8", values=net.rng.integers(0, 256, (2, 2, 3)))
+    scales, zeros = [0.1, 0.2, 0.3], np.array([3, 130, 250], np.uint8)
+    x = net.DequantizeLinear(q, scales, zeros)
+    net.output(x, net.DequantizeLinear(q, 0.5, np.uint8(7)))
+    net.output(
+        net.QuantizeLinear(x, 0.37, np.uint8(100)),
+        net.QuantizeLinear(x, scales, zeros),
+        dtype="uint8",
+    )
+    net.output(net.MatMulInteger(q, net.Transpose(q), np.uint8(9)), dtype="int32")
+    check(tmp_path, net)

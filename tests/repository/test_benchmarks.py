@@ -1,0 +1,107 @@
+"""The benchmarks compare like with like. No test here looks at a cost."""
+
+import sys
+
+import numpy as np
+import pytest
+
+pytest.importorskip("onnx", reason="needs the bench extra")
+
+from onnx.reference import ReferenceEvaluator
+
+from benchmarks import cells, emx, litert, run
+from benchmarks.cases import MODELS, prepare_case
+from benchmarks.errors import BenchmarkError
+from benchmarks.onnx_twin import build_twin
+from benchmarks.page import PAGE, update_page
+from benchmarks.studies import custom, forms
+from benchmarks.usage import usage_of
+from tests.frontend.onnx.graphs import RUNS, onnx_runtime
+from tvm_rnn import run_archive
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name.endswith("_f32")])
+def test_onnx_twin_equals_the_tflite_model(name):
+    twin = build_twin(MODELS[name])
+    evaluator = ReferenceEvaluator(twin.model)
+    shapes = [[d.dim_value for d in i.type.tensor_type.shape.dim] for i in twin.model.graph.input]
+    generator = np.random.default_rng(0)
+    inputs = [
+        generator.standard_normal((3, *tensor["shape"]), np.float32)
+        for tensor in litert.load(MODELS[name]).get_input_details()
+    ]
+    expected = litert.run(MODELS[name], inputs)
+
+    state = [np.zeros(twin.hidden, np.float32)] * twin.carried
+    for invocation, arrays in enumerate(zip(*inputs, strict=True)):
+        feed = map(np.reshape, [*arrays, *state], shapes)
+        outputs = evaluator.run(None, dict(zip(evaluator.input_names, feed, strict=True)))
+        state = outputs[len(expected) :]
+        for output, reference in zip(outputs, expected, strict=False):
+            np.testing.assert_allclose(output.ravel(), reference[invocation].ravel(), atol=1e-5)
+
+
+def test_wrapped_emx_code_carries_state_and_a_build_that_drops_it_is_refused(tmp_path):
+    pytest.importorskip("emx_onnx_cgen", reason="needs the bench extra")
+    case = prepare_case(MODELS["kws_lstm_f32"], tmp_path)
+    outputs = list(run_archive(emx.build_archives(case)[0], case.inputs).outputs.values())
+    assert case.accepts(outputs)
+
+    (x,) = case.inputs.values()
+    stateless = np.concatenate([litert.run(case.model, [row[None]])[0] for row in x])
+    assert not case.accepts([stateless])
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_every_form_is_the_same_function(tmp_path, cell):
+    case, models = forms.write_forms(tmp_path, cell)
+    (x,), (expected,) = case.inputs.values(), case.expected
+    for title, model in models.items():
+        if model.suffix == ".onnx":
+            (y,) = onnx_runtime(model.read_bytes(), {"x": x.swapaxes(1, 2)})
+        else:
+            y = np.concatenate([litert.run(model, [row[None]])[0] for row in x[:RUNS]])
+        np.testing.assert_allclose(y, expected[:RUNS], atol=1e-5, err_msg=title)
+
+
+def test_a_cell_that_a_pattern_knows_does_not_count_as_custom(tmp_path, monkeypatch):
+    monkeypatch.setitem(cells.CELLS, "Disguised", cells.CELLS[cells.BASELINE])
+    with pytest.raises(BenchmarkError, match="should be one custom layer"):
+        custom.prepare("Disguised", "cortex-m4", tmp_path)
+
+
+def test_peak_memory_is_the_commands_own():
+    ballast = b"x" * 200_000_000
+    usage = usage_of([sys.executable, "-c", "b'x' * 60_000_000"])
+    assert 60_000_000 < usage.peak_bytes < len(ballast)
+    with pytest.raises(BenchmarkError, match="broken"):
+        usage_of([sys.executable, "-c", "raise SystemExit('broken')"])
+
+
+@pytest.fixture
+def page(tmp_path, monkeypatch):
+    copy = tmp_path / PAGE.name
+    copy.write_bytes(PAGE.read_bytes())
+    monkeypatch.setattr(run, "PAGE", copy)
+    return copy
+
+
+def test_each_study_rewrites_only_its_own_figures(page):
+    studies = run.STUDIES.keys() - {"suite"}  # which has a page of its own
+    for study in studies:
+        update_page(page, study, f"figures of {study}")
+    text = page.read_text(encoding="utf-8")
+    assert all(f"figures of {study}" in text for study in studies)
+    assert "## Public models" in text
+
+
+def test_without_a_corpus_the_recorded_figures_stay(page, monkeypatch, capsys):
+    monkeypatch.chdir(page.parent)
+    assert run.main(["--studies", "public", "--compilers", "gcc", "clang", "--update-docs"]) == 0
+    assert "skipped" in capsys.readouterr().out
+    assert page.read_bytes() == PAGE.read_bytes()
+
+
+def test_an_incomplete_corpus_is_an_error(tmp_path, capsys):
+    assert run.main(["--studies", "public", "--corpus", str(tmp_path)]) == 1
+    assert "the corpus lacks" in capsys.readouterr().err

@@ -1,0 +1,1 @@
+"""Generated C: expressions, statements and their text."""

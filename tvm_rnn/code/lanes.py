@@ -1,0 +1,199 @@
+"""What one element-wise pass builds its expressions from: primitives, and tables of parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tvm_rnn.code.c_text import INDENT, c_type, initialiser, pointer
+from tvm_rnn.code.expressions import Binding, Expr
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Array
+
+#: A value for each knob of a kernel or a pass.
+Config = Mapping[str, int | str]
+
+SUFFIXES = {
+    "bool": "u8",
+    "int8": "i8",
+    "uint8": "u8",
+    "int16": "i16",
+    "int32": "i32",
+    "float32": "f32",
+}
+
+
+def kind_of(dtype: str) -> str:
+    """The lane type that holds values of this type."""
+    return "f32" if dtype == "float32" else "i32"
+
+
+def _narrowed(array: Array) -> Array:
+    if array.dtype.kind == "f":
+        return array.astype(np.float32)
+    low, high = int(array.min()), int(array.max())
+    limits = (np.iinfo(dtype) for dtype in (np.int8, np.int16, np.int32))
+    return array.astype(next(i for i in limits if i.min <= low and high <= i.max).dtype)
+
+
+def _distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """As `np.unique` along axis 0, which takes milliseconds for each long row."""
+    keys = [tuple(row) for row in rows.tolist()]
+    places = {key: place for place, key in enumerate(sorted(dict.fromkeys(keys)))}
+    chosen = np.array([places[key] for key in keys])
+    return rows[np.unique(chosen, return_index=True)[1]], chosen
+
+
+class Lanes:
+    """The pass handles `RNN_LANES` units at a time, from index `i` of `width`.
+
+    A parameter is an array of [trip, unit], where either axis may have length 1. It becomes
+    a literal, or a field of the pass's `fixed` struct, or of the `step` struct of the current trip.
+    """
+
+    #: The C that advances `i`.
+    advance = "i += RNN_LANES"
+
+    def __init__(self, name: str, width: int, count: int, methods: Config) -> None:
+        self.methods = methods
+        self.name = name
+        self.width = width
+        self.count = count
+        #: The lines before each loop. Scalar code may be built for Helium too.
+        self.pragmas = ("RNN_STRIDED_LOOP",) if count == 1 else ()
+        self.fixed: dict[str, Array] = {}
+        self.stepwise: dict[str, Array] = {}
+        self.helpers: set[str] = set()
+
+    def type_of(self, dtype: str) -> str:
+        """The C type of a variable."""
+        return f"rnn_{kind_of(dtype)}"
+
+    def vector(self, term: Expr, kind: str = "i32") -> str:
+        splat = term.uniform and self.count > 1
+        return f"rnn_splat_{kind}({term.code})" if splat else term.code
+
+    def call(self, primitive: str, *arguments: Expr | str | int, kind: str = "i32") -> Expr:
+        """Terms are passed as vectors of `kind`, and anything else as it is."""
+        texts = (self.vector(a, kind) if isinstance(a, Expr) else str(a) for a in arguments)
+        return Expr(f"rnn_{primitive}({', '.join(texts)})")
+
+    def helper(self, library: str, function: str, *arguments: Expr, kind: str = "i32") -> Expr:
+        """Call a function of an optional part of the kernel library."""
+        self.helpers.add(library)
+        return self.call(function, *arguments, kind=kind)
+
+    def int16_curve(self, curve: str, u: Expr) -> Expr:
+        method = self.methods["int16_curves"]
+        return self.helper(f"int16_{method}", f"{curve}_by_{method}", u)
+
+    def load(self, dtype: str, base: str, index: str, stride: int = 1) -> Expr:
+        """The elements from `base[index]` on, or with a stride of 0 that one in every lane."""
+        if stride:
+            term = Expr(self._access("load", dtype, pointer(base, index), stride))
+        else:
+            term = Expr(f"{base}[{index}]", uniform=True)
+        if dtype in ("float32", "bool"):
+            return term if dtype == "float32" else term.within(0, 255)
+        return term.within(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    def store(self, dtype: str, base: str, index: str, stride: int, term: Expr) -> str:
+        arguments = f"{pointer(base, index)}, {self.vector(term, kind_of(dtype))}"
+        return self._access("store", dtype, arguments, stride or 1) + ";"
+
+    def _access(self, verb: str, dtype: str, arguments: str, stride: int) -> str:
+        if dtype not in SUFFIXES:
+            raise TvmRnnError(
+                f"computing in {dtype} is not supported. Export the model in float32."
+            )
+        suffix, count = SUFFIXES[dtype], f"{self.width} - i"
+        if stride != 1 and self.count > 1:
+            return f"rnn_{verb}_spaced_{suffix}({arguments}, {stride}, {count})"
+        if self.width % self.count:
+            return f"rnn_{verb}_some_{suffix}({arguments}, {count})"
+        return f"rnn_{verb}_{suffix}({arguments})"
+
+    def lookup(self, name: str, rows: Array, x: Expr) -> Expr:
+        """A function of an int8 value, from an array of [trip, value + 128]."""
+        found = self.call(
+            f"lookup_{SUFFIXES[str(rows.dtype)]}", f"&{self.table(name, rows)}[128]", x
+        )
+        return found.within(int(rows.min()), int(rows.max()))
+
+    def parameter(self, name: str, values: ArrayLike) -> Expr:
+        array = np.atleast_2d(np.asarray(values))
+        array = _narrowed(array[:, :1] if (array == array[:, :1]).all() else array)
+        low, high = array.min().item(), array.max().item()
+        if array.size == 1 or low == high:
+            return Expr.number(low)
+        if math.isnan(low):
+            low, high = -math.inf, math.inf
+        if array.shape[1] == 1:
+            self.stepwise[name] = array[:, 0]
+            return Expr(f"step->{name}", low, high, uniform=True)
+        term = self.load(str(array.dtype), self.table(name, array), "i")
+        if self.width % self.count:  # lanes beyond the end read as zero
+            low, high = min(low, 0), max(high, 0)
+        return term.within(low, high)
+
+    def table(self, name: str, rows: Array) -> str:
+        """The current trip's row of an array of [trip, entry]."""
+        distinct, chosen = _distinct_rows(rows)
+        if len(distinct) == 1:
+            self.fixed[name] = rows[0]
+            return f"fixed->{name}"
+        if len(distinct) > max(len(rows) // 8, 2) or len(distinct) == len(rows):
+            self.stepwise[name] = rows
+            return f"step->{name}"
+        self.fixed[name] = distinct
+        return f"fixed->{name}[{self.parameter(f'{name}_row', chosen.reshape(-1, 1)).code}]"
+
+    def choice(self, name: str, first_on: ArrayLike, first: Expr, second: Expr) -> Expr:
+        """`first` on the trips that `first_on` marks, and `second` on the others."""
+        flag = self.parameter(name, np.asarray(first_on, np.int8).reshape(-1, 1))
+        code = f"{flag.code} ? {self.vector(first)} : {self.vector(second)}"
+        low, high = min(first.low, second.low), max(first.high, second.high)
+        return Expr(code, low, high, binding=Binding.LOOSE)
+
+    def keep_only(self, names: set[str]) -> None:
+        self.fixed = {name: array for name, array in self.fixed.items() if name in names}
+        self.stepwise = {name: array for name, array in self.stepwise.items() if name in names}
+
+    @property
+    def table_bytes(self) -> int:
+        return sum(array.nbytes for array in (*self.fixed.values(), *self.stepwise.values()))
+
+    def definitions(self, *, with_data: bool) -> str:
+        """The structs that hold the parameters."""
+        text = ""
+        if self.fixed:
+            values = _designated(self.fixed, "") if with_data else "{0}"
+            text += f"{self._struct('fixed', self.fixed)}{self.name}_fixed = {values};\n\n"
+        if self.stepwise:
+            steps = len(next(iter(self.stepwise.values())))
+            rows = (f"{INDENT}{_designated(self._row(t), INDENT)},\n" for t in range(steps))
+            values = f"{{\n{''.join(rows)}}}" if with_data else "{0}"
+            struct = self._struct("step", self._row(0))
+            text += f"{struct}{self.name}_steps[{steps}] = {values};\n\n"
+        return text
+
+    def _row(self, trip: int) -> dict[str, Array]:
+        return {name: np.asarray(array[trip]) for name, array in self.stepwise.items()}
+
+    def _struct(self, kind: str, fields: dict[str, Array]) -> str:
+        # Scalars come first, within reach of short offsets, and wide types before narrow ones.
+        order = sorted(fields.items(), key=lambda item: (item[1].ndim > 0, -item[1].itemsize))
+        members = "".join(
+            f"{INDENT}{c_type(str(array.dtype))} {name}{''.join(f'[{n}]' for n in array.shape)};\n"
+            for name, array in order
+        )
+        return f"static const struct {self.name}_{kind} {{\n{members}}} "
+
+
+def _designated(fields: dict[str, Array], indent: str) -> str:
+    inner = indent + INDENT
+    lines = (f"{inner}.{name} = {initialiser(array, inner)},\n" for name, array in fields.items())
+    return f"{{\n{''.join(lines)}{indent}}}"

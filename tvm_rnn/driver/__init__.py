@@ -1,0 +1,1 @@
+"""The stages in order, with their options and the choice of kernels."""

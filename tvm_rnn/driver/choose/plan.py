@@ -1,0 +1,133 @@
+"""From a model to the program and the C that best meet its records and its budget."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tvm_rnn.driver.choose.budget import Budget
+from tvm_rnn.driver.choose.lookup import Lookup
+from tvm_rnn.driver.choose.records import Log, config_key, read_records, space_of
+from tvm_rnn.driver.choose.search import Search, Selection
+from tvm_rnn.ir.graph import Model
+from tvm_rnn.lower.emit.footprint import estimate_footprint
+from tvm_rnn.lower.emit.interface import Interface
+from tvm_rnn.lower.emit.module import Sources, emit_module
+from tvm_rnn.lower.emit.unrolling import limit_unrolling
+from tvm_rnn.lower.schedule.program import Buffer, Matvec, Program, all_work
+from tvm_rnn.lower.schedule.schedule import schedule
+from tvm_rnn.lower.schedule.workloads import Chooser, Decision, Workload
+from tvm_rnn.report import Footprint
+from tvm_rnn.targets.cpus import Cpu
+
+_MIN_CANDIDATES, _MAX_CANDIDATES = 40, 150
+_TABLE_BYTES_TO_SPEND = 4_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    cpu: Cpu
+    #: Its records count before those of other boards.
+    board: str | None
+    #: Likewise. None if the user has not said.
+    compiler: str | None
+    budget: Budget
+    record_files: Sequence[str | os.PathLike[str]]
+    #: The C will only be measured, so it need not hold the weights.
+    sizes_only: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    program: Program
+    sources: Sources
+    footprint: Footprint
+    notes: tuple[str, ...] = ()
+
+
+def make_plan(
+    model: Model,
+    interface: Interface,
+    state_note: str,
+    request: Request,
+    progress: Callable[[str], None],
+) -> Plan:
+    """If nothing fits the budget, the plan is the one that comes nearest."""
+    cpu, budget = request.cpu, request.budget
+    log = read_records(request.record_files, cpu)
+    lookup = Lookup(cpu, request.board, log.records, request.compiler)
+
+    def generate(choose: Chooser, *, is_candidate: bool = False, unroll: bool = False) -> Plan:
+        program = schedule(model, cpu, choose)
+        with_data = not (is_candidate or request.sizes_only)
+        sources = emit_module(program, interface, state_note, with_data=with_data)
+        sources = limit_unrolling(sources, allow_innermost=unroll)
+        return Plan(program, sources, estimate_footprint(program, interface, sources))
+
+    def following(selection: Selection) -> Chooser:
+        def choose(cpu: Cpu, workload: Workload) -> Decision:
+            fastest = lookup(cpu, workload)
+            if selection.get(workload) in (None, config_key(fastest.config)):
+                return fastest
+            return Decision(space_of(workload, cpu)[selection[workload]], "budget")
+
+        return choose
+
+    def measure(selection: Selection) -> Footprint:
+        return generate(following(selection), is_candidate=True).footprint
+
+    plan = generate(lookup, unroll=budget.goal == "speed")
+    notes = [*log.warnings, *lookup.warnings]
+    if request.record_files:
+        notes += _notes_on_records(plan.program, log, lookup, request.compiler)
+    # The same kernels have a much lower bound once no compiler may unroll them.
+    if budget.goal == "speed" and budget.excess(plan.footprint):
+        plan = generate(lookup)
+    if budget.goal != "speed" or budget.excess(plan.footprint):
+        progress("Choosing kernels for the budget")
+        search = Search(plan.program, plan.footprint, lookup, budget, measure, _candidates(plan))
+        selection, footprint = search.run()
+        if budget.goal == "speed" and not budget.excess(footprint):
+            notes.append(
+                f"The fastest kernels need up to {plan.footprint.flash_bound:,} B of flash and "
+                f"{plan.footprint.ram_bound:,} B of RAM, so smaller ones were chosen."
+            )
+        elif budget.goal == "speed":
+            notes.append("Nothing fits, so these figures are for the smallest, slower kernels.")
+        plan = generate(following(selection))
+    return replace(plan, notes=tuple(notes))
+
+
+def _candidates(plan: Plan) -> int:
+    """How many to try. Each takes time in proportion to the tables that it has to work out."""
+    weight_bytes = sum(buffer.nbytes for buffer in set(_weights(plan.program)))
+    table_bytes = max(plan.sources.constant_bytes - weight_bytes, 1)
+    return min(max(_TABLE_BYTES_TO_SPEND // table_bytes, _MIN_CANDIDATES), _MAX_CANDIDATES)
+
+
+def _weights(program: Program) -> list[Buffer]:
+    return [work.weights for work, _ in all_work(program.tasks) if isinstance(work, Matvec)]
+
+
+def _notes_on_records(
+    program: Program, log: Log, lookup: Lookup, compiler: str | None
+) -> Iterator[str]:
+    recorded = {record.workload for record in log.records}
+    sources = {c.workload: c.decision.source for c in program.choices if c.workload in recorded}
+    if not sources:
+        yield "The tuning records have nothing for this model on this CPU."
+    if unused := [str(workload) for workload, source in sources.items() if source != "records"]:
+        yield (
+            f"The tuning records for {', '.join(unused)} were not used: they have too few good "
+            "trials to compare with the default kernels. Run tvmc tune again with more --trials."
+        )
+    used = {lookup.timings(w)[0].setup.compiler for w in sources if sources[w] == "records"} - {""}
+    present = {record.compiler for record in log.records if record.workload in sources} - {""}
+    if compiler and (others := sorted(used - {compiler})):
+        yield f"Some kernels were chosen by trials with {others[0]}. Tune with {compiler} too."
+    elif not compiler and used and len(present) > 1:
+        yield (
+            f"The tuning records are from several compilers, and those of "
+            f"{' and '.join(sorted(used))} were used. Name yours with --compiler."
+        )

@@ -1,0 +1,144 @@
+"""The whole pipeline, from a model to an archive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Literal
+
+import tvm
+from numpy.typing import ArrayLike
+
+from tvm_rnn.driver.build import Prepared, finish, prepare
+from tvm_rnn.driver.options import CompileOptions, FilePath
+from tvm_rnn.driver.savings import describe_refusal, find_savings
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.load import import_model
+from tvm_rnn.frontend.problems import printable
+from tvm_rnn.package.mlf import archive_bytes
+from tvm_rnn.passes.quantise.samples import Data
+from tvm_rnn.passes.recognise.partition import partition_for_rnn_mcu
+from tvm_rnn.report import CompileReport
+from tvm_rnn.support.files import refuse_to_overwrite, write_atomically
+from tvm_rnn.targets.boards import Board
+
+
+def compile_model(
+    model: FilePath | tvm.IRModule,
+    output: FilePath,
+    *,
+    cpu: str | None = None,
+    target: tvm.target.Target | None = None,
+    board: FilePath | Board | None = None,
+    module_name: str = "default",
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    constant_inputs: Mapping[str, ArrayLike] | None = None,
+    signature: str | None = None,
+    state: Literal["carry", "reset", "internal"] | None = None,
+    streaming: bool = False,
+    quantize: Literal["int8", "int16x8", "hybrid"] | None = None,
+    calibration: Data | None = None,
+    quantize_io: bool = False,
+    state_pairs: Sequence[tuple[str, str]] = (),
+    keep_precision: Mapping[str, str] | None = None,
+    min_snr: float | None = None,
+    tuning_records: FilePath | Sequence[FilePath] = (),
+    compiler: Literal["gcc", "clang"] | None = None,
+    optimize: Literal["speed", "size", "ram"] = "speed",
+    max_flash: int | str | None = None,
+    max_ram: int | str | None = None,
+    progress: Callable[[str], None] = lambda _step: None,
+) -> CompileReport:
+    """Compile a model file or a Relax module to C, and write it as a Model Library Format archive.
+
+    The core is `cpu`, such as "cortex-m4", the `mcpu` of an `rnn-mcu` `target`, or else that of
+    `board`; with none of them, the C is portable.
+    `input_shapes`, `constant_inputs` and `signature` are as for `import_model`.
+    By default the model keeps the state that it was trained to keep. `state="carry"` keeps all that
+    the file has, and `"reset"` none; `"internal"` also keeps the state that is an input and an
+    output. `state_pairs` names outputs with the inputs that they feed, where that is in doubt.
+    `streaming` makes a model that takes one time step on each call.
+
+    `quantize` makes a float model integer. `calibration` is an `.npz` or `.npy` file, or arrays.
+    `quantize_io` makes the inputs and outputs integer too, and `keep_precision` maps a layer's name
+    to a higher precision. Precisions are raised until the outputs reach `min_snr` decibels: by
+    default 20, and 0 takes any result.
+
+    `tuning_records` are files from the tuner; those of `compiler`, by default GCC, count first.
+    `optimize` asks for the fastest code, the least flash or the least RAM, within `max_flash` and
+    `max_ram`: bytes, or sizes such as "64K", by default the board's. A model that cannot fit is
+    refused.
+
+    `progress` is told of each long step. On any `TvmRnnError` an existing `output` stays as it was.
+    """
+    keywords = locals()
+    names = (field.name for field in fields(CompileOptions))
+    options = CompileOptions(**{name: keywords[name] for name in names if name in keywords})
+    return write_archive(model, output, options, progress)[1]
+
+
+def write_archive(
+    model: FilePath | tvm.IRModule,
+    output: FilePath,
+    options: CompileOptions,
+    progress: Callable[[str], None],
+) -> tuple[Prepared, CompileReport]:
+    protect_inputs(Path(output), model, options)
+    prepared = prepare_model(model, options, progress)
+    with naming(model):
+        built = finish(prepared, progress)
+        if complaints := options.budget.complaints(built.report.footprint):
+            savings = find_savings(prepared, built.report, progress)
+            raise TvmRnnError(describe_refusal(complaints, savings))
+    content = archive_bytes(
+        built.report, built.interface, built.sources, prepared.cpu, prepared.partitioned.script()
+    )
+    write_atomically(Path(output), content)
+    return prepared, built.report
+
+
+def prepare_model(
+    model: FilePath | tvm.IRModule,
+    options: CompileOptions,
+    progress: Callable[[str], None] = lambda _step: None,
+) -> Prepared:
+    """Everything before the choice of kernels, for commands that need no archive."""
+    mod = load_module(model, options)
+    with naming(model):
+        return prepare(partition_for_rnn_mcu(mod), options, progress)
+
+
+def load_module(model: FilePath | tvm.IRModule, options: CompileOptions) -> tvm.IRModule:
+    if not isinstance(model, tvm.IRModule):
+        return import_model(
+            model,
+            input_shapes=options.input_shapes,
+            constant_inputs=options.constant_inputs,
+            signature=options.signature,
+        )
+    if options.input_shapes or options.constant_inputs or options.signature is not None:
+        raise TvmRnnError(
+            "input_shapes, constant_inputs and signature apply to files. Give them to import_model."
+        )
+    return model
+
+
+@contextmanager
+def naming(model: FilePath | tvm.IRModule) -> Iterator[None]:
+    """Put the file's name before any error."""
+    try:
+        yield
+    except TvmRnnError as error:
+        if isinstance(model, tvm.IRModule):
+            raise
+        raise TvmRnnError(f"{printable(str(model))}: {error}") from error
+
+
+def protect_inputs(output: Path, model: FilePath | tvm.IRModule, options: CompileOptions) -> None:
+    """Refuse an output that would overwrite a file that is read."""
+    sources = [(model, "the model itself"), (options.calibration, "the calibration data")]
+    sources += [(options.board, "the board file")]
+    sources += [(path, "a file of tuning records") for path in options.record_files]
+    refuse_to_overwrite(output, sources)

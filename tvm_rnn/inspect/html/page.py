@@ -1,0 +1,70 @@
+"""Fill in the page's template."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from tvm_rnn.inspect.exported import read_exported
+from tvm_rnn.inspect.html import diagram, wording
+from tvm_rnn.inspect.html.after import draw_after
+from tvm_rnn.inspect.html.before import draw_before
+from tvm_rnn.inspect.html.memory import draw_memory
+from tvm_rnn.inspect.html.timeline import Timeline
+from tvm_rnn.inspect.inspect import Stages
+from tvm_rnn.inspect.result import Inspection
+from tvm_rnn.version import __version__
+
+
+def render_page(
+    inspection: Inspection, stages: Stages | None, model: Path, signature: str | None
+) -> bytes:
+    """A model that could not be compiled has no `stages`, and its page has the verdict alone."""
+    context: dict[str, object] = {"inspection": inspection, "model": model.name, "timeline": None}
+    if stages:
+        timeline = Timeline(stages.program, stages.built.interface)
+        context |= {
+            "timeline": timeline,
+            "memory": draw_memory(timeline),
+            "before": draw_before(read_exported(model, signature)),
+            "after": draw_after(timeline),
+        }
+    return _environment().get_template("page.html.j2").render(context).encode()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tvm_rnn.inspect.html"),
+        autoescape=True,
+        finalize=_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        counted=wording.counted,
+        duration=wording.duration,
+        number="{:,}".format,
+        percent=_percent,
+        shorten=diagram.shorten,
+        tip=_tip,
+    )
+    environment.globals.update(box_height=diagram.BOX_HEIGHT, version=__version__)
+    return environment
+
+
+def _printable(value: object) -> object:
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return wording.visible(str(value)) if is_text else value
+
+
+def _tip(lines: list[str]) -> Markup:
+    return Markup("&#10;").join(wording.visible(line) for line in lines if line)
+
+
+def _percent(part: float, whole: float) -> str:
+    return f"{round(100 * part / whole, 4) if whole else 0:g}%"

@@ -1,0 +1,152 @@
+"""A program in a user's words: its tasks in order, and the tensors that they read and write."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from tvm_rnn.inspect.html.wording import counted, dimensions
+from tvm_rnn.ir.graph import Layer
+from tvm_rnn.lower.emit.interface import Interface
+from tvm_rnn.lower.schedule.program import (
+    Buffer,
+    Copy,
+    Extern,
+    Indexed,
+    Loop,
+    Matvec,
+    Pass,
+    Program,
+    Ref,
+    Softmax,
+    Work,
+    all_work,
+)
+
+#: The colours in page.css.
+_COLOURS = 8
+_ROLES = {
+    "tensor": "result",
+    "gate": "gate values",
+    "joined": "concatenation",
+    "next_state": "next state",
+    "sequence": "output sequence",
+    "staged": "staged input",
+    "sums": "matrix sums",
+    "weights_copy": "copy of the weights",
+}
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A task, numbered as `arena.lifetimes` does: a loop's body counts once."""
+
+    layer: Layer | None
+    action: str
+    details: list[str]
+    reads: list[Ref]
+    writes: list[Ref]
+
+    @property
+    def title(self) -> str:
+        return f"{self.layer.name}: {self.action}" if self.layer else self.action
+
+
+class Timeline:
+    def __init__(self, program: Program, interface: Interface) -> None:
+        self.program = program
+        self.interface = interface
+        self.moments = [_moment(work) for work, _ in all_work(program.tasks)]
+        self._colours = {layer: f"c{i % _COLOURS}" for i, layer in enumerate(program.layers)}
+
+    def colour(self, layer: Layer | None) -> str:
+        return self._colours[layer] if layer else "plain"
+
+    @cached_property
+    def loops(self) -> list[tuple[range, int]]:
+        """The moments of each loop's body, and its number of steps."""
+        loops, now = [], 0
+        for task in self.program.tasks:
+            length = len(task.body) if isinstance(task, Loop) else 1
+            if isinstance(task, Loop) and length:
+                loops.append((range(now, now + length), task.steps))
+            now += length
+        return loops
+
+    @cached_property
+    def owners(self) -> dict[Buffer, Layer]:
+        """The first layer to write each buffer or, if only copies fill it, to read it."""
+        owners: dict[Buffer, Layer] = {}
+        for refs in ((m.writes for m in self.moments), (m.reads for m in self.moments)):
+            for moment, touched in zip(self.moments, refs, strict=True):
+                for ref in touched:
+                    if moment.layer:
+                        owners.setdefault(ref.buffer, moment.layer)
+        return owners
+
+    @cached_property
+    def names(self) -> dict[Buffer, str]:
+        """Of every buffer in RAM."""
+        program, interface = self.program, self.interface
+        written = (ref.buffer for moment in self.moments for ref in moment.writes)
+        namesakes: dict[str, list[Buffer]] = defaultdict(list)
+        for buffer in dict.fromkeys([*program.state, *written]):
+            if buffer.region in ("state", "workspace"):
+                owner, role = self.owners.get(buffer), self._role(buffer)
+                namesakes[f"{owner.name} {role}" if owner else role].append(buffer)
+        names = {
+            buffer: f"{name} {number}" if len(buffers) > 1 else name
+            for name, buffers in namesakes.items()
+            for number, buffer in enumerate(buffers, 1)
+        }
+        ports = (port.name for port in (*interface.inputs, *interface.outputs))
+        return names | dict(zip((*program.inputs, *program.outputs), ports, strict=True))
+
+    @cached_property
+    def _hidden_states(self) -> dict[Buffer, Layer]:
+        """The states that their own cell multiplies by a matrix."""
+        return {
+            work.x.buffer: work.layer
+            for work, _ in all_work(self.program.tasks)
+            if isinstance(work, Matvec) and work.layer and work.layer.hidden
+            if work.x.buffer.role == "state" and self.owners[work.x.buffer] is work.layer
+        }
+
+    def _role(self, buffer: Buffer) -> str:
+        if buffer in self._hidden_states:
+            return "hidden state"
+        owner = self.owners.get(buffer)
+        is_cell = buffer.role == "state" and owner in self._hidden_states.values()
+        if is_cell and owner and owner.kind == "lstm":
+            return "cell state"
+        return _ROLES.get(buffer.role, buffer.role)
+
+
+def _moment(work: Work) -> Moment:
+    match work:
+        case Matvec():
+            shape = dimensions((work.y.layout.shape[-1], work.x.layout.shape[-1]))
+            details = [
+                f"kernel {work.calls[0].kernel.name}",
+                counted(work.macs, "multiply-accumulate"),
+            ]
+            writes = [*filter(None, (work.y, work.staged))]
+            action = f"matrix {shape}"
+        case Pass():
+            # A dense node stands for its sums' bias and scaling; the product is a task of its own.
+            kinds = Counter("bias and scale" if n.op == "dense" else n.op for n in work.nodes)
+            details = [", ".join(f"{count} {kind}" for kind, count in kinds.items())]
+            writes = [ref for _, ref in work.writes]
+            action = next(iter(kinds)) if len(work.nodes) == 1 else f"{len(work.nodes)} fused ops"
+        case Softmax() | Indexed():
+            action, details, writes = work.node.op, [], [work.target]
+        case Copy():
+            action = "fill" if work.source.buffer.region == "constant" else "copy"
+            details, writes = [], [work.target]
+        case Extern():
+            action, details, writes = "C function", [], [*work.results, *work.scratch]
+    reads = work.refs()
+    for ref in writes:
+        reads.remove(ref)
+    return Moment(work.layer, action, details, reads, writes)

@@ -1,0 +1,169 @@
+"""Compile a model as far as its C, and say what it would take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from tvm_rnn.driver.build import Build, Prepared, finish, prepare
+from tvm_rnn.driver.compiler import load_module, naming
+from tvm_rnn.driver.options import CompileOptions, FilePath
+from tvm_rnn.driver.savings import find_savings
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.problems import UnsupportedOperatorsError, printable
+from tvm_rnn.frontend.relax import read_module
+from tvm_rnn.inspect.exported import Operator, read_exported
+from tvm_rnn.inspect.origins import describe_node
+from tvm_rnn.inspect.result import Inspection, LayerInspection, UnsupportedOperator
+from tvm_rnn.inspect.survey import survey_boards
+from tvm_rnn.lower.emit.cost import Cost, estimate_cost
+from tvm_rnn.lower.emit.footprint import touched_bytes
+from tvm_rnn.lower.schedule.program import Program
+from tvm_rnn.passes.recognise.layers import label_layers
+from tvm_rnn.passes.recognise.near_miss import find_near_misses
+from tvm_rnn.passes.recognise.partition import partition_for_rnn_mcu
+from tvm_rnn.report import NearMiss
+
+_NODES_SHOWN = 4
+_MADE_UP = (
+    "Random inputs stood in for --calibration, which compiling needs. Sizes may move a little."
+)
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What an inspection was made from, for the page. Its C lacks the weights."""
+
+    built: Build
+
+    @property
+    def program(self) -> Program:
+        return self.built.program
+
+
+def inspect_model(
+    model: FilePath | tvm.IRModule,
+    *,
+    progress: Callable[[str], None] = lambda _step: None,
+    **compile_options: Any,
+) -> Inspection:
+    """Say whether a model fits and how fast it would run, with no board and no cross compiler.
+
+    It takes the keywords of `compile_model`, and `quantize` needs no `calibration` here.
+    With no `board`, the result also judges the model on each known board.
+
+    Unsupported operators and exceeded limits raise nothing: see `Inspection.fits` and `.problems`.
+    An unusable file or option raises `TvmRnnError`.
+    """
+    return analyse(model, CompileOptions(sizes_only=True, **compile_options), progress)[0]
+
+
+def analyse(
+    model: FilePath | tvm.IRModule,
+    options: CompileOptions,
+    progress: Callable[[str], None] = lambda _step: None,
+) -> tuple[Inspection, Stages | None]:
+    board, budget = options.found_board, options.budget
+    blank = Inspection(
+        board=board.name if board else None,
+        cpu=options.core.name,
+        clock_hz=board.clock_hz if board else None,
+    )
+    try:
+        module = load_module(model, options)
+    except TvmRnnError as error:
+        if not (unsupported := _unsupported(error)):
+            raise
+        problems = (*map(_complaint, unsupported), *_oversized_constants(model, options))
+        return replace(blank, problems=problems, unsupported=unsupported), None
+    with naming(model):
+        prepared = prepare(partition_for_rnn_mcu(module), options, progress)
+        built = finish(prepared, progress)
+        footprint, cost = built.report.footprint, estimate_cost(built.program, built.sources)
+        problems = tuple(budget.complaints(footprint))
+        inspection = replace(
+            blank,
+            problems=problems,
+            layers=tuple(_layers(built, cost, _near_misses(model, prepared))),
+            flash=budget.flash_use(footprint),
+            ram=budget.ram_use(footprint),
+            cost=cost.total,
+            unit=cost.unit,
+            seconds=cost.seconds(blank.clock_hz),
+            savings=find_savings(prepared, built.report, progress) if problems else (),
+            boards=() if board else survey_boards(prepared, progress),
+            notes=built.report.notes + (_MADE_UP,) * options.makes_up_calibration,
+        )
+    return inspection, Stages(built)
+
+
+def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[LayerInspection]:
+    scratch = touched_bytes(built.program, "workspace")
+    for number, layer in enumerate(built.report.layers):
+        yield LayerInspection(
+            name=layer.name,
+            kind=layer.kind,
+            hidden=layer.hidden,
+            steps=layer.steps,
+            dtype=layer.dtype,
+            kernels=layer.kernels,
+            macs=layer.macs,
+            weight_bytes=layer.weight_bytes,
+            scratch_bytes=scratch[number],
+            flash=built.report.footprint.layers[number].flash,
+            cost=cost.layers[number],
+            near_miss=misses.get(layer.name),
+        )
+
+
+def _near_misses(model: FilePath | tvm.IRModule, prepared: Prepared) -> dict[str, NearMiss]:
+    """By layer. They are sought in the graph that the patterns saw, before any transform."""
+    graph = read_module(prepared.partitioned).graph
+    label_layers(graph)
+    misses = find_near_misses(graph)
+    operators = _exported_operators(model, prepared.options) if misses else []
+    return {
+        layer.name: NearMiss(miss.cell, describe_node(miss.node, operators), miss.reason)
+        for layer, miss in misses.items()
+    }
+
+
+def _exported_operators(model: FilePath | tvm.IRModule, options: CompileOptions) -> list[Operator]:
+    if isinstance(model, tvm.IRModule):
+        return []
+    subgraphs = read_exported(Path(model), options.signature)
+    return [op for subgraph in subgraphs for op in subgraph.operators]
+
+
+def _unsupported(error: BaseException | None) -> tuple[UnsupportedOperator, ...]:
+    if not isinstance(error, UnsupportedOperatorsError):
+        return _unsupported(error.__cause__) if error else ()
+    return tuple(
+        UnsupportedOperator(operator=operator, nodes=tuple(nodes), reason=reason)
+        for operator, reason, nodes in error.operators
+    )
+
+
+def _complaint(unsupported: UnsupportedOperator) -> str:
+    nodes = unsupported.nodes
+    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
+    where = f"node{'s' * (len(nodes) > 1)} {', '.join(nodes[:_NODES_SHOWN])}{more}"
+    return printable(f"{unsupported.operator} ({where}): {unsupported.reason}")
+
+
+def _oversized_constants(model: FilePath | tvm.IRModule, options: CompileOptions) -> list[str]:
+    """All that can be said of the size of a model that does not import."""
+    if options.budget.flash is None or options.quantize:
+        return []
+    arrays = {id(x): x for op in _exported_operators(model, options) for x in op.constants}
+    size, limit = sum(array.nbytes for array in arrays.values()), options.budget.flash
+    if size <= limit.size:
+        return []
+    return [
+        f"Its constants alone take {size:,} B, and the limit on flash is {limit.size:,} B "
+        f"({limit.origin})."
+    ]

@@ -1,5 +1,0 @@
-"""An inspection as one self-contained web page."""
-
-from tvm_rnn.inspection.html.page import render_page
-
-__all__ = ["render_page"]

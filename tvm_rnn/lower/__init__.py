@@ -1,0 +1,1 @@
+"""From a graph to C: first a schedule, then its code."""

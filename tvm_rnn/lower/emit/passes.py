@@ -1,0 +1,231 @@
+"""One C function for each element-wise pass. The same text serves every instruction set."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
+from tvm_rnn.code import c_text
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.code.lanes import Lanes, kind_of
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Node, Value
+from tvm_rnn.ir.layout import Layout, merge_axes
+from tvm_rnn.lower.emit import integer_ops, plain_ops, wide_ops
+from tvm_rnn.lower.emit.addresses import Position
+from tvm_rnn.lower.emit.integer_ops import IntegerOp
+from tvm_rnn.lower.schedule.program import Buffer, Pass, Ref
+
+_QUANTISED: dict[str, Callable[..., Expr]] = {
+    "add": integer_ops.add,
+    "subtract": integer_ops.add,
+    "multiply": integer_ops.multiply,
+    "sigmoid": integer_ops.activation,
+    "tanh": integer_ops.activation,
+    "convert": integer_ops.convert,
+}
+
+#: A reduction with no more terms than this is written out, in place of a loop.
+_MAX_UNROLLED_TERMS = 10
+
+
+@dataclass(frozen=True)
+class PassFunction:
+    #: Has the tables and helpers that `definition` uses.
+    lanes: Lanes
+    definition: str
+    #: Each pointer argument, as the element that it points to.
+    arguments: list[Ref]
+
+
+#: The range of each integer that an earlier pass has stored.
+Ranges = dict[Value, tuple[float, float]]
+
+
+def emit_pass(
+    name: str, task: Pass, lane_count: int, names: dict[Buffer, str], ranges: Ranges
+) -> PassFunction:
+    return _PassWriter(name, task, lane_count, names, ranges).function()
+
+
+def _words(lines: Sequence[str]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(lines)))
+
+
+class _PassWriter:
+    def __init__(
+        self, name: str, task: Pass, lane_count: int, names: dict[Buffer, str], ranges: Ranges
+    ) -> None:
+        self._task, self._ranges = task, ranges
+        refs, rank = task.refs(), len(task.shape)
+        # The operands of a reduction have its axes in front of those of the pass.
+        layouts = [r.layout.transposed(range(len(r.layout.shape))[-rank:][:rank]) for r in refs]
+        if self._has_unit_tables():
+            layouts.append(Layout.packed(task.shape[-1:]).broadcast(task.shape))
+        self._layouts = dict(zip(refs, merge_axes(layouts), strict=False))
+        *self._outer, width = self._layouts[refs[0]].shape or (1,)
+        self._is_wide = ops.is_wide(task.nodes[0])
+        self._lanes = (
+            wide_ops.WideLanes(name, width, task.config)
+            if self._is_wide
+            else Lanes(name, width, lane_count, task.config)
+        )
+        self._terms: dict[Value, Expr] = {}
+        self._definitions: dict[str, list[str]] = {}  # the statements behind each variable
+
+        # Tensors that lie in one buffer and move together share a pointer.
+        self._bases: dict[tuple[Buffer, int], tuple[str, Ref]] = {}
+        for ref in sorted(refs, key=lambda ref: ref.layout.offset):
+            if (ref.buffer, ref.layout.step) not in self._bases:
+                twins = sum(buffer is ref.buffer for buffer, _ in self._bases)
+                self._bases[ref.buffer, ref.layout.step] = names[ref.buffer] + "_" * twins, ref
+
+    def _has_unit_tables(self) -> bool:
+        nodes, reads = self._task.nodes, self._task.reads
+        return any(
+            "weight_scales" in node.attrs
+            if node.op in ("dense", "reduce")
+            else any(x.is_constant and x.size > 1 and x not in reads for x in node.inputs)
+            for node in nodes
+        )
+
+    def function(self) -> PassFunction:
+        lanes, task = self._lanes, self._task
+        for index, node in enumerate(task.nodes):
+            name = f"{node.op}{index}"
+            self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
+        # Stores come last, because a state may be read and written in the same pass.
+        lines = [
+            lanes.store(value.dtype, *self._address(ref), self._terms[value])
+            for value, ref in task.writes
+        ]
+        for value in (value for value, _ in task.writes if value.dtype != "float32"):
+            term = self._terms[value]  # lanes beyond the end read as zero
+            self._ranges[value] = min(term.low, 0), max(term.high, 0)
+        # Where a range made an operand needless, nothing may remain of it for a warning to find.
+        needed = _words(lines)
+        for name, statements in reversed(self._definitions.items()):
+            if name in needed:
+                lines[:0] = statements
+                needed |= _words(statements)
+        lanes.keep_only(needed)
+        pointers = [(name, ref) for name, ref in self._bases.values() if name in needed]
+
+        body = c_text.block(f"for (int32_t i = 0; i < {lanes.width}; {lanes.advance})", lines)
+        body[:0] = lanes.pragmas
+        if task.config["unroll"] != 1:
+            body.insert(0, f"RNN_UNROLL({task.config['unroll']})")
+        for axis, count in reversed(list(enumerate(self._outer))):
+            body = [*lanes.pragmas, *c_text.counted_loop(f"row{axis}", count, body)]
+        written = {ref.buffer for _, ref in task.writes}
+        parameters = [
+            f"{'' if ref.buffer in written else 'const '}{c_text.c_type(ref.buffer.dtype)} *{name}"
+            for name, ref in pointers
+        ]
+        if lanes.stepwise:
+            parameters.append(f"const struct {lanes.name}_step *step")
+        if lanes.fixed:
+            body.insert(0, f"const struct {lanes.name}_fixed *fixed = &{lanes.name}_fixed;")
+        head = f"RNN_KERNEL void {lanes.name}({', '.join(parameters)})"
+        return PassFunction(
+            lanes=lanes,
+            definition=c_text.wrapped(c_text.block(head, body)) + "\n",
+            arguments=[ref for _, ref in pointers],
+        )
+
+    def _address(self, ref: Ref, taps: Position = (), extra: int = 0) -> tuple[str, str, int]:
+        """The pointer, the index of the first lane's element, and the stride between lanes."""
+        name, base = self._bases[ref.buffer, ref.layout.step]
+        *outer, inner = self._layouts[ref].strides or (0,)
+        rows = ((f"row{axis}", stride) for axis, stride in enumerate(outer))
+        offset = ref.layout.offset - base.layout.offset + extra
+        return name, c_text.linear(offset, *rows, *taps, ("i", inner)), inner
+
+    def _load(self, ref: Ref, taps: Position = (), extra: int = 0) -> Expr:
+        return self._lanes.load(ref.buffer.dtype, *self._address(ref, taps, extra))
+
+    def _bind(self, name: str, term: Expr, value: Value) -> Expr:
+        if term.code.isidentifier() and not term.uniform:
+            return term
+        self._definitions[name] = [f"const {self._declaration(name, term, value)}"]
+        return Expr(name, term.low, term.high)
+
+    def _declaration(self, name: str, term: Expr, value: Value) -> str:
+        lanes, dtype = self._lanes, value.dtype
+        return f"{lanes.type_of(dtype)} {name} = {lanes.vector(term, kind_of(dtype))};"
+
+    def _operand(self, name: str, value: Value) -> Expr:
+        if value in self._terms:
+            return self._terms[value]
+        if value in self._task.reads:
+            term = self._load(self._task.reads[value])
+            low, high = self._ranges.get(value, (term.low, term.high))
+            return term.within(max(low, term.low), min(high, term.high))
+        return self._lanes.parameter(name, value.array.reshape(-1, value.size))
+
+    def _compute(self, name: str, node: Node) -> Expr:
+        lanes = self._lanes
+        if node.op == "dense":
+            sums = [self._load(ref) for ref in self._task.sums[node]]
+            if "scales" in node.attrs:
+                return integer_ops.dense(IntegerOp(lanes, name, node), sums)
+            return plain_ops.dense(node, sums)
+        if node.op == "reduce":
+            return self._reduce(name, node)
+        if node.op == "rescale":
+            return plain_ops.rescale(lanes, name, node, self._operand(name, node.inputs[0]))
+        operands = [self._operand(f"{name}_{'abc'[k]}", x) for k, x in enumerate(node.inputs)]
+        if self._is_wide:
+            return wide_ops.compute(lanes, node, operands)
+        if "scales" in node.attrs:
+            return _QUANTISED[node.op](IntegerOp(lanes, name, node), *operands)
+        return plain_ops.compute(lanes, name, node, operands)
+
+    def _reduce(self, name: str, node: Node) -> Expr:
+        lanes, refs, how = self._lanes, self._task.sums[node], node.attrs["kind"]
+        kind = kind_of(node.output.dtype)
+        taps = merge_axes([ref.layout.transposed(range(node.attrs["axes"])) for ref in refs])
+        count = taps[0].size
+
+        def term(loads: list[Expr]) -> Expr:
+            if "zero_points" in node.attrs:
+                loads = [IntegerOp(lanes, name, node).centred(x, k) for k, x in enumerate(loads)]
+            return combined("multiply", *loads) if len(loads) > 1 else loads[0]
+
+        def combined(op: str, a: Expr, b: Expr) -> Expr:
+            if self._is_wide:
+                return wide_ops.apply(lanes, op, node.output.dtype, [a, b])
+            return plain_ops.combine(lanes, op, kind, a, b)
+
+        joined = partial(combined, "add" if how == "sum" else f"{how}imum")
+
+        offsets = [replace(layout, offset=0, step=0).indices().reshape(-1) for layout in taps]
+        written_out = count if count <= _MAX_UNROLLED_TERMS else 1
+        total, *others = (
+            term([self._load(ref, extra=int(at[k])) for ref, at in zip(refs, offsets, strict=True)])
+            for k in range(written_out)
+        )
+        # In scalar code an extreme is NaN if its first term is. Helium's instructions drop that.
+        first, restores_nan = total, how != "sum" and kind == "f32" and lanes.count > 1
+        low, high = (end * (count if how == "sum" else 1) for end in (total.low, total.high))
+        if kind == "i32" and not self._is_wide and not INT32_MIN <= low <= high <= INT32_MAX:
+            low, high = INT32_MIN, INT32_MAX  # it may wrap
+        for more in others:
+            total = joined(total, more)
+        if written_out == count:
+            total = lanes.call("keep_nan", first, total, kind=kind) if restores_nan else total
+            return total.within(low, high)
+
+        positions = [[(f"k{a}", stride) for a, stride in enumerate(x.strides)] for x in taps]
+        more = term([self._load(ref, at) for ref, at in zip(refs, positions, strict=True)])
+        start = Expr.number(0.0 if kind == "f32" else 0) if how == "sum" else total
+        loop = [f"{name} = {joined(Expr(name, low, high), more).code};"]
+        for axis, length in reversed(list(enumerate(taps[0].shape))):
+            loop = [*lanes.pragmas, *c_text.counted_loop(f"k{axis}", length, loop)]
+        if restores_nan:
+            loop.append(f"{name} = {lanes.call('keep_nan', first, name, kind=kind).code};")
+        self._definitions[name] = [self._declaration(name, start, node.output), *loop]
+        return Expr(name, low, high)

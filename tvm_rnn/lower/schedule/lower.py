@@ -1,0 +1,283 @@
+"""Turn a graph into tasks on buffers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value
+from tvm_rnn.ir.layout import Layout, Shape
+from tvm_rnn.ir.scan import Scan
+from tvm_rnn.lower.schedule.groups import group_nodes, is_pass_node
+from tvm_rnn.lower.schedule.placement import can_update_in_place, destinations
+from tvm_rnn.lower.schedule.products import Operand, ProductPlanner
+from tvm_rnn.lower.schedule.program import (
+    Buffer,
+    Choice,
+    Copy,
+    Extern,
+    Indexed,
+    Loop,
+    Pass,
+    Ref,
+    Softmax,
+    Task,
+    loop_of,
+)
+from tvm_rnn.lower.schedule.stages import configured, workload_of
+from tvm_rnn.relax.tir import compile_foreign
+
+
+def lower(
+    graph: Graph,
+    planner: ProductPlanner,
+    *,
+    inputs: Mapping[Value, Ref],
+    outputs: Sequence[tuple[Value, Ref]],
+    updates: Sequence[tuple[Value, Value]] = (),
+    loop: Scan | None = None,
+) -> list[Task]:
+    """The tasks of one run or one trip. `updates` pairs each state of a loop with its next."""
+    groups = group_nodes(graph)
+    required, deferred = [], []
+    for current, update in updates:
+        if can_update_in_place(graph, groups, current, update):
+            required.append((update, inputs[current]))
+        elif update is not current:
+            spare = Ref.fresh(update.shape, update.dtype, "next_state")
+            required.append((update, spare))
+            deferred.append(Copy(spare, inputs[current]))
+    lowering = _Lowering(graph, planner, destinations(graph, [*required, *outputs]), loop)
+    return [*lowering.run(inputs, groups), *deferred]
+
+
+def _has_packed_rows(ref: Ref) -> bool:
+    return ref.layout.shape[-1] == 1 or ref.layout.strides[-1] == 1
+
+
+class _Lowering:
+    def __init__(
+        self,
+        graph: Graph,
+        planner: ProductPlanner,
+        wanted: dict[Value, list[Ref]],
+        loop: Scan | None,
+    ) -> None:
+        self._graph = graph
+        self._planner = planner
+        self._wanted = wanted
+        self._loop = loop or Scan(1)
+        self._refs: dict[Value, Ref] = {}
+        self._sums: dict[Node, list[Ref]] = {}
+        self._tasks: list[Task] = []
+        joins = (wanted[node.output][0].buffer for node in graph.nodes if node.op == "concat")
+        self._waiting: dict[Buffer, list[Task]] = {buffer: [] for buffer in joins}
+
+        self._single = {
+            "scan": self._scan,
+            "softmax": self._softmax,
+            "concat": self._concat,
+            "gather": self._gather,
+            "scatter": self._scatter,
+            "foreign": self._foreign,
+        }
+
+        products = [node for node in graph.nodes if node.op == "dense"]
+        #: Dense nodes that only start the sum of another; that one computes the whole chain.
+        self._addends = {node.inputs[2].producer for node in products}
+        self._siblings: dict[object, list[Node]] = defaultdict(list)
+        for node in products:
+            if node not in self._addends:
+                self._siblings[_vectors(node), node.layer].append(node)
+
+    def run(self, inputs: Mapping[Value, Ref], groups: Sequence[list[Node]]) -> list[Task]:
+        for value, ref in inputs.items():
+            self._define(value, ref)
+        for value in [value for value in self._wanted if value.is_constant]:
+            self._define(value, self._planner.constants.compact_ref(value))
+        for group in groups:
+            node = group[0]
+            if is_pass_node(node):
+                if members := [member for member in group if member not in self._addends]:
+                    self._pass(members)
+            else:
+                self._single[node.op](node)
+        return self._tasks
+
+    def _define(self, value: Value, ref: Ref, written: Collection[Ref] = ()) -> None:
+        """Note where a value lies, and copy it to wherever else it is wanted."""
+        self._refs[value] = ref
+        for target in self._wanted[value]:
+            if target != ref and target not in written:
+                # What nothing overwrites waits for its join, which keeps that buffer's life short.
+                waits = (
+                    ref.buffer.region in ("input", "constant") and target.buffer in self._waiting
+                )
+                (self._waiting[target.buffer] if waits else self._tasks).append(Copy(ref, target))
+        for view in self._graph.users[value]:
+            if view.op == "view":
+                source, layout = ref, view.attrs["layout"]
+                if source.layout.then(layout) is None:
+                    source = self._packed_copy(ref)
+                placed = source.layout.then(layout)
+                assert placed is not None
+                self._define(view.output, Ref(source.buffer, placed))
+
+    def _ref(self, value: Value) -> Ref:
+        return self._planner.constants.ref(value) if value.is_constant else self._refs[value]
+
+    def _packed_copy(self, ref: Ref, layer: Layer | None = None) -> Ref:
+        copy = Ref.fresh(ref.layout.shape, ref.buffer.dtype)
+        self._tasks.append(Copy(ref, copy, layer))
+        return copy
+
+    def _packed(self, value: Value, layer: Layer | None = None) -> Ref:
+        if not self._ref(value).layout.is_packed:
+            self._refs[value] = self._packed_copy(self._ref(value), layer)
+        return self._ref(value)
+
+    def _rows(self, value: Value, layer: Layer | None) -> Ref:
+        return (
+            self._ref(value) if _has_packed_rows(self._ref(value)) else self._packed(value, layer)
+        )
+
+    def _packed_home(self, value: Value) -> Ref:
+        packed = (ref for ref in self._wanted[value] if ref.layout.is_packed)
+        return next(packed, None) or Ref.fresh(value.shape, value.dtype)
+
+    def _spread(self, value: Value, shape: Shape) -> Ref:
+        ref = self._ref(value)
+        return Ref(ref.buffer, ref.layout.broadcast(shape))
+
+    def _pass(self, nodes: list[Node]) -> None:
+        shape, members = nodes[0].output.shape, set(nodes)
+        reads: dict[Value, Ref] = {}
+        for node in nodes:
+            if node.op == "dense":
+                self._products(node)
+            elif node.op == "reduce":
+                terms = np.broadcast_shapes(*(x.shape for x in node.inputs))
+                self._sums[node] = [self._spread(x, terms) for x in node.inputs]
+            else:
+                # Scalars and rows of constants go into the tables of the pass.
+                outside = (x for x in node.inputs if x.producer not in members and not x.is_row)
+                reads.update({x: self._spread(x, shape) for x in outside})
+        writes = {
+            value: self._wanted[value] or [Ref.fresh(shape, value.dtype)]
+            for value in (node.output for node in nodes)
+            if self._wanted[value] or not members.issuperset(self._graph.users[value])
+        }
+        sums = {node: self._sums[node] for node in nodes if node in self._sums}
+        stores = [(value, ref) for value, refs in writes.items() for ref in refs]
+        whole, planner = Pass(nodes[0].layer, shape, nodes, reads, sums, stores), self._planner
+        workload = workload_of(whole)
+        decision = planner.choose(planner.cpu, workload)
+        planner.choices.append(
+            Choice(workload, decision, whole.layer, self._loop.steps, whole=whole)
+        )
+        self._tasks += configured(whole, decision.config)
+        for value, refs in writes.items():
+            self._define(value, refs[0], refs)
+
+    def _products(self, node: Node) -> None:
+        if node not in self._sums:
+            vectors = _vectors(node)
+            operands = [self._operand(x, node.layer) for x in vectors]
+            siblings = self._siblings[vectors, node.layer]
+            tasks, sums = self._planner.plan(siblings, operands, self._loop.steps)
+            self._tasks += tasks
+            self._sums.update(sums)
+
+    def _operand(self, x: Value, layer: Layer | None) -> Operand:
+        ref, loop = self._rows(x, layer), self._loop
+        starts_at_zero = any(s.current is x and s.initial.is_zero for s in loop.states)
+        sequences = (self._refs[inner].buffer for inner in loop.captured)
+        is_ahead = bool(ref.layout.step) and x.size == x.shape[-1] and ref.buffer in sequences
+        return Operand(ref, starts_at_zero, is_ahead)
+
+    def _softmax(self, node: Node) -> None:
+        value = node.output
+        fresh = Ref.fresh(value.shape, value.dtype)
+        target = next(filter(_has_packed_rows, self._wanted[value]), fresh)
+        self._tasks.append(
+            Softmax(node.layer, node, self._rows(node.inputs[0], node.layer), target)
+        )
+        self._define(value, target)
+
+    def _concat(self, node: Node) -> None:
+        home = self._wanted[node.output][0]  # the computed parts are already there
+        self._tasks += self._waiting.pop(home.buffer, [])
+        self._define(node.output, home)
+
+    def _gather(self, node: Node) -> None:
+        table, indices = map(self._packed, node.inputs)
+        target = self._packed_home(node.output)
+        self._tasks.append(Indexed(node.layer, node, table, indices, target))
+        self._define(node.output, target)
+
+    def _scatter(self, node: Node) -> None:
+        indices, rows = map(self._packed, node.inputs[1:])
+        target = self._packed_home(node.output)
+        if self._ref(node.inputs[0]) != target:
+            self._tasks.append(Copy(self._ref(node.inputs[0]), target, node.layer))
+        self._tasks.append(Indexed(node.layer, node, rows, indices, target))
+        self._define(node.output, target)
+
+    def _foreign(self, node: Node) -> None:
+        function = node.attrs.get("function") or compile_foreign(node.attrs["module"])
+        inputs, results = [*map(self._packed, node.inputs)], [*map(self._packed_home, node.outputs)]
+        scratch = [Ref.fresh((count,), dtype, "scratch") for dtype, count in function.scratch]
+        self._tasks.append(Extern(node.layer, function, inputs, results, scratch))
+        for value, ref in zip(node.outputs, results, strict=True):
+            self._define(value, ref)
+
+    def _scan(self, node: Node) -> None:
+        scan = Scan.of(node)
+        # Each result is built where it is wanted, so carried state is updated where it lives.
+        homes = [
+            next(iter(self._wanted[value]), None) or Ref.fresh(value.shape, value.dtype, role)
+            for value, role in zip(
+                node.outputs,
+                ["state"] * len(scan.states) + ["sequence"] * len(scan.emitted),
+                strict=True,
+            )
+        ]
+        inputs, users = {}, scan.step.users
+        for inner, outer in scan.captured.items():
+            layout, views = self._ref(outer).layout, (u for u in users[inner] if u.op == "view")
+            direct = all(layout.then(view.attrs["layout"]) for view in views)
+            inputs[inner] = self._ref(outer) if direct else self._packed(outer)
+        for state, home in zip(scan.states, homes, strict=False):
+            initial, constants = state.initial, self._planner.constants
+            start = constants.compact_ref(initial) if initial.is_constant else self._ref(initial)
+            if start != home:
+                self._tasks.append(Copy(start, home))
+            inputs[state.current] = home
+        rows = [_row_of(home) for home in homes[len(scan.states) :]]
+        body = lower(
+            scan.step,
+            self._planner,
+            inputs=inputs,
+            outputs=list(zip(scan.emitted, rows, strict=True)),
+            updates=[(state.current, state.update) for state in scan.states],
+            loop=scan,
+        )
+        work = [task for task in body if not isinstance(task, Loop)]
+        assert len(work) == len(body), "loops do not nest"
+        self._tasks += loop_of(scan.steps, work)
+        for value, home in zip(node.outputs, homes, strict=True):
+            self._define(value, home)
+
+
+def _vectors(dense: Node) -> tuple[Value, ...]:
+    return tuple(x for x, _ in ops.dense_terms(dense)[0])
+
+
+def _row_of(sequence: Ref) -> Ref:
+    whole = sequence.layout
+    row = Layout(whole.shape[1:], whole.strides[1:], whole.offset, whole.strides[0], whole.shape[0])
+    return replace(sequence, layout=row)

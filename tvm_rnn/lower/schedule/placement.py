@@ -1,0 +1,89 @@
+"""Decide where results are written, so that outputs, joins and state updates need no copy."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value
+from tvm_rnn.ir.layout import Layout
+from tvm_rnn.lower.schedule.groups import is_pass_node
+from tvm_rnn.lower.schedule.program import Ref
+
+
+def destinations(graph: Graph, required: Sequence[tuple[Value, Ref]]) -> dict[Value, list[Ref]]:
+    """Every place that must receive each value, passed back through joins and reversible views."""
+    wanted: dict[Value, list[Ref]] = defaultdict(list)
+    for value, ref in required:
+        wanted[value].append(ref)
+    for node in reversed(graph.nodes):
+        value = node.outputs[0]
+        if node.op == "concat":
+            if not wanted[value]:
+                wanted[value].append(Ref.fresh(value.shape, value.dtype, "joined"))
+            axis, start = node.attrs["axis"], 0
+            for part in node.inputs:
+                wanted[part].append(wanted[value][0].sliced(axis, start, start + part.shape[axis]))
+                start += part.shape[axis]
+        elif node.op == "view" and node.inputs[0].producer:
+            for ref in list(wanted[value]):
+                if source := _place_of_source(node, ref):
+                    wanted[value].remove(ref)
+                    wanted[node.inputs[0]].append(source)
+    return wanted
+
+
+def _place_of_source(view: Node, ref: Ref) -> Ref | None:
+    """Where the view's source must lie for the view to appear at `ref`."""
+    source, layout = view.inputs[0], view.attrs["layout"]
+    if layout.size != source.size or layout.step:
+        return None
+    order = np.argsort(layout.indices(), axis=None)
+    if (layout.indices().reshape(-1)[order] != np.arange(source.size)).any():
+        return None
+    inverse = Layout.fit(order.reshape(1, *source.shape))
+    placed = inverse and ref.layout.then(inverse)
+    return Ref(ref.buffer, placed) if placed else None
+
+
+def _readers(graph: Graph, value: Value) -> Iterator[tuple[Node, Value]]:
+    """The nodes that read a value's memory, each with the operand through which it does."""
+    for user in graph.users[value]:
+        if user.op == "view":
+            yield from _readers(graph, user.output)
+        else:
+            yield user, value
+
+
+def can_update_in_place(
+    graph: Graph, groups: Sequence[Sequence[Node]], current: Value, update: Value
+) -> bool:
+    """Whether a loop state's new value can overwrite the old one as it is computed."""
+    update = ops.unreshaped(update)
+    writer = update.producer
+    if writer and writer.op == "scatter":
+        return (
+            writer.inputs[0] is current
+            and graph.is_private(current)
+            and current not in writer.inputs[1:]
+        )
+    if writer is None or not is_pass_node(writer):
+        return False
+    position = {node: index for index, group in enumerate(groups) for node in group}
+    for reader, operand in _readers(graph, current):
+        if position[reader] < position[writer]:
+            continue
+        if position[reader] > position[writer]:
+            return False
+        if reader.op == "dense":
+            continue  # its product is finished before the pass starts
+        if (
+            reader.op == "reduce"
+            or ops.unreshaped(operand) is not current
+            or operand.shape != update.shape
+        ):
+            return False
+    return True

@@ -1,0 +1,272 @@
+"""A scheduled model: tasks in the order in which they run, and the buffers that they use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from tvm_rnn.code.lanes import Config
+from tvm_rnn.ir.foreign import CFunction
+from tvm_rnn.ir.graph import Array, Layer, Node, Value
+from tvm_rnn.ir.layout import Layout, Shape
+from tvm_rnn.lower.schedule.workloads import Decision, Workload
+from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.variants import Variant
+
+Region = Literal["input", "output", "state", "workspace", "constant"]
+
+
+@dataclass(eq=False)
+class Buffer:
+    region: Region
+    dtype: str
+    count: int
+    role: str  # a word for its name in C
+    position: int = 0  # the index of a port, or the byte offset in the state or the workspace
+    data: Array | None = None  # of a constant, or a state at power-on
+    #: It has a row for only so many trips of its loop, which take turns. A power of two.
+    ring: int | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * np.dtype(self.dtype).itemsize
+
+    @property
+    def repeated_byte(self) -> int | None:
+        """Of a constant that `memset` can stand for."""
+        found = (
+            set(self.data.tobytes()) if self.region == "constant" and self.data is not None else ()
+        )
+        return next(iter(found)) if len(found) == 1 else None
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether every byte of `data` is zero."""
+        return self.data is not None and not any(self.data.tobytes())
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Where a tensor lies."""
+
+    buffer: Buffer
+    layout: Layout
+
+    @staticmethod
+    def fresh(shape: Shape, dtype: str, role: str = "tensor") -> Ref:
+        layout = Layout.packed(shape)
+        return Ref(Buffer("workspace", dtype, layout.size, role), layout)
+
+    def sliced(self, axis: int, start: int, stop: int) -> Ref:
+        return replace(self, layout=self.layout.sliced(axis, slice(start, stop)))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A variant specialised to a shape: one C function."""
+
+    variant: Variant = field(compare=False)
+    name: str  # of the variant
+    input_type: str
+    columns: int
+    knobs: tuple[tuple[str, int], ...]
+    #: With several vectors, the distance between their results.
+    result_stride: int = 0
+
+    @property
+    def rows(self) -> int:
+        return dict(self.knobs)["rows"]
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    kernel: Kernel
+    passes: int
+    weight_offset: int
+
+
+@dataclass(eq=False)
+class Matvec:
+    """`y = W x`, plus `init` in float, for each row of `x`. The rows of `y` are padded."""
+
+    layer: Layer | None
+    calls: list[KernelCall]  # each continues where the one before it ended
+    weights: Buffer
+    x: Ref
+    y: Ref
+    init: Ref | None
+    staged: Ref | None
+    macs: int
+    #: `x` is a state that starts at zero, so a loop's first trip can skip the product.
+    starts_at_zero: bool = False
+
+    def refs(self) -> list[Ref]:
+        weights = Ref(self.weights, Layout.packed([self.weights.count]))
+        return [ref for ref in (weights, self.x, self.y, self.init, self.staged) if ref]
+
+    def written(self) -> list[Ref]:
+        return [ref for ref in (self.staged, self.y) if ref]
+
+
+@dataclass(eq=False)
+class Pass:
+    """Element-wise nodes, computed together. A dense node stands for the work after its sums."""
+
+    layer: Layer | None
+    shape: Shape
+    nodes: list[Node]
+    reads: dict[Value, Ref]
+    #: The sums of each dense node, in chunks if its rows are long, and the operands of each reduce.
+    sums: dict[Node, list[Ref]]
+    writes: list[tuple[Value, Ref]]
+    config: Config = field(default_factory=dict)
+
+    def refs(self) -> list[Ref]:
+        sums = [ref for refs in self.sums.values() for ref in refs]
+        return [*sums, *self.reads.values(), *self.written()]
+
+    def written(self) -> list[Ref]:
+        return [ref for _, ref in self.writes]
+
+
+@dataclass(eq=False)
+class Softmax:
+    layer: Layer | None
+    node: Node
+    source: Ref
+    target: Ref
+
+    def refs(self) -> list[Ref]:
+        return [self.source, self.target]
+
+    def written(self) -> list[Ref]:
+        return [self.target]
+
+
+@dataclass(eq=False)
+class Copy:
+    source: Ref
+    target: Ref
+    layer: Layer | None = None
+    #: It belongs to a loop, but runs once before it.
+    is_preload: bool = False
+    #: Source and target may be one state buffer, and are then the same elements or overlap.
+    is_idle_if_shared: bool = False
+    is_shift: bool = False
+
+    def refs(self) -> list[Ref]:
+        return [self.source, self.target]
+
+    def written(self) -> list[Ref]:
+        return [self.target]
+
+
+@dataclass(eq=False)
+class Indexed:
+    """Copy rows, with run-time indices into the source (a gather) or the target (a scatter)."""
+
+    layer: Layer | None
+    node: Node
+    source: Ref
+    indices: Ref
+    target: Ref
+
+    def refs(self) -> list[Ref]:
+        return [self.source, self.indices, self.target]
+
+    def written(self) -> list[Ref]:
+        return [self.target]
+
+
+@dataclass(eq=False)
+class Extern:
+    """A function from TVM's C generator, or from a user's kernel."""
+
+    layer: Layer | None
+    function: CFunction
+    inputs: list[Ref]
+    results: list[Ref]
+    scratch: list[Ref]
+
+    def refs(self) -> list[Ref]:
+        return [*self.inputs, *self.scratch, *self.results]
+
+    def written(self) -> list[Ref]:
+        return [*self.scratch, *self.results]
+
+
+Work = Matvec | Pass | Softmax | Copy | Indexed | Extern
+
+
+def redirect(work: Work, move: Callable[[Ref], Ref]) -> None:
+    """Put `move(ref)` in place of every ref."""
+
+    def moved(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: moved(value) for key, value in item.items()}
+        if isinstance(item, list | tuple):
+            return type(item)(map(moved, item))
+        return move(item) if isinstance(item, Ref) else item
+
+    for each in fields(work):
+        setattr(work, each.name, moved(getattr(work, each.name)))
+
+
+@dataclass(eq=False)
+class Loop:
+    steps: int
+    body: list[Work]
+
+
+Task = Work | Loop
+
+
+def loop_of(steps: int, body: Sequence[Work]) -> list[Task]:
+    before = [work for work in body if isinstance(work, Copy) and work.is_preload]
+    return [*before, Loop(steps, [work for work in body if work not in before])]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One use of a workload in a program, and how it was configured."""
+
+    workload: Workload
+    decision: Decision
+    layer: Layer | None
+    #: The trips of its loop, and how often it runs on each.
+    trips: int
+    repeats: int = 1
+    #: Of a pass: all of it, not yet configured.
+    whole: Pass | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    cpu: Cpu
+    tasks: list[Task]
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    state: list[Buffer]
+    layers: list[Layer]
+    state_bytes: int
+    workspace_bytes: int
+    choices: Sequence[Choice] = ()
+
+    @cached_property
+    def result_types(self) -> dict[Layer, str]:
+        """The type of what each layer writes last."""
+        works = (work for work, _ in all_work(self.tasks))
+        return {work.layer: work.refs()[-1].buffer.dtype for work in works if work.layer}
+
+
+def all_work(tasks: Sequence[Task]) -> Iterator[tuple[Work, int]]:
+    """Each piece of work in order, with the number of times that it runs."""
+    for task in tasks:
+        if isinstance(task, Loop):
+            yield from ((work, task.steps) for work in task.body)
+        else:
+            yield task, 1

@@ -1,0 +1,53 @@
+"""From a recognised model to a program."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tvm_rnn import limits
+from tvm_rnn.ir.graph import Model, Value
+from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.scan import count_operators, everywhere
+from tvm_rnn.lower.schedule import arena
+from tvm_rnn.lower.schedule.dynamic import expand_dynamic
+from tvm_rnn.lower.schedule.in_place import merge_buffers, order_for_sharing
+from tvm_rnn.lower.schedule.loops import optimise_loops
+from tvm_rnn.lower.schedule.lower import lower
+from tvm_rnn.lower.schedule.products import Constants, ProductPlanner
+from tvm_rnn.lower.schedule.program import Buffer, Program, Ref, all_work
+from tvm_rnn.lower.schedule.workloads import Chooser, choose_by_heuristic
+from tvm_rnn.passes.roll.axis_order import sink_transposes
+from tvm_rnn.targets.cpus import Cpu
+
+
+def schedule(model: Model, cpu: Cpu, choose: Chooser = choose_by_heuristic) -> Program:
+    limits.check_scheduled(count_operators(model.graph))
+    # One scale for a whole tensor must be found before its rows go their own ways through a loop.
+    graph = everywhere(model.graph, partial(expand_dynamic, per_row=False))
+    graph = optimise_loops(sink_transposes(graph))
+    graph = everywhere(graph, partial(expand_dynamic, per_row=True))
+    given, results = graph.inputs[: len(model.inputs)], graph.outputs[: len(model.outputs)]
+    inputs = [Buffer("input", x.dtype, x.size, "input", i) for i, x in enumerate(given)]
+    outputs = [Buffer("output", y.dtype, y.size, "output", i) for i, y in enumerate(results)]
+    state = [Buffer("state", str(s.dtype), s.size, "state", data=s) for s in model.initial_state]
+    # Until the order is settled, a state's old and new value are an input and an output.
+    old = [Buffer("input", s.dtype, s.count, "state") for s in state]
+    new = [Buffer("output", s.dtype, s.count, "state") for s in state]
+    planner = ProductPlanner(cpu, Constants(), choose)
+    tasks = lower(
+        graph,
+        planner,
+        inputs=dict(_whole(graph.inputs, inputs + old)),
+        outputs=_whole(graph.outputs, outputs + new),
+    )
+    paired = {outputs[o]: inputs[i] for i, o in model.pairs.items()}
+    tasks = order_for_sharing(tasks, paired | dict(zip(new, old, strict=True)))
+    tasks = merge_buffers(tasks, dict(zip(old + new, state * 2, strict=True)))
+    layers = list(dict.fromkeys(work.layer for work, _ in all_work(tasks) if work.layer))
+    sizes = arena.plan_state(state), arena.plan_workspace(tasks)
+    limits.check_total(sum(sizes), limits.MAX_MEMORY_BYTES, "bytes of scratch and state")
+    return Program(cpu, tasks, inputs, outputs, state, layers, *sizes, choices=planner.choices)
+
+
+def _whole(values: list[Value], buffers: list[Buffer]) -> list[tuple[Value, Ref]]:
+    return [(x, Ref(b, Layout.packed(x.shape))) for x, b in zip(values, buffers, strict=True)]

@@ -1,0 +1,185 @@
+"""The pieces of work that can be tuned, each with the configurations that it can run in.
+
+A workload holds what the speed depends on and nothing else, so one model's records serve another.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from tvm_rnn.code.lanes import Config
+from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.variants import CURVE_METHODS, PASS_KNOBS, PASS_VERSION, VARIANTS, Variant
+
+#: On fewer columns, sharing weight loads among steps saves too little for the RAM that it takes.
+#: The upper limits keep the offsets between the steps' vectors within reach of an instruction.
+_SHARED_COLUMNS, _MAX_SHARED_ROWS = range(16, 1800), 4000
+
+
+def _combinations(knobs: Mapping[str, Sequence[int | str]]) -> Iterator[Config]:
+    for values in itertools.product(*knobs.values()):
+        yield dict(zip(knobs, values, strict=True))
+
+
+def _apart(a: int, b: int) -> float:
+    return abs(math.log2(a / b))
+
+
+@dataclass(frozen=True)
+class MatvecWorkload:
+    """A matrix times a vector, on each of `trips` trips of a loop."""
+
+    name: ClassVar[str] = "rnn_mcu.matvec"
+
+    input_type: str
+    rows: int
+    columns: int
+    trips: int
+    #: The vectors of later trips are there already.
+    ahead: bool
+    #: A weight is -128, which not every packing holds.
+    full_range: bool
+
+    @property
+    def args(self) -> list[Any]:
+        weight_type = "float32" if self.input_type == "float32" else "int8"
+        x = ["TENSOR", [self.trips, self.columns], self.input_type]
+        return [x, ["TENSOR", [self.rows, self.columns], weight_type], self.ahead, self.full_range]
+
+    @staticmethod
+    def of(args: Sequence[Any]) -> MatvecWorkload:
+        (_, (trips, _), input_type), (_, (rows, columns), _), ahead, full_range = args
+        sizes = map(_positive, (rows, columns, trips))
+        return MatvecWorkload(str(input_type), *sizes, bool(ahead), bool(full_range))  # type: ignore[call-arg, arg-type]
+
+    def _variants(self, cpu: Cpu) -> list[Variant]:
+        shares = self.ahead and self.columns in _SHARED_COLUMNS and self.rows <= _MAX_SHARED_ROWS
+        return [
+            variant
+            for isa in dict.fromkeys((cpu.isa, "portable"))
+            for variant in VARIANTS
+            if variant.isa == isa
+            and self.input_type in variant.input_types
+            and not (self.full_range and variant.packing.paired)
+            and (shares or variant.vectors == 1)
+        ]
+
+    def space(self, cpu: Cpu) -> list[Config]:
+        # A copy in RAM is made on every run, so it can pay only in a loop.
+        homes = ("flash", "ram") if self.trips > 1 else ("flash",)
+        return [
+            config
+            for variant in self._variants(cpu)
+            for config in _combinations(
+                {"kernel": [variant.name], **variant.knobs, "weights": homes}
+            )
+        ]
+
+    def heuristic(self, cpu: Cpu) -> Config:
+        variant = next(v for v in self._variants(cpu) if -self.trips % v.vectors * 8 <= self.trips)
+        knobs = variant.default_knobs(cpu, self.rows, self.columns)
+        return {"kernel": variant.name, **knobs, "weights": "flash"}
+
+    @staticmethod
+    def version(config: Config) -> str | None:
+        """Of the code that a configuration selects; None if there is no such kernel."""
+        named = (v for v in VARIANTS if v.name == config.get("kernel"))
+        return next((f"{variant.name}/{variant.version}" for variant in named), None)
+
+    def distance(self, other: Workload) -> float:
+        """In doublings; infinite if the other's best configuration says nothing about this one."""
+        if not isinstance(other, MatvecWorkload):
+            return math.inf
+        if (self.input_type, self.ahead, self.full_range, self.trips > 1) != (
+            *(other.input_type, other.ahead, other.full_range, other.trips > 1),
+        ):
+            return math.inf
+        sizes = _apart(self.columns, other.columns) + _apart(self.rows, other.rows) / 2
+        return sizes + _apart(self.trips, other.trips) / 8
+
+    def __str__(self) -> str:
+        return f"matvec {self.input_type} {self.rows}x{self.columns}"
+
+
+@dataclass(frozen=True)
+class PassWorkload:
+    """An element-wise pass over `size` elements."""
+
+    name: ClassVar[str] = "rnn_mcu.pass"
+
+    size: int
+    #: How many of each operator it has, such as "add.int16*5 sigmoid.int16*3".
+    operators: str
+    #: The activations that could have loops of their own.
+    gates: int
+    #: Its parameters differ between the trips of its loop.
+    stepwise: bool
+
+    @property
+    def args(self) -> list[Any]:
+        return [self.size, self.operators, self.gates, self.stepwise]
+
+    @staticmethod
+    def of(args: Sequence[Any]) -> PassWorkload:
+        size, operators, gates, stepwise = args
+        return PassWorkload(_positive(size), str(operators), int(gates), bool(stepwise))
+
+    def _knobs(self) -> dict[str, Sequence[int | str]]:
+        knobs: dict[str, Sequence[int | str]] = dict(PASS_KNOBS)
+        if self.gates < 2:
+            knobs["separate"] = (0,)
+        for knob, (dtypes, methods) in CURVE_METHODS.items():
+            if any(
+                f"{op}.{dtype}*" in self.operators for op in ("sigmoid", "tanh") for dtype in dtypes
+            ):
+                knobs[knob] = methods
+        return knobs
+
+    def space(self, cpu: Cpu) -> list[Config]:
+        return list(_combinations(self._knobs()))
+
+    def heuristic(self, cpu: Cpu) -> Config:
+        return next(_combinations(self._knobs()))
+
+    @staticmethod
+    def version(config: Config) -> str | None:
+        return f"pass/{PASS_VERSION}"
+
+    def distance(self, other: Workload) -> float:
+        if not isinstance(other, PassWorkload) or self.args[1:] != other.args[1:]:
+            return math.inf
+        return _apart(self.size, other.size)
+
+    def __str__(self) -> str:
+        return f"pass over {self.size}"
+
+
+Workload = MatvecWorkload | PassWorkload
+#: By task name, reads the `args` of a record. Raises ValueError or TypeError on anything else.
+READERS: Mapping[str, Callable[[Sequence[Any]], Workload]] = {
+    kind.name: kind.of for kind in (MatvecWorkload, PassWorkload)
+}
+
+
+def _positive(number: Any) -> int:
+    if not isinstance(number, int) or number < 1:
+        raise ValueError(f"{number!r} is not a size")
+    return number
+
+
+@dataclass(frozen=True)
+class Decision:
+    config: Config
+    #: Where it came from, for the report.
+    source: str = "heuristic"
+
+
+Chooser = Callable[[Cpu, Workload], Decision]
+
+
+def choose_by_heuristic(cpu: Cpu, workload: Workload) -> Decision:
+    return Decision(workload.heuristic(cpu))

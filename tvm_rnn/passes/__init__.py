@@ -1,0 +1,1 @@
+"""Graph to graph: roll, recognise, find state, stream and quantise."""

@@ -1,0 +1,98 @@
+"""Compare a quantised model with the float one, at its outputs and after each layer."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tvm_rnn.arithmetic.noise import Noise
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, rewrite
+from tvm_rnn.ir.scan import Scan, all_nodes
+from tvm_rnn.passes.quantise.simulate import Batch
+
+
+@dataclass(frozen=True)
+class Probed:
+    """A model with the result of each layer as an output, after its own."""
+
+    model: Model
+    results: int
+    layers: list[Layer]
+
+    def without_probes(self, model: Model) -> Model:
+        outputs = model.graph.outputs
+        graph = Graph(model.graph.inputs, outputs[: self.results] + outputs[len(model.outputs) :])
+        return replace(model, graph=graph, outputs=model.outputs[: self.results])
+
+
+def with_probes(model: Model) -> Probed:
+    last: dict[Layer, Node] = {}
+    looped = set(all_nodes(model.graph)).difference(model.graph.nodes)
+    for node in all_nodes(model.graph):
+        if node.layer and node.outputs[0].dtype == "float32":
+            is_side_step = (
+                node.layer.hidden and last.get(node.layer) in looped and node not in looped
+            )
+            last[node.layer] = last[node.layer] if is_side_step else node
+    probes: dict[Layer, Value] = {}
+
+    def is_last(node: Node) -> bool:
+        return node.layer is not None and last.get(node.layer) is node
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value]:
+        if node.op != "scan":
+            results = node.clone(inputs)
+            probes.update({node.layer: results[0]} if node.layer and is_last(node) else {})
+            return results
+        scan = Scan.of(node, inputs)
+        watched = {n.layer: n.outputs[0] for n in scan.step.nodes if n.layer and is_last(n)}
+        scan.emitted += watched.values()
+        results = scan.build()
+        probes.update(zip(watched, results[len(node.outputs) :], strict=True))
+        return results[: len(node.outputs)]
+
+    graph, count = rewrite(model.graph, rule), len(model.outputs)
+    outputs = [*graph.outputs[:count], *probes.values(), *graph.outputs[count:]]
+    ports = model.outputs + [Port(layer.name) for layer in probes]
+    return Probed(
+        replace(model, graph=Graph(graph.inputs, outputs), outputs=ports), count, [*probes]
+    )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The noise of each output."""
+
+    held_out: list[Noise]
+    overall: list[Noise]
+
+    def worst(self, output: int) -> Noise:
+        return max(self.held_out[output], self.overall[output], key=lambda noise: noise.share)
+
+
+def compare(exact: Iterable[Batch], rough: Iterable[Batch]) -> Comparison:
+    """For each output that `rough` has, over all the batches."""
+    held_out, others = defaultdict[int, Noise](Noise), defaultdict[int, Noise](Noise)
+    count = 0
+    for wanted, got in zip(exact, rough, strict=True):
+        count = len(got.outputs)
+        for rows, totals in ((got.held_out, held_out), (~got.held_out, others)):
+            for o in range(count) if rows.any() else ():
+                totals[o] += Noise.between(got.outputs[o][rows], wanted.outputs[o][rows])
+    return Comparison(
+        [held_out[o] for o in range(count)], [held_out[o] + others[o] for o in range(count)]
+    )
+
+
+def is_classifier(y: Value) -> bool:
+    """Whether an output looks like scores of classes, or the probability of one."""
+    while y.op == "view" or (y.op == "reduce" and y.size == 1):
+        y = y.node.inputs[0]
+    if y.size == 1 or y.shape[-1] == 1:
+        return y.op == "sigmoid"
+    is_log_softmax = y.op == "subtract" and ops.unreshaped(y.node.inputs[1]).op == "log"
+    return bool(y.op in ("softmax", "dense") or is_log_softmax) and np.dtype(y.dtype).kind == "f"

@@ -1,0 +1,235 @@
+"""Real tensors as weighted sums of integer ones, which are rounded only when they must be.
+
+Additions, biases, constant gains and the scales of weights and inputs all just change a form's
+factors. Turning it into integers then costs one multiply-add for each term. Bounds that hold for
+any input travel with the terms, so nothing can overflow.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.layout import Shape
+from tvm_rnn.ir.ops import Quant
+from tvm_rnn.passes.quantise.formats import FLOAT, Format, Stored
+
+_NARROW_PEAK = 2**15
+_FINE_STEPS = 64
+_ZERO = constant(0, "int32")
+
+
+@dataclass(frozen=True)
+class Term:
+    """`factor * value`, where the value is between `low` and `high`."""
+
+    value: Value
+    factor: Array
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high)
+
+    @property
+    def reach(self) -> float:
+        gain = float(np.abs(self.factor).max())
+        return gain * self.peak if gain else 0.0
+
+
+@dataclass(frozen=True)
+class Affine:
+    """The sum of the terms and the offset, then limited to the range from `low` to `high`."""
+
+    shape: Shape
+    terms: tuple[Term, ...]
+    offset: Array
+    low: float = -math.inf
+    high: float = math.inf
+
+    @staticmethod
+    def term(value: Value, factor: ArrayLike, low: float, high: float) -> Affine:
+        only = Term(value, np.asarray(factor, np.float64), low, high)
+        return Affine(value.shape, (only,), np.zeros(()))
+
+    @staticmethod
+    def constant(data: ArrayLike) -> Affine:
+        return Affine(np.shape(data), (), np.asarray(data, np.float64))
+
+    @staticmethod
+    def of(stored: Stored) -> Affine:
+        held = stored.format
+        limits = (-math.inf, math.inf) if held == FLOAT else held.limits
+        scaled = Affine.term(stored.value, held.scale, *limits)
+        return replace(scaled, offset=np.asarray(-held.scale * held.zero_point))
+
+    @property
+    def is_limited(self) -> bool:
+        return (self.low, self.high) != (-math.inf, math.inf)
+
+    @property
+    def is_float(self) -> bool:
+        return all(term.value.dtype == "float32" for term in self.terms)
+
+    @property
+    def reach(self) -> float:
+        """A magnitude that no value exceeds."""
+        total = sum(term.reach for term in self.terms) + float(np.abs(self.offset).max())
+        return max(abs(min(max(end, self.low), self.high)) for end in (-total, total))
+
+    def __add__(self, other: Affine) -> Affine:
+        assert not (self.is_limited or other.is_limited)
+        shape = np.broadcast_shapes(self.shape, other.shape)
+        return Affine(shape, self.terms + other.terms, self.offset + other.offset)
+
+    def __mul__(self, gain: ArrayLike) -> Affine:
+        assert not self.is_limited
+        gains = np.asarray(gain, np.float64)
+        terms = tuple(replace(term, factor=term.factor * gains) for term in self.terms)
+        return Affine(np.broadcast_shapes(self.shape, gains.shape), terms, self.offset * gains)
+
+    def limited(self, low: float, high: float) -> Affine:
+        ends = (min(max(end, low), high) for end in (self.low, self.high))
+        return Affine(self.shape, self.terms, self.offset, *ends)
+
+    def narrow(self) -> Term | None:
+        """The same values without rounding, if they are multiples of one step that fit 16 bits."""
+        if len(self.terms) != 1 or self.is_limited or self.is_float or self.offset.size > 1:
+            return None
+        (term,) = self.terms
+        if term.factor.size > 1 or not (factor := term.factor.item()):
+            return None
+        start = self.offset.item() / factor
+        low, high = term.low + round(start), term.high + round(start)
+        if abs(start - round(start)) > 1e-3 or max(-low, high) > _NARROW_PEAK:
+            return None
+        return Term(_plus(_int32(term.value), round(start)), term.factor.reshape(()), low, high)
+
+    def at(self, target: Format) -> Value:
+        """The values in a format, rounded and saturated."""
+        y = self._real() if target == FLOAT else self._integer(target)
+        return ops.broadcast(y, self.shape)
+
+    def _real(self) -> Value:
+        total = None
+        for term in self.terms:
+            part = _times(ops.cast(term.value, "float32"), term.factor)
+            total = part if total is None else ops.binary("add", total, part)
+        total = _plus(total, self.offset) if total else _compact(self.offset, "float32")
+        return ops.clamp(
+            total, *(end if math.isfinite(end) else None for end in (self.low, self.high))
+        )
+
+    def _integer(self, target: Format) -> Value:
+        steps = Affine(self.shape, self.terms, self.offset) * (1 / target.scale)
+        steps += Affine.constant(target.zero_point)
+        if not self.terms:
+            return constant(target.encode(np.clip(self.offset, self.low, self.high)))
+        if self.is_float:
+            y = steps._rounded_float(target)
+        elif target.bits <= 8 and (len(self.terms) > 1 or not _is_whole(steps.offset)):
+            # Each part of a sum is rounded, which would cost a byte too much of its precision.
+            finer = (steps * _FINE_STEPS)._rounded_sum(31)
+            y = ops.saturate(_multiply_add(finer, np.asarray(1 / _FINE_STEPS), _ZERO), target.bits)
+        else:
+            y = steps._rounded_sum(target.bits)
+        ends = (int(target.encode(np.asarray(end))) for end in (self.low, self.high))
+        limits = (
+            None if end == limit else end for end, limit in zip(ends, target.limits, strict=True)
+        )
+        return ops.cast(ops.clamp(y, *limits), target.dtype)
+
+    def _rounded_float(self, target: Format) -> Value:
+        if target.dtype != "int32":
+            return ops.convert(self._real(), Quant(), Quant(), target.dtype)
+        return ops.saturate(ops.cast(self._real(), "int32"), target.bits)
+
+    def _rounded_sum(self, bits: int) -> Value:
+        terms = [term for term in self.terms if term.value.dtype != "float32"]
+        if floats := tuple(term for term in self.terms if term.value.dtype == "float32"):
+            held = Format("int32", 29, 2.0 ** max(bits - 24, 0))
+            terms += Affine.of(
+                Stored(Affine(self.shape, floats, np.zeros(())).at(held), held)
+            ).terms
+        # Where the sum could leave 32 bits, it is made in coarser steps.
+        reach = sum(term.reach for term in terms) + float(np.abs(self.offset).max())
+        widest = max([reach, *(4 * term.reach for term in terms if not _is_whole(term.factor))])
+        coarse = max(math.frexp(widest * 1.0001)[1] - 31, 0)
+        if coarse:  # a whole factor may no longer be one
+            widest = max([widest, *(4 * term.reach for term in terms)])
+            coarse = math.frexp(widest * 1.0001)[1] - 31
+
+        total = _compact(np.rint(self.offset / 2**coarse), "int32")
+        for term in terms:
+            total = _multiply_add(_int32(term.value), term.factor / 2**coarse, total)
+        if reach + len(terms) * 2**coarse < 2 ** (bits - 1):
+            return _times(total, 2**coarse)
+        total = ops.saturate(total, max(bits - coarse, 2))
+        total = _times(total, 2 ** min(coarse, bits - 1))
+        return total if bits - coarse >= 2 else ops.saturate(total, bits)
+
+
+def product(a: Term, b: Term) -> Affine:
+    """Exact if it fits 32 bits, and otherwise the high word of the widest operands."""
+    factor = a.factor * b.factor
+    if a.peak * b.peak >= 2**31:
+        a, b = _raised(a), _raised(b)
+        high = ops.multiply_high(a.value, b.value, _ZERO)
+        peak = a.peak * b.peak / 2**32 + 1
+        return Affine.term(high, a.factor * b.factor * 2**32, -peak, peak)
+    corners = [p * q for p in (a.low, a.high) for q in (b.low, b.high)]
+    exact = ops.binary("multiply", _int32(a.value), _int32(b.value))
+    return Affine.term(exact, factor, min(corners), max(corners))
+
+
+def _raised(term: Term) -> Term:
+    """A narrow value moves to the top of its word. A wide one has bits enough."""
+    gain = 2 ** (31 - math.frexp(term.peak)[1]) if term.peak <= _NARROW_PEAK else 1
+    value = _times(_int32(term.value), gain)
+    return Term(value, term.factor / gain, term.low * gain, term.high * gain)
+
+
+def _multiply_add(x: Value, factor: Array, total: Value) -> Value:
+    if _is_whole(factor):
+        if factor.flat[0] == -1:
+            return ops.binary("subtract", total, x)
+        part = _times(x, np.rint(factor))
+        return part if total.is_zero else ops.binary("add", part, total)
+    # The high word scales by less than a half, so a larger factor starts with a shift.
+    left = max(math.frexp(float(np.abs(factor).max()))[1] + 1, 0)
+    mantissa = np.clip(np.rint(factor * 2.0 ** (32 - left)), 1 - 2**31, 2**31 - 1)
+    return ops.multiply_high(_times(x, 2**left), _compact(mantissa, "int32"), total)
+
+
+def _is_whole(factor: Array) -> bool:
+    return bool(np.allclose(factor, np.rint(factor.flat[0]), rtol=1e-12, atol=0))
+
+
+def _int32(x: Value) -> Value:
+    return ops.cast(x, "int32")
+
+
+def _compact(data: ArrayLike, dtype: str) -> Value:
+    """A constant, without the axes along which it does not vary."""
+    array = np.asarray(data, dtype)
+    for axis in range(array.ndim):
+        first = array.take([0], axis)
+        array = first if (array == first).all() else array
+    while array.shape[:1] == (1,):
+        array = array[0, ...]
+    return constant(array)
+
+
+def _times(x: Value, gain: ArrayLike) -> Value:
+    is_one = bool((np.asarray(gain) == 1).all())
+    return x if is_one else ops.binary("multiply", x, _compact(gain, x.dtype))
+
+
+def _plus(x: Value, amount: ArrayLike) -> Value:
+    return ops.binary("add", x, _compact(amount, x.dtype)) if np.any(amount) else x

@@ -1,0 +1,88 @@
+"""Watch the float model on the user's data. What is kept does not grow with the samples."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from tvm_rnn.ir.graph import Array, Graph, Value
+from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.passes.quantise.formats import Span
+from tvm_rnn.passes.quantise.weights import Moments, Rounded, round_weights
+
+#: The covariance of a longer vector would take more time and memory than it is worth.
+_MAX_STUDIED_LENGTH = 1024
+#: What a matrix multiplies has few bits, and cannot spare more than this factor for long runs.
+_MAX_GROWTH = 4
+
+
+class Calibration:
+    def __init__(self, graph: Graph, study_inputs: bool) -> None:
+        self.spans: dict[Value, Span] = defaultdict(Span)
+        #: The tensors in which an infinity or a NaN was seen.
+        self.unbounded: set[Value] = set()
+        self._vectors: dict[object, dict[Value, None]] = defaultdict(dict)
+        for node in all_nodes(graph):
+            if (
+                node.op == "dense"
+                and study_inputs
+                and node.inputs[0].shape[-1] <= _MAX_STUDIED_LENGTH
+            ):
+                self._vectors[node.inputs[1].digest][node.inputs[0]] = None
+        self._multiplied = [node.inputs[0] for node in all_nodes(graph) if node.op == "dense"]
+        self._studied = {x for vectors in self._vectors.values() for x in vectors}
+        self._moments: dict[Value, Moments] = {}
+        self._rounded: dict[object, Rounded] = {}
+
+    def observe(self, held_out: Array, value: Value, array: Array) -> None:
+        """Samples that are held out set no range, but do guide the rounding of the weights."""
+        if value.dtype != "float32":
+            return
+        is_shared = len(array) < len(held_out)  # one row stands for all samples
+        ranged = array if is_shared or not held_out.any() else array[~held_out]
+        span = Span(float(ranged.min(initial=0)), float(ranged.max(initial=0)))
+        if not math.isfinite(span.high - span.low):
+            self.unbounded.add(value)
+            span = Span.of(ranged)
+        self.spans[value] |= span
+        if value in self._studied:
+            more = Moments.of(*(x.reshape(-1, value.shape[-1]) for x in (array, ranged)))
+            self._moments[value] = self._moments[value] + more if value in self._moments else more
+
+    def widen(self, other: Calibration) -> bool:
+        """Take in the ranges of longer runs, unless they show that the model then diverges."""
+        limits = {x: max(_MAX_GROWTH * self.spans[x].peak, 1) for x in self._multiplied}
+        if other.unbounded - self.unbounded or any(other.spans[x].peak > limits[x] for x in limits):
+            return False
+        for value, span in other.spans.items():
+            self.spans[value] |= span
+        return True
+
+    def ranges(self, x: Value) -> tuple[Array, Array] | None:
+        """The centre and radius of each feature, if they are as unlike as raw measurements are."""
+        is_known = x in self._moments and x not in self.unbounded
+        return self._moments[x].ranges() if is_known else None
+
+    def rounded_for_ranges(self, weights: Value, x: Value, centre: Array, radius: Array) -> Rounded:
+        """The weights for `(x - centre) / radius`."""
+        if (key := (weights.digest, x)) not in self._rounded:
+            moments = self._moments[x].normalised(centre, radius)
+            found = round_weights(weights.array * radius, moments)
+            self._rounded[key] = replace(
+                found, correction=found.correction + weights.array @ centre
+            )
+        return self._rounded[key]
+
+    def rounded(self, weights: Value) -> Rounded:
+        """The same for every use of a matrix, so that they can still share it."""
+        if weights.digest not in self._rounded:
+            seen = [self._moments[x] for x in self._vectors[weights.digest] if x in self._moments]
+            with np.errstate(all="ignore"):
+                found = round_weights(weights.array, reduce(add, seen) if seen else None)
+            self._rounded[weights.digest] = found
+        return self._rounded[weights.digest]

@@ -1,0 +1,240 @@
+"""The integer form of each float operator that has one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tvm_rnn.arithmetic import curves
+from tvm_rnn.ir import indexing, ops
+from tvm_rnn.ir.graph import Array, Node, Value, constant
+from tvm_rnn.ir.ops import Quant
+from tvm_rnn.passes.quantise.affine import Affine, Term, product
+from tvm_rnn.passes.quantise.calibrate import Calibration
+from tvm_rnn.passes.quantise.formats import Format, Kind, Span, Stored
+from tvm_rnn.passes.quantise.tensors import Computed, Tensor
+from tvm_rnn.passes.quantise.weights import Rounded, round_weights
+
+_MAX_TERMS = 6
+_MAX_SUM_LENGTH = 2**15
+#: For a product of two wide tensors, whose precision is that of both together.
+_FACTOR_BITS, _FACTOR_HEADROOM = 31, 8
+#: For an int32 that is cast to float, which saturates beyond them.
+_MIN_CAST_BITS, _CAST_HEADROOM = 16, 64
+
+
+@dataclass(frozen=True)
+class Call:
+    """One node of the float graph, with its float operands as tensors and the others as values."""
+
+    node: Node
+    operands: Sequence[Tensor | Value]
+    precision: str
+    calibration: Calibration
+
+    def tensor(self, index: int) -> Tensor:
+        operand = self.operands[index]
+        assert isinstance(operand, Tensor)
+        return operand
+
+    def value(self, index: int) -> Value:
+        operand = self.operands[index]
+        assert isinstance(operand, Value)
+        return operand
+
+    def form(self, index: int, limited: bool = False) -> Affine:
+        """Another layer's sums are rounded first, so that they need not wait in 32 bits."""
+        tensor = self.tensor(index)
+        form = tensor.form()
+        is_from_elsewhere = isinstance(tensor, Computed) and tensor.layer is not self.node.layer
+        if (is_from_elsewhere and not form.is_float) or len(form.terms) > _MAX_TERMS:
+            return tensor.settled()
+        return tensor.settled() if form.is_limited and not limited else form
+
+    def fixed(self, index: int) -> Array | None:
+        """The numbers of a constant operand."""
+        x = self.node.inputs[index]
+        return x.array if x.is_constant and not x.is_stepwise else None
+
+    def vectors(self, tensor: Tensor) -> Stored:
+        """An operand that is multiplied by weights."""
+        return tensor.stored(Kind.INT8 if self.precision == "int8" else Kind.INT16)
+
+    def digits(self, weights: Array, rounded: Rounded) -> list[Rounded]:
+        """16-bit weights are two 8-bit matrices, the second for what the first leaves."""
+        if self.precision != "int16":
+            return [rounded]
+        first = round_weights(weights)
+        return [first, round_weights(weights - first.real)]
+
+
+def has_integer_form(node: Node) -> bool:
+    if node.op == "divide":
+        divisor = node.inputs[1]
+        return divisor.is_constant and not divisor.is_stepwise and bool(divisor.array.all())
+    if node.op == "cast":
+        return node.inputs[0].dtype not in ops.FLOAT_TYPES
+    if node.op == "reduce":
+        return _sum_length(node) <= _MAX_SUM_LENGTH
+    if node.op == "softmax":
+        return bool(node.attrs["beta"] > 0)
+    return node.op in INTEGER_FORMS
+
+
+def _dense(call: Call) -> Affine:
+    source, (old, weights, _), calibration = call.tensor(0), call.node.inputs, call.calibration
+    ranges = calibration.ranges(old) if call.precision != "int16" else None
+    if ranges and source.form().is_float and not source.form().is_limited:
+        source, rounded = (
+            source.normalised(*ranges),
+            calibration.rounded_for_ranges(weights, old, *ranges),
+        )
+    else:
+        rounded = calibration.rounded(weights)
+    x, total = call.vectors(source), call.form(2)
+    for part in call.digits(weights.array, rounded):
+        row_sums = part.integers.sum(1, dtype=np.int64)
+        gains = x.format.scale * part.scales
+        total += Affine.constant(part.correction - x.format.zero_point * row_sums * gains)
+        magnitudes = np.abs(part.integers.astype(np.int64)) * -x.format.limits[0]
+        width = weights.shape[1]
+        chunk = width if magnitudes.sum(1).max() < 2**31 else 2**24 // -x.format.limits[0]
+        for columns in (slice(start, start + chunk) for start in range(0, width, chunk)):
+            sums = ops.integer_product(
+                ops.slice_axis(x.value, -1, columns), part.integers[:, columns]
+            )
+            peak = int(magnitudes[:, columns].sum(1).max())
+            total += Affine.term(sums, gains, -peak, peak)
+    return total
+
+
+def _sum_length(node: Node) -> int:
+    return math.prod(np.broadcast_shapes(*(x.shape for x in node.inputs))[: node.attrs["axes"]])
+
+
+def _sum(call: Call) -> Affine:
+    node, count = call.node, _sum_length(call.node)
+    axes = range(node.attrs["axes"])
+
+    def summed(parts: Sequence[Stored], gains: Array | float) -> Affine:
+        total = ops.reduce(
+            "sum", [p.value for p in parts], axes, [p.format.zero_point for p in parts]
+        )
+        peak = count * math.prod(2 ** (p.format.bits - 1) + abs(p.format.zero_point) for p in parts)
+        return Affine.term(total, math.prod(p.format.scale for p in parts) * gains, -peak, peak)
+
+    if len(node.inputs) == 1:
+        return summed([call.tensor(0).stored(Kind.INT16)], 1.0)
+    for index in (0, 1):
+        weights = call.fixed(1 - index)
+        if weights is not None and count < 2**9:  # a depthwise convolution
+            kept = weights.shape[len(axes) :]
+            rows, total = weights.reshape(-1, math.prod(kept)).T, Affine.constant(0)
+            for part in call.digits(rows, round_weights(rows)):
+                taps = Stored(constant(part.integers.T.reshape(weights.shape)), Format("int8", 8))
+                total += summed([call.vectors(call.tensor(index)), taps], part.scales.reshape(kept))
+            return total
+    bits = min((32 - count.bit_length()) // 2, 15) + 1 - (count.bit_length() % 2 == 0)
+    formats = [Format.symmetric("int16", bits, 2 * call.tensor(k).span.peak) for k in (0, 1)]
+    return summed([Stored(call.tensor(k).at(held), held) for k, held in enumerate(formats)], 1.0)
+
+
+def _multiply(call: Call) -> Affine:
+    for index in (0, 1):
+        if (gain := call.fixed(1 - index)) is not None:
+            return call.form(index) * gain
+    narrow = [call.form(k, limited=True).narrow() for k in (0, 1)]
+
+    def wide(tensor: Tensor) -> Term:
+        if any(narrow):
+            return Affine.of(tensor.stored(tensor.natural)).terms[0]
+        peak = min(_FACTOR_HEADROOM * tensor.span.peak or 1.0, tensor.form().reach)
+        held = Format.symmetric("int32", _FACTOR_BITS, peak)
+        return Affine.of(Stored(tensor.at(held), held)).terms[0]
+
+    return product(*(narrow[k] or wide(call.tensor(k)) for k in (0, 1)))
+
+
+def _divide(call: Call) -> Affine:
+    return call.form(0) * (1 / call.node.inputs[1].array.astype(np.float64))
+
+
+def _curve(call: Call) -> Affine:
+    name = call.node.op
+    x = call.form(0, limited=True).at(Format("int32", curves.INPUT_BITS, curves.INPUT_SCALES[name]))
+    return Affine.term(ops.elementwise(name, [x]), curves.RESULT_SCALE, *curves.RESULT_RANGES[name])
+
+
+def _softmax(call: Call) -> Affine:
+    x = call.tensor(0).stored(Kind.INT16)
+    y = ops.softmax(x.value, call.node.attrs["beta"], [Quant(x.format.scale)])
+    return Affine.term(y, curves.RESULT_SCALE, 0, 32767)
+
+
+def _alike(call: Call, indices: Sequence[int]) -> tuple[list[Value], Format]:
+    """Some operands in one wide format."""
+    span = Span()
+    for index in indices:
+        span |= call.tensor(index).span
+    held = Format.choose(Kind.WIDE, span)
+    return [call.tensor(index).at(held) for index in indices], held
+
+
+def _same_format(call: Call) -> Affine:
+    """An operator whose result is one of its operands, or its negative."""
+    flags = [call.value(0)] if call.node.op == "select" else []
+    operands, held = _alike(call, range(len(flags), len(call.operands)))
+    y = ops.elementwise(call.node.op, flags + operands)
+    return Affine.term(y, held.scale, held.limits[0], -held.limits[0])
+
+
+def _extreme(call: Call) -> Affine:
+    for index in (0, 1):
+        if (bound := call.fixed(1 - index)) is not None and bound.size == 1:
+            ends = (
+                (bound.item(), math.inf) if call.node.op == "maximum" else (-math.inf, bound.item())
+            )
+            return replace(
+                call.form(index, limited=True).limited(*ends), shape=call.node.output.shape
+            )
+    return _same_format(call)
+
+
+def _compare(call: Call) -> Value:
+    return ops.elementwise(call.node.op, _alike(call, (0, 1))[0])
+
+
+def _cast(call: Call) -> Affine:
+    x = call.value(0)
+    if x.dtype == "bool":
+        return Affine.term(x, 1.0, 0, 1)
+    x = indexing.saturated(x) if x.dtype in ops.WIDE_TYPES else x
+    # Room for any int32 would leave none for fractions in the sums that follow.
+    largest = _CAST_HEADROOM * call.calibration.spans[call.node.output].peak
+    bits, limits = max(int(largest).bit_length() + 1, _MIN_CAST_BITS), np.iinfo(x.dtype)
+    if bits < limits.bits:
+        return Affine.term(ops.saturate(x, bits), 1.0, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    return Affine.term(x, 1.0, limits.min, limits.max)
+
+
+#: Each gives a form, or a value if the result is not real.
+INTEGER_FORMS: dict[str, Callable[[Call], Affine | Value]] = {
+    "dense": _dense,
+    "reduce": _sum,
+    "add": lambda call: call.form(0) + call.form(1),
+    "subtract": lambda call: call.form(0) + call.form(1) * -1,
+    "multiply": _multiply,
+    "divide": _divide,
+    "sigmoid": _curve,
+    "tanh": _curve,
+    "softmax": _softmax,
+    "minimum": _extreme,
+    "maximum": _extreme,
+    "abs": _same_format,
+    "select": _same_format,
+    "cast": _cast,
+    **dict.fromkeys(ops.COMPARISONS, _compare),
+}

@@ -1,0 +1,312 @@
+"""Calibrate, choose each layer's precision, translate, and measure the result."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tvm_rnn.arithmetic.noise import Noise
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Layer, Model, Value
+from tvm_rnn.ir.prune import prune
+from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.passes.quantise.accuracy import Comparison, compare, is_classifier, with_probes
+from tvm_rnn.passes.quantise.calibrate import Calibration
+from tvm_rnn.passes.quantise.formats import Format, Kind, Span
+from tvm_rnn.passes.quantise.options import LADDERS, Quantisation, allowed_noise
+from tvm_rnn.passes.quantise.samples import Samples
+from tvm_rnn.passes.quantise.search import Meter, Precisions, cheapest
+from tvm_rnn.passes.quantise.simulate import (
+    Batch,
+    Runs,
+    joined_runs,
+    quick_runs,
+    simulate,
+    typical_runs,
+)
+from tvm_rnn.passes.quantise.translate import Plan, translate
+from tvm_rnn.report import Accuracy, LayerAccuracy, OutputAccuracy, Streaming
+
+#: Of independent samples, accuracy is measured on no more than this. A stream is played whole.
+_MAX_MEASURED = 2000
+#: For each multiplication: about its cycles on a Cortex-M4, and for float a little for its flash.
+_COSTS = {"int8": 1.25, "hybrid": 1.4, "int16x8": 1.75, "int16": 3.5, "float32": 5.0}
+#: Whoever asks for integer ports may have no FPU.
+_SOFT_FLOAT_COST = 100.0
+_SECONDS_BETWEEN_REPORTS = 2.0
+_DIVERGES = (
+    "the state keeps growing from one sample to the next, so the scales are for one sample only: "
+    "reset the model after each, or set its state as the data do"
+)
+
+
+@dataclass(frozen=True)
+class Quantised:
+    model: Model
+    accuracy: Accuracy
+    #: The data as they were played to measure it.
+    samples: Samples
+
+
+class Quantiser:
+    def __init__(
+        self,
+        model: Model,
+        options: Quantisation,
+        samples: Samples,
+        stream: Streaming | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._options, self._progress = options, progress
+        self._reported = time.monotonic()
+        self._sizes = _sizes(model.graph)
+        self._floors = self._kept()
+        self._probed = with_probes(model)
+        self._model = self._probed.model
+        self._calibration = Calibration(self._model.graph, not samples.is_random)
+        self._feeds_back = True
+        self._calibrate(samples)
+        self._samples = self._as_used(samples)
+        self._measured = typical_runs(self._model, self._samples, _MAX_MEASURED)
+        self._skipped = _meaningless_calls(stream, samples.steps > 1) if stream else 0
+        self._ports = self._port_formats() if options.integer_ports else Plan({})
+        everything = range(self._probed.results)
+        self._results = [o for o in everything if o not in model.pairs.values()] or [*everything]
+        self._allowed = [allowed_noise(options.min_snr, o not in self._results) for o in everything]
+
+    @property
+    def saw_nan(self) -> bool:
+        return bool(self._calibration.unbounded)
+
+    def _kept(self) -> Precisions:
+        layers = {layer.name: layer for layer in self._sizes}
+        for name in self._options.keep_precision:
+            if name not in layers:
+                raise TvmRnnError(
+                    f"--keep-precision names {name!r}, but the layers are {', '.join(layers)}."
+                )
+        kept = self._options.keep_precision
+        return {layer: kept.get(name, self._options.mode) for name, layer in layers.items()}
+
+    def _calibrate(self, samples: Samples) -> None:
+        """Windows and recorded states also run as one stream, unless the model then diverges."""
+        model, fed = self._model, samples.without_state(self._model)
+        self._watch("Calibrating", self._calibration, samples, typical_runs(model, samples))
+        if samples.is_random or (samples.steps == 1 and len(fed.arrays) == len(samples.arrays)):
+            return
+        longer = Calibration(model.graph, study_inputs=False)
+        runs = joined_runs(model, fed) if samples.steps > 1 else typical_runs(model, fed)
+        self._watch("Running without resets", longer, fed, runs)
+        if not self._calibration.widen(longer):
+            self._model = replace(model, notes=[*model.notes, _DIVERGES])
+            self._feeds_back = bool(model.initial_state) and samples.steps == 1
+
+    def _as_used(self, samples: Samples) -> Samples:
+        """Recorded state would hide an error that builds up."""
+        return (
+            samples.without_state(self._model)
+            if self._feeds_back and samples.steps == 1
+            else samples
+        )
+
+    def _watch(self, title: str, calibration: Calibration, samples: Samples, runs: Runs) -> None:
+        self._progress(f"{title} on {samples.calls:,} invocations")
+        done = 0
+        for batch in simulate(self._model, samples, runs, calibration.observe):
+            done += len(batch.held_out)
+            self._report(f"{title}: {done:,} of {samples.calls:,}")
+
+    def _report(self, text: str) -> None:
+        if time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
+            self._progress(text)
+            self._reported = time.monotonic()
+
+    def _port_formats(self) -> Plan:
+        """State keeps 16 bits, and one format for both ends so that it can be fed back as it is."""
+        graph, spans = self._model.graph, self._calibration.spans
+        kind = Kind.INT8 if self._options.mode == "int8" else Kind.INT16
+        inputs, outputs = (
+            graph.inputs[: len(self._model.inputs)],
+            graph.outputs[: self._probed.results],
+        )
+        ports = {x: Format.choose(kind, spans[x]) for x in inputs if x.dtype == "float32"}
+        results = {
+            o: _result_format(kind, y, spans[y])
+            for o, y in enumerate(outputs)
+            if y.dtype == "float32"
+        }
+        for i, o in self._model.pairs.items():
+            if o in results:
+                shared = Format.choose(Kind.INT16, spans[inputs[i]] | spans[outputs[o]])
+                ports[inputs[i]] = results[o] = shared
+        return Plan({}, ports, results)
+
+    def noise_on(self, samples: Samples) -> Noise:
+        """Of the noisiest result at the precisions that were asked for, on other samples."""
+        samples = self._as_used(samples)
+        runs = typical_runs(self._model, samples)
+        models = self._model, self._without_probes(self._translated(self._floors)[0])
+        noise = compare(*(self._play(model, samples, runs) for model in models))
+        return max((noise.overall[o] for o in self._results), key=lambda each: each.share)
+
+    def _play(self, model: Model, samples: Samples, runs: Runs) -> Iterator[Batch]:
+        return simulate(model, samples, runs, skip=self._skipped)
+
+    def _excess(self, noise: Comparison) -> list[float]:
+        """For each output, its noise as a multiple of what is allowed."""
+        return [
+            0.0 if allowed == math.inf else noise.worst(o).share / allowed
+            for o, allowed in enumerate(self._allowed)
+        ]
+
+    def _raised_precisions(self) -> Precisions:
+        costs = {**_COSTS, "float32": _SOFT_FLOAT_COST} if self._options.integer_ports else _COSTS
+        ladder, weighted = LADDERS[self._options.mode], _weighted(self._model.graph)
+        choices: dict[Layer, list[tuple[str, float]]] = {}
+        for layer, floor in self._floors.items():
+            higher = ladder[ladder.index(floor) :] if layer in weighted else ("float32",)
+            rungs = (precision if precision in higher else floor for precision in ladder)
+            choices[layer] = [(name, costs[name] * self._sizes[layer]) for name in rungs]
+        title, trials = f"Searching for precisions that reach {self._target}", itertools.count(1)
+
+        def meter(samples: Samples, runs: Runs) -> Meter:
+            exact = list(self._play(self._without_probes(self._model), samples, runs))
+
+            def worst_excess(precisions: Precisions) -> float:
+                self._report(f"{title}: trial {next(trials)}")
+                model = self._without_probes(self._translated(precisions)[0])
+                return max(self._excess(compare(exact, self._play(model, samples, runs))))
+
+            return worst_excess
+
+        self._progress(title)
+        samples = self._samples
+        quick = quick_runs(self._model, samples, self._measured, self._skipped)
+        alike = replace(samples, held_out=np.zeros(samples.count, bool))
+        return cheapest(choices, meter(samples, self._measured), meter(alike, quick), 1.0)
+
+    @property
+    def _target(self) -> str:
+        return f"{-10 * math.log10(min(self._allowed)):.4g} dB"
+
+    def _without_probes(self, model: Model) -> Model:
+        return prune(self._probed.without_probes(model))
+
+    def _translated(self, precisions: Precisions) -> tuple[Model, list[str]]:
+        model, left = translate(
+            self._model, self._calibration, replace(self._ports, precisions=precisions)
+        )
+        names = (
+            f"{n.attrs.get('role', n.op)} in {n.layer.name}" for n in reversed(left) if n.layer
+        )
+        return model, list(dict.fromkeys(names))
+
+    def _measure(self, model: Model) -> Comparison:
+        self._progress("Measuring the accuracy")
+        models = self._model, prune(model)
+        return compare(*(self._play(each, self._samples, self._measured) for each in models))
+
+    def result(self) -> Quantised:
+        precisions = self._floors
+        model, float_operators = self._translated(precisions)
+        if max(excess := self._excess(noise := self._measure(model))) > 1:
+            precisions = self._raised_precisions()
+            model, float_operators = self._translated(precisions)
+            model = replace(model, notes=[*model.notes, self._raising(precisions, noise)])
+            excess = self._excess(noise := self._measure(model))
+        if max(excess) > 1 + 1e-9:
+            o = excess.index(max(excess))
+            advice = ", use int16x8 or leave out --quantize-io" * self._options.integer_ports
+            raise TvmRnnError(
+                f"output {model.outputs[o].name!r} reaches only {noise.worst(o).snr_db:.1f} dB, "
+                f"even with every layer in float. Lower --min-snr{advice}."
+            )
+        accuracy = self._accuracy(precisions, noise, float_operators)
+        return Quantised(self._without_probes(model), accuracy, self._samples)
+
+    def _raising(self, precisions: Precisions, before: Comparison) -> str:
+        o = int(np.argmax(self._excess(before)))
+        raised = (f"{x.name} to {p}" for x, p in precisions.items() if p != self._floors[x])
+        return (
+            f"output {self._model.outputs[o].name!r} had {before.worst(o).snr_db:.1f} dB. Raised "
+            f"to reach {self._target} (--min-snr): {', '.join(raised)}"
+        )
+
+    def _accuracy(
+        self, precisions: Precisions, comparison: Comparison, float_operators: list[str]
+    ) -> Accuracy:
+        model, samples, count = self._model, self._samples, self._probed.results
+        # Random data set no scale, so none of them is held out.
+        noise = comparison.overall if samples.is_random else comparison.held_out
+        played = np.unique(
+            (self._measured.starts[:, None] + np.arange(self._measured.length)) // samples.steps
+        )
+        tested = len(played) if samples.is_random else int(samples.held_out[played].sum())
+        after = dict(zip(self._probed.layers, noise[count:], strict=True))
+        feeds = {o: model.inputs[i].name for i, o in model.pairs.items()}
+        classifiers = [is_classifier(y) for y in model.graph.outputs[:count]]
+        return Accuracy(
+            mode=self._options.mode,
+            invocations=tested * samples.steps,
+            on_random_data=samples.is_random,
+            layers=tuple(
+                LayerAccuracy(
+                    name=layer.name,
+                    precision=precision,
+                    snr_db=after[layer].snr_db if layer in after else math.inf,
+                    raised=precision != self._floors[layer],
+                )
+                for layer, precision in precisions.items()
+            ),
+            outputs=tuple(
+                OutputAccuracy(
+                    name=port.name,
+                    snr_db=noise[o].snr_db,
+                    agreement=noise[o].agreement if classifiers[o] else None,
+                    feeds=feeds.get(o),
+                    one_decision=classifiers[o] and noise[o].has_one_decision,
+                )
+                for o, port in enumerate(model.outputs[:count])
+            ),
+            float_operators=tuple(float_operators),
+        )
+
+
+def _meaningless_calls(stream: Streaming, are_windows: bool) -> int:
+    """How many calls after a reset come before every output is one of the window model's."""
+    return max(
+        stream.steps - 1 if are_windows and y.axis is None else y.first_call for y in stream.outputs
+    )
+
+
+def _sizes(graph: Graph) -> Counter[Layer]:
+    """Roughly the multiplications of each layer, in the order of the graph."""
+    sizes: Counter[Layer] = Counter()
+    for node in graph.nodes:
+        if node.op == "scan":
+            sizes.update(
+                {k: n * node.attrs["steps"] for k, n in _sizes(node.attrs["step"]).items()}
+            )
+        elif node.layer:
+            terms = node.inputs[0].shape[-1] if node.op == "dense" else 1
+            sizes[node.layer] += max(
+                node.outputs[0].size * terms, node.inputs[0].size * (node.op == "reduce")
+            )
+    return sizes
+
+
+def _weighted(graph: Graph) -> set[Layer | None]:
+    return {node.layer for node in all_nodes(graph) if node.op in ("dense", "reduce")}
+
+
+def _result_format(kind: Kind, y: Value, seen: Span) -> Format:
+    """A probability must be able to reach 1, whether or not the data took it there."""
+    is_probability = ops.unreshaped(y).op in ("softmax", "sigmoid")
+    return Format.choose(kind, Span(0, 1), 1) if is_probability else Format.choose(kind, seen)

@@ -1,0 +1,177 @@
+"""A float tensor of the old graph, from which each user takes the form or format that suits it.
+
+Nothing is made until it is asked for, so a tensor that only a matrix reads exists only in 8 bits.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from tvm_rnn.ir.graph import Array, Layer, Value, label
+from tvm_rnn.passes.quantise import saturation
+from tvm_rnn.passes.quantise.affine import Affine
+from tvm_rnn.passes.quantise.formats import FLOAT, Format, Kind, Span, Stored
+
+#: Between element-wise operators, a larger tensor than this waits in 16 bits instead of 32.
+_MAX_WIDE = 1024
+
+
+class Tensor(ABC):
+    #: The kind in which element-wise operators take it from memory.
+    natural = Kind.WIDE
+    #: Where it exists whether or not anyone asks: a port, or the result of a float operator.
+    native: Stored | None = None
+    layer: Layer | None = None
+
+    def __init__(self, span: Span, title: str) -> None:
+        self.span, self.title = span, title
+        self._stored: dict[Kind, Stored] = {}
+        self._made: dict[Format, Value] = {}
+        self._normalised: Tensor | None = None
+
+    @abstractmethod
+    def form(self) -> Affine: ...
+
+    def stored(self, kind: Kind) -> Stored:
+        """In a format of its own choice."""
+        if kind not in self._stored:
+            is_native = self.native and self.native.format.dtype == kind.value[0]
+            self._stored[kind] = self.native if self.native and is_native else self._store(kind)
+        return self._stored[kind]
+
+    def at(self, target: Format) -> Value:
+        if self.native and self.native.format == target:
+            return self.native.value
+        if target not in self._made:
+            self._made[target] = self._make(target)
+        return self._made[target]
+
+    def settled(self) -> Affine:
+        """As a single term with no limits."""
+        return Affine.of(self.native or self.stored(self.natural))
+
+    def normalised(self, centre: Array, radius: Array) -> Tensor:
+        """`(x - centre) / radius`, made once for all the gates that read it."""
+        form = (self.form() + Affine.constant(-centre)) * (1 / radius)
+        self._normalised = self._normalised or Computed(Span(-1, 1), self.title, form, None)
+        return self._normalised
+
+    def _store(self, kind: Kind) -> Stored:
+        chosen = Format.choose(kind, self.span, math.inf if self.native else self.form().reach)
+        return Stored(self.at(chosen), chosen)
+
+    def _make(self, target: Format) -> Value:
+        form = self.form()
+        stored = form.at(target)
+        saturation.mark(stored, form, target, self.title)
+        return label(stored, self.layer)
+
+
+class Computed(Tensor):
+    def __init__(self, span: Span, title: str, form: Affine, layer: Layer | None) -> None:
+        super().__init__(span, title)
+        self._form, self.layer = form, layer
+        self.natural = Kind.WIDE if math.prod(form.shape) <= _MAX_WIDE else Kind.INT16
+        for term in form.terms:
+            label(term.value, layer)
+
+    def form(self) -> Affine:
+        return self._form
+
+
+class Given(Tensor):
+    def __init__(self, span: Span, title: str, native: Stored) -> None:
+        super().__init__(span, title)
+        self.native = native
+
+    def form(self) -> Affine:
+        return self.settled()
+
+
+class Constant(Tensor):
+    def __init__(self, value: Value) -> None:
+        super().__init__(Span.of(value.array), "a constant")
+        self._value = value
+        self.natural = Kind.WIDE if value.size <= _MAX_WIDE else Kind.INT16
+
+    def form(self) -> Affine:
+        return self.settled() if self._value.is_stepwise else Affine.constant(self._value.array)
+
+    def _store(self, kind: Kind) -> Stored:
+        chosen = Format.choose(kind, self.span, self.span.peak)
+        return Stored(self.at(chosen), chosen)
+
+    def _make(self, target: Format) -> Value:
+        if target == FLOAT:
+            return self._value
+        return Value(self._value.shape, target.dtype, data=target.encode(self._value.array))
+
+
+class Carried(Tensor):
+    """A state or a loop's result. It exists in every kind, until the unused ones are pruned."""
+
+    def __init__(self, span: Span, copies: Mapping[Kind, Stored], natural: Kind) -> None:
+        super().__init__(span, "state")
+        self.natural = natural
+        self._stored.update(copies)
+        self._made.update({copy.format: copy.value for copy in copies.values()})
+
+    def form(self) -> Affine:
+        return self.settled()
+
+
+class Moved(Tensor):
+    """Some elements of another tensor, in whichever format that one has."""
+
+    def __init__(
+        self, span: Span, source: Tensor, move: Callable[[Value], Value], whole: bool
+    ) -> None:
+        super().__init__(span, source.title)
+        self._source, self._move, self._whole = source, move, whole
+        self.natural = source.natural
+
+    def form(self) -> Affine:
+        return Affine.of(self.moved_native() or self.stored(self.natural))
+
+    def moved_native(self) -> Stored | None:
+        native = self._source.native
+        return native and replace(native, value=self._move(native.value))
+
+    def _store(self, kind: Kind) -> Stored:
+        stored = self._source.stored(kind)
+        return replace(stored, value=self._move(stored.value))
+
+    def _make(self, target: Format) -> Value:
+        if self._whole:
+            return self._move(self._source.at(target))
+        own = self.stored(next(kind for kind in Kind if kind.value[0] == target.dtype))
+        return own.value if own.format == target else super()._make(target)
+
+
+class Joined(Tensor):
+    """The elements of several tensors, which must then share a format."""
+
+    def __init__(
+        self, span: Span, parts: Sequence[Tensor], join: Callable[[list[Value]], Value]
+    ) -> None:
+        super().__init__(span, parts[0].title)
+        self._parts, self._join = parts, join
+        is_wide = all(part.natural is Kind.WIDE for part in parts if not isinstance(part, Constant))
+        self.natural = Kind.WIDE if is_wide else Kind.INT16
+
+    def form(self) -> Affine:
+        return self.settled()
+
+    def _store(self, kind: Kind) -> Stored:
+        # Updating a carried tensor in its own format spares converting all of it.
+        carried = [
+            p for p in self._parts if isinstance(p, Carried) and p.span | self.span == p.span
+        ]
+        chosen = carried[0].stored(kind).format if carried else Format.choose(kind, self.span)
+        return Stored(self.at(chosen), chosen)
+
+    def _make(self, target: Format) -> Value:
+        return self._join([part.at(target) for part in self._parts])

@@ -1,0 +1,148 @@
+"""Explain why something that is almost a GRU or an LSTM was not recognised as one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tvm import relax
+
+from relay_patterns import gru, lstm
+from relay_patterns.parts import CellPattern, Match
+from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, ancestors
+from tvm_rnn.passes.recognise.alignment import Aligner, Alignment, Edit, Shape
+from tvm_rnn.relax.to_relax import to_relax
+
+#: A near miss has this many of the cell's operators, and few of them changed or lost.
+_MIN_MATCHED, _MAX_CHANGED = 9, 2
+#: From a cell's result to its gates' products, with room for a normalisation.
+_MAX_GATE_DEPTH = 16
+_TITLES = {"gru": "a GRU", "lstm": "an LSTM"}
+_PARTS = {"candidate": "the candidate", "complement": "1 minus the update gate"}
+
+
+@dataclass(frozen=True)
+class Miss:
+    cell: str
+    node: Node
+    reason: str
+
+
+def find_near_misses(graph: Graph) -> dict[Layer, Miss]:
+    """`graph` has its layers. A step that is in no loop counts for the layer that ends it."""
+    misses: dict[Layer, Miss] = {}
+    for node in graph.nodes:
+        if node.op == "scan":
+            misses |= find_near_misses(node.attrs["step"])
+    aligner, nearest = Aligner(), dict[Layer, tuple[CellPattern, Value, Alignment]]()
+    for result in _results(graph):
+        layer = result.node.layer
+        if layer is None or not _is_unrecognised(result.node) or not _has_gates(result):
+            continue
+        for pattern, shape in _cells():
+            found = aligner.align(shape, result)
+            if _is_near(found) and (
+                layer not in nearest or _score(found) > _score(nearest[layer][2])
+            ):
+                nearest[layer] = pattern, result, found
+    explained: set[Node] = set()
+    for layer, best in sorted(nearest.items(), key=lambda item: -_score(item[1][2])):
+        if explained.isdisjoint(best[2].matched):
+            explained |= best[2].matched
+            misses[layer] = _explain(*best)
+    return misses
+
+
+@cache
+def _cells() -> list[tuple[CellPattern, Shape]]:
+    return [(row, Shape.of(row.root, row.parts)) for row in (gru.recurrent(), lstm.recurrent())]
+
+
+def _results(graph: Graph) -> Iterator[Value]:
+    """What the graph hands on, as a cell does its state."""
+    for value in (waiting := list(dict.fromkeys(graph.outputs))):
+        if value.op in ("view", "concat"):
+            waiting += [x for x in value.node.inputs if x not in waiting]
+        elif value.producer:
+            yield value
+
+
+def _is_unrecognised(node: Node) -> bool:
+    return node.layer is None or not node.layer.hidden or node.layer.kind == "custom"
+
+
+def _has_gates(result: Value) -> bool:
+    """A quick test that spares most models the search."""
+    near = {result.node}
+    for _ in range(_MAX_GATE_DEPTH):
+        near |= {x.node for node in near if node.op != "scan" for x in node.inputs if x.producer}
+    operators = Counter(node.op for node in near if _is_unrecognised(node))
+    gates = sum(operators[op] for op in ("sigmoid", "minimum", "lookup"))
+    return operators["dense"] > 0 and min(gates, operators["multiply"]) > 1
+
+
+def _score(found: Alignment) -> float:
+    return len(found.matched) - found.cost
+
+
+def _is_near(found: Alignment) -> bool:
+    nodes = found.matched
+    return (
+        len(nodes) >= _MIN_MATCHED
+        and len({value for _, value in found.parts}) >= len({part for part, _ in found.parts}) - 1
+        and sum(edit.kind == "missing" for edit in set(found.edits)) <= 1
+        and all(map(_is_unrecognised, nodes))
+        and len({edit.node for edit in found.edits if edit.kind != "extra"}) <= _MAX_CHANGED
+    )
+
+
+def _explain(pattern: CellPattern, result: Value, found: Alignment) -> Miss:
+    title = _TITLES[pattern.name]
+    if found.edits:
+        edit = min(found.edits, key=lambda edit: (edit.kind == "extra", edit.node.op == "view"))
+        return Miss(pattern.name, edit.node, _describe(edit, found, title))
+    first: dict[str, Value] = {}
+    for part, value in found.parts:
+        if first.setdefault(part, value) is not value and value.producer:
+            reason = f"{title} uses {_part(part)} twice, and here those are different values"
+            return Miss(pattern.name, value.node, reason)
+    objection = _objection(pattern, result) or "one of its values is changed outside the cell"
+    blamed = (value for part, value in found.parts if f"the {part} gate" in objection)
+    return Miss(pattern.name, next(blamed, result).node, objection)
+
+
+def _describe(edit: Edit, found: Alignment, title: str) -> str:
+    where = f" in {_part(edit.part)}" if edit.part else ""
+    if edit.kind == "other":
+        return f"{title} has {edit.expected} in its place{where}"
+    if edit.kind == "missing":
+        operand = f" with {_part(edit.lost_part)}" if edit.lost_part else ""
+        return f"{title} has one more operator after it{where}: {edit.expected}{operand}"
+    extras = [e for e in found.edits if e.kind == "extra" and e.node.op != "view"]
+    operators = dict.fromkeys(e.node.op for e in reversed(extras) if e.part == edit.part)
+    others = dict.fromkeys(_part(e.part) for e in extras if e.part != edit.part)
+    likewise = f" (there are more in {', '.join(others)})" if others else ""
+    extra = ", ".join(operators) or "view"
+    return f"{_part(edit.part)} has operators that {title} lacks: {extra}{likewise}"
+
+
+def _part(name: str | None) -> str:
+    return _PARTS.get(name, f"the {name} gate") if name else "the update of the state"
+
+
+def _objection(pattern: CellPattern, result: Value) -> str | None:
+    """What the pattern itself says against a match of the right shape."""
+    inputs = (x for node in ancestors([result]) for x in node.inputs)
+    free = [x for x in dict.fromkeys(inputs) if x.producer is None and not x.is_constant]
+    model = Model(Graph(free, [result]), [], [Port("state")])
+    objections: list[str | None] = []
+
+    def record(context: Any) -> bool:
+        objections.append(pattern.objection(Match(context)))
+        return False
+
+    relax.transform.FuseOpsByPattern([(*pattern.entry()[:3], record)])(to_relax(model))
+    return next(filter(None, reversed(objections)), None)

@@ -1,0 +1,103 @@
+"""A run of matched steps, and the loop that replaces it."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
+from tvm_rnn.ir.scan import Scan
+from tvm_rnn.passes.roll.match import Step, merge_instances, same_value
+
+#: No cell has more operators. The limit also bounds the depth of the matcher's calls.
+MAX_STEP_NODES = 2048
+
+
+@dataclass
+class Chain:
+    template: list[Node]
+    updates: dict[Value, Value]  # in the template, each state and its next value
+    steps: list[Step]  # in time order
+
+
+def cut_template(
+    result: Value, earlier: Container[Node | None], state: Value | None = None
+) -> list[Node]:
+    """The operators that `result` needs beyond the `earlier` ones, if they can be a step."""
+    nodes = ancestors([result], stop=earlier)
+    if len(nodes) > MAX_STEP_NODES or any(node.op == "scan" for node in nodes):
+        return []
+    members = set(nodes)
+    # A part of an outer tensor is the step's input, and not one of its operators.
+    return [
+        node
+        for node in nodes
+        if node.op != "view"
+        or node.inputs[0].producer in members
+        or node.inputs[0] is state
+        or node.output.size == node.inputs[0].size
+    ]
+
+
+def leaves(template: list[Node]) -> list[Value]:
+    members = set(template)
+    inputs = (x for node in template for x in node.inputs)
+    return list(dict.fromkeys(x for x in inputs if not x.is_constant and x.producer not in members))
+
+
+def loop_of(chain: Chain) -> tuple[Scan, dict[Value, Value]]:
+    """A loop that runs the chain's steps, and what each value of the template is inside it."""
+    steps = chain.steps
+    scan, inner = Scan(len(steps)), dict[Value, Value]()
+    states = {leaf: scan.add_state(steps[0].values[leaf]) for leaf in chain.updates}
+    for leaf in leaves(chain.template):
+        values = [step.values[leaf] for step in steps]
+        if leaf in states:
+            inner[leaf] = states[leaf].current
+        elif all(same_value(values[0], value) for value in values):
+            inner[leaf] = scan.capture(values[0])
+        else:
+            inner[leaf] = scan.row(ops.stack(values))
+    for node in chain.template:
+        operands = [None if x.is_constant else inner[x] for x in node.inputs]
+        inner[node.output] = merge_instances(node, operands, [s.instances[node] for s in steps])
+    for leaf, state in states.items():
+        state.update = inner[chain.updates[leaf]]
+    return scan, inner
+
+
+def replace_with_loop(graph: Graph, chain: Chain) -> Graph | None:
+    """The graph with a loop in place of the chain, unless the loop would feed its own inputs."""
+    template, outside = chain.template, leaves(chain.template)
+    # An operator that a step lacks passes on a value which that step does not make.
+    given = [{step.values[leaf] for leaf in outside} for step in chain.steps]
+    made = [
+        [
+            value if (value := step.values.get(node.output)) not in inputs else None
+            for step, inputs in zip(chain.steps, given, strict=True)
+        ]
+        for node in template
+    ]
+    replaced_nodes = {v.producer for values in made for v in values if v and v.producer}
+    scan, inner = loop_of(chain)
+    outer = [*scan.captured.values(), *(state.initial for state in scan.states)]
+    if scan.steps < 2 or replaced_nodes.intersection(ancestors(outer)):
+        return None
+
+    # Whatever the rest of the graph reads becomes a sequence, which scheduling may drop again.
+    rows: dict[Value, tuple[int, int]] = {}
+    for node, values in reversed(list(zip(template, made, strict=True))):
+        needed = {
+            value: (len(scan.emitted), t)
+            for t, value in enumerate(values)
+            if value is not None
+            and value.producer
+            and value not in rows
+            and (value in graph.outputs or not replaced_nodes.issuperset(graph.users[value]))
+        }
+        if needed:
+            rows.update(needed)
+            scan.emitted.append(inner[node.output])
+    sequences = scan.build()[len(scan.states) :]
+    return ops.substitute(graph, {v: ops.take(sequences[k], 0, t) for v, (k, t) in rows.items()})

@@ -1,0 +1,263 @@
+"""Turn unrolled steps into a loop, whatever the cell is.
+
+The last use of a recurrent matrix (the anchor) lies in the last step, and multiplies the result of
+the step before. That cuts out a template, which is then matched step by step back to the
+start. Only data flow counts, so the order of the operators in the file does not.
+
+Where no matrix reads the state, the last two rows of the layer's result cut out the template.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
+from tvm_rnn.passes.roll.biases import unfold_biases
+from tvm_rnn.passes.roll.chain import MAX_STEP_NODES, Chain, cut_template, leaves, replace_with_loop
+from tvm_rnn.passes.roll.folded import FoldedMatcher
+from tvm_rnn.passes.roll.match import Instance, Matcher, Step, same_value
+
+#: Element-wise operators are everywhere, so only a few are tried, and only followed a short way.
+_ELEMENTWISE_ANCHORS = 6
+_ELEMENTWISE_REACH = 48
+#: The joins that are tried for a layer's result, of those with the most parts.
+_MAX_JOINS = 8
+#: No cell has more, so the search for a step does not follow a long stack of dense layers.
+_MAX_MATRICES = 32
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    node: Node
+    only_use: bool = False  # of its matrix
+
+
+def roll_unrolled(graph: Graph) -> Graph:
+    graph = unfold_biases(graph)
+    while rolled := _roll_first_chain(graph):
+        graph = rolled
+    return graph
+
+
+def _roll_first_chain(graph: Graph) -> Graph | None:
+    return next(filter(None, (replace_with_loop(graph, chain) for chain in _chains(graph))), None)
+
+
+def _chains(graph: Graph) -> Iterator[Chain]:
+    yield from filter(None, map(_chain_of_rows, _long_joins(graph)))
+    tried: set[tuple[Value, bool]] = set()
+    unsure = []
+    for anchor in _anchors(graph):
+        for state in (source for x in anchor.node.inputs for source in _computed_sources(x, {})):
+            attempt = state, anchor.node.op == "dense"
+            chain = None if attempt in tried else _find_chain(graph, anchor, state)
+            tried.add(attempt)
+            if chain and anchor.node.op == "dense":
+                yield chain
+            elif chain:
+                unsure.append(chain)
+    # With no matrix to point at the state, a cut in mid-step fits too, but one time fewer.
+    yield from sorted(unsure, key=lambda chain: -len(chain.steps))
+
+
+def _long_joins(graph: Graph) -> list[Node]:
+    joins = [node for node in graph.nodes if node.op == "concat" and len(node.inputs) > 2]
+    return sorted(joins, key=lambda join: -len(join.inputs))[:_MAX_JOINS]
+
+
+def _chain_of_rows(join: Node) -> Chain | None:
+    """The steps that make the parts of a join, with all their states, however many there are."""
+    *rows, last = map(ops.unreshaped, join.inputs)
+    template = cut_template(last, set(ancestors(rows[-1:])))
+    if not template or template[-1].output is not last:
+        return None
+    matcher = Matcher(template)
+    if (before := matcher.match({last: rows[-1]})) is None:
+        return None
+    updates = _states_between(template, before)
+    for leaf in leaves(template):  # one that is read two steps later is handed on in between
+        if (older := before.values[leaf]) is not leaf and older.op != "view":
+            updates.update({older: leaf} if older in before.values else {})
+    chain = Chain(template, updates, [])
+    if not updates or _has_recurrent_matrix(chain):
+        return None
+    return _extend(matcher, chain, rows) if _reads_a_sequence(chain, before) else None
+
+
+def _has_recurrent_matrix(chain: Chain) -> bool:
+    for state, update in chain.updates.items():
+        from_state, from_product = {state}, set[Value]()
+        for node in chain.template:
+            if from_state.intersection(node.inputs):
+                from_state.add(node.output)
+                if node.op == "dense" or from_product.intersection(node.inputs):
+                    from_product.add(node.output)
+        if update in from_product:
+            return True
+    return False
+
+
+def _anchors(graph: Graph) -> Iterator[_Anchor]:
+    """Operators that may read the state in a last step: likelier ones and earlier layers first."""
+    depth: dict[Node | None, int] = {None: 0}
+    matrices: dict[object, list[Node]] = defaultdict(list)
+    others: dict[object, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        depth[node] = 1 + max((depth[x.producer] for x in node.inputs), default=0)
+        if node.op == "dense":
+            matrices[ops.matrix_key(node)].append(node)
+        elif node.op in ("add", "subtract", "multiply"):
+            others[node.op, node.output.shape, node.output.dtype].append(node)
+    # Steps share their matrices, unless one product for all steps was hoisted and is sliced.
+    sliced = (
+        sum(u.op == "view" for u in graph.users[uses[0].output]) for uses in matrices.values()
+    )
+    if any(len(uses) > 1 for uses in matrices.values()) or any(count > 1 for count in sliced):
+        ordered = [sorted(uses, key=depth.__getitem__) for uses in matrices.values()]
+        remote = _remote_products(graph, {uses[0] for uses in ordered if len(uses) == 1})
+        ordered = [uses for uses in ordered if uses[0] not in remote]
+        # The use before the last serves a layer whose last step lacks what nothing reads.
+        for back in (1, 2):
+            found = [
+                _Anchor(uses[-back], len(uses) == 1)
+                for uses in ordered
+                if len(uses) >= 2 * back - 1
+            ]
+            yield from sorted(found, key=lambda anchor: depth[anchor.node])
+    # In cells such as the IndRNN, SRU and minGRU no matrix touches the state.
+    for uses in others.values():
+        if len(uses) > 1:
+            yield from map(
+                _Anchor, sorted(uses, key=depth.__getitem__)[::-1][:_ELEMENTWISE_ANCHORS]
+            )
+
+
+def _remote_products(graph: Graph, only_uses: set[Node]) -> set[Node]:
+    """Those of the only uses of a matrix that read nothing but what others of them compute.
+
+    Most layers of a deep dense stack are such. One that reads a folded first step is not.
+    """
+    behind: set[Node | None] = set()
+    remote = set()
+    for node in graph.nodes:
+        is_remote = all(x.is_constant or x.producer in behind for x in node.inputs)
+        if node in only_uses or (is_remote and node.op in ops.ELEMENTWISE):
+            behind.add(node)
+        if node in only_uses and is_remote:
+            remote.add(node)
+    return remote
+
+
+def _computed_sources(value: Value, known: dict[Value, list[Value]]) -> list[Value]:
+    """`known` keeps earlier answers, since joins may reach a value by countless paths."""
+    if value.op not in ("view", "concat", "convert", "lookup"):
+        return [] if value.op in (None, "scan") else [value]
+    if value not in known:
+        behind = dict.fromkeys(s for x in value.node.inputs for s in _computed_sources(x, known))
+        known[value] = [value, *behind] if value.op in ops.ELEMENTWISE and behind else [*behind]
+    return known[value]
+
+
+def _candidate_steps(graph: Graph, anchor: Node, state: Value) -> Iterator[list[Node]]:
+    """The nodes between `state` and each later value that could be its successor."""
+    earlier = set(ancestors([state]))
+    later, seen, matrices = [anchor], {anchor}, set()
+    reach = MAX_STEP_NODES if anchor.op == "dense" else _ELEMENTWISE_REACH
+    for node in later:
+        if node.op == "scan" or len(later) > reach:
+            continue
+        if node.op == "dense":
+            matrices.add(node.inputs[1].digest)
+            if len(matrices) > _MAX_MATRICES:
+                continue
+        fresh = [user for user in graph.users[node.output] if user not in seen]
+        later += fresh
+        seen.update(fresh)
+        if (node.output.shape, node.output.dtype) != (state.shape, state.dtype):
+            continue
+        if template := cut_template(node.output, earlier, state):
+            yield template
+
+
+def _itself(template: list[Node]) -> Step:
+    values = [*leaves(template), *(node.output for node in template)]
+    return Step({v: v for v in values}, {node: Instance.of(node) for node in template})
+
+
+def _states_between(template: list[Node], before: Step) -> dict[Value, Value]:
+    # Later nodes win, since a folded step may pass one value through several of them.
+    made = {before.values[n.output]: n.output for n in template if n.output in before.values}
+    return {leaf: made[leaf] for leaf in leaves(template) if leaf in made}
+
+
+def _find_chain(graph: Graph, anchor: _Anchor, state: Value) -> Chain | None:
+    candidates = _candidate_steps(graph, anchor.node, state)
+    if anchor.only_use:
+        # Two steps, the first one folded. Part of a step can match that too: try the whole first.
+        for template in sorted(candidates, key=len, reverse=True):
+            if chain := _folded_pair(template, state):
+                return chain
+        return None
+    for template in candidates:
+        matcher = Matcher(template)
+        if before := matcher.match({template[-1].output: state}):
+            if not (updates := _states_between(template, before)):
+                continue
+            chain = _extend(matcher, Chain(template, updates, []))
+            is_cell = sum(node.op != "view" for node in template) > 1
+            if anchor.node.op == "dense" or (is_cell and _reads_a_sequence(chain, chain.steps[0])):
+                return chain
+    return None
+
+
+def _reads_a_sequence(chain: Chain, earlier: Step) -> bool:
+    """Tells a cell from arithmetic that merely repeats, such as an iteration or a long sum."""
+    inputs = (leaf for leaf in leaves(chain.template) if leaf not in chain.updates)
+    return any(leaf.op == "view" and earlier.values[leaf] is not leaf for leaf in inputs)
+
+
+def _folded_pair(template: list[Node], state: Value) -> Chain | None:
+    states = [leaf for leaf in leaves(template) if leaf.op in (*ops.ELEMENTWISE, "dense")]
+    last = _itself(template)
+    first = FoldedMatcher(template, states, [last]).match({template[-1].output: state})
+    if (
+        not states
+        or first is None
+        or set(updates := _states_between(template, first)) != set(states)
+    ):
+        return None
+    return Chain(template, updates, [first, last])
+
+
+def _extend(matcher: Matcher, chain: Chain, rows: Sequence[Value] | None = None) -> Chain:
+    """Walk back from the last step for as long as there are steps.
+
+    `rows` are the results of the steps before it, where the template does not end in a state.
+    """
+    steps = [_itself(chain.template)]
+
+    def step_before(matcher: Matcher) -> Step | None:
+        roots = [(update, steps[-1].values[state]) for state, update in chain.updates.items()]
+        if rows is not None:
+            if len(steps) > len(rows):
+                return None
+            roots.append((chain.template[-1].output, rows[-len(steps)]))
+        # Constants are the initial state, and no step's result.
+        if all(found.is_constant for _, found in roots):
+            return None
+        agreed = dict(roots)
+        return matcher.match(agreed) if all(same_value(agreed[x], y) for x, y in roots) else None
+
+    while step := step_before(matcher):
+        steps.append(step)
+    # A state that only another one feeds, as the imaginary part of a pair, is zero for two steps.
+    states = list(chain.updates)
+    for choices in ([[state] for state in states] if rows and len(states) > 1 else [], [states]):
+        matchers = (FoldedMatcher(chain.template, zeros, steps[:-3:-1]) for zeros in choices)
+        if step := next(filter(None, map(step_before, matchers)), None):
+            steps.append(step)
+    chain.steps = steps[::-1]
+    return chain

@@ -1,0 +1,60 @@
+"""A loop over the window becomes one trip on each call, with its states kept between calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Layer, Node, Value, rewrite
+from tvm_rnn.ir.layout import Indices
+from tvm_rnn.ir.scan import Scan
+from tvm_rnn.passes.stream.memory import Clock, Memory
+from tvm_rnn.passes.stream.prepare import stepwise_attrs
+
+
+def cell_of(loop: Node) -> Layer | None:
+    return next((n.layer for n in loop.attrs["step"].nodes if n.layer and n.layer.hidden), None)
+
+
+def trip_reads(
+    scan: Scan, numbers: Callable[[Value], Indices], timed: set[Value]
+) -> dict[Value, Indices]:
+    """The values in the step that depend on the window or move, as [trip, ...]."""
+    step, reads = scan.step, {}
+    for inner, outer in scan.captured.items():
+        views = [user for user in step.users[inner] if user.op == "view"]
+        if outer in timed and (inner in step.outputs or len(views) < len(step.users[inner])):
+            reads[inner] = numbers(outer)[None]
+        for view in views:
+            if outer in timed or view.attrs["layout"].step:
+                reads[view.output] = numbers(outer).reshape(-1)[view.attrs["layout"].indices()]
+    return {x: np.broadcast_to(each, (scan.steps, *x.shape)) for x, each in reads.items()}
+
+
+def stepwise_nodes(scan: Scan, reads: Mapping[Value, Indices]) -> list[Node]:
+    """Those that compute something else on each trip."""
+
+    def varies(node: Node) -> bool:
+        moves = node.op == "view" and node.attrs["layout"].steps > 1
+        return moves or bool(stepwise_attrs(node)) or any(x.is_stepwise for x in node.inputs)
+
+    return [node for node in scan.step.nodes if node.outputs[0] not in reads and varies(node)]
+
+
+def one_trip(loop: Node, reads: Mapping[Value, Value], memory: Memory, clock: Clock) -> list[Value]:
+    """The new states, and the rows of the sequences."""
+    scan, cell, slots = Scan.of(loop), cell_of(loop), []
+    replaced = {**scan.captured, **reads}
+    for state in scan.states:
+        first, zeros = state.initial, np.zeros(state.current.shape, state.current.dtype)
+        slots.append(memory.add(first.array if first.is_constant else zeros))
+        previous = slots[-1].current
+        replaced[state.current] = (
+            previous if first.is_constant else memory.until(0, first, previous, cell)
+        )
+    results = rewrite(scan.step, ops.rebuild, replaced).outputs
+    for k, (state, slot) in enumerate(zip(scan.states, slots, strict=True)):
+        slot.update = results[k] = memory.on(clock, results[k], replaced[state.current], cell)
+    return results

@@ -1,0 +1,102 @@
+"""Which parts of an operator's result are independent, and what each of them reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tvm_rnn.ir import ops
+from tvm_rnn.ir.graph import Layer, Node, Value
+from tvm_rnn.ir.layout import Indices, Shape
+from tvm_rnn.passes.stream.prepare import RelaxCall
+
+Numbers = Callable[[Value], Indices]
+
+
+@dataclass(frozen=True)
+class Places:
+    node: Node
+    #: The leading axes of the result. Any others are made together.
+    shape: Shape
+    operands: list[Value]
+    #: What each place reads of each operand, as [*shape, ...].
+    numbers: list[Indices]
+    #: Whether an operand may be left for the operator to broadcast.
+    broadcasts: bool = False
+
+    @staticmethod
+    def of(node: Node, numbers: Numbers, timed: set[Value]) -> Places:
+        shape, call = node.outputs[0].shape, RelaxCall.of(node)
+        if node.op in ops.ELEMENTWISE or (call and call.function):
+            operands = (
+                call.operands(node) if call else node.inputs[: 1 if node.op == "rescale" else None]
+            )
+            spread = [np.broadcast_to(numbers(x), shape) for x in operands]
+            return Places(node, shape, operands, spread, broadcasts=True)
+        if node.op == "reduce":
+            whole, core = np.broadcast_shapes(*(x.shape for x in node.inputs)), node.attrs["axes"]
+            spread = [np.broadcast_to(numbers(x), whole) for x in node.inputs]
+            spread = [np.moveaxis(x, range(core), range(-core, 0)) for x in spread]
+            return Places(node, shape, node.inputs, spread, broadcasts=True)
+        if node.op == "dense":
+            shape, operands = shape[:-1], [x for x, _ in ops.dense_terms(node)[0]]
+        elif node.op == "softmax" or (call and call.is_running):
+            shape, operands = shape[:-1], node.inputs
+        elif node.op == "gather" and node.inputs[0] not in timed:
+            shape, operands = node.inputs[1].shape, node.inputs[1:]
+        else:
+            shape, operands = (), [x for x in node.inputs if not x.is_constant]
+        return Places(node, shape, operands, [*map(numbers, operands)])
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for nodes that compute the same function of their operands."""
+        nodes = _chain(self.node) if self.node.op == "dense" else [self.node]
+        inside = {*self.operands, *(node.outputs[0] for node in nodes)}
+        return tuple(
+            (
+                node.op,
+                node.outputs[0].shape,
+                node.outputs[0].dtype,
+                *(
+                    (k, v.tobytes() if isinstance(v, np.ndarray) else v)
+                    for k, v in node.attrs.items()
+                ),
+                *(None if x in inside else x.digest if x.is_constant else x for x in node.inputs),
+            )
+            for node in nodes
+        ) + tuple(
+            (x.dtype, each.shape) for x, each in zip(self.operands, self.numbers, strict=True)
+        )
+
+    def cut(self, positions: Indices) -> list[Indices]:
+        """The operands of the places at these flat positions, which are [frame, ...]."""
+        parts = [x.reshape(-1, *x.shape[len(self.shape) :])[positions] for x in self.numbers]
+        if self.node.op == "reduce":
+            core = self.node.attrs["axes"]
+            return [np.moveaxis(x, range(-core, 0), range(1, 1 + core)) for x in parts]
+        return parts
+
+    def build(self, kept: Shape, operands: list[Value], layer: Layer | None) -> list[Value]:
+        """The operator for places of the shape `kept`."""
+        node, call = replace(self.node, layer=layer), RelaxCall.of(self.node)
+        shape = kept + node.outputs[0].shape[len(self.shape) :] if self.shape else None
+        if call and (call.function or call.is_running):
+            return [call.again(node, operands)]
+        if node.op == "dense":
+            total = ops.dense_terms(node)[1]
+            for term, x in zip(_chain(node), operands, strict=True):
+                (total,) = replace(term, layer=layer).clone([x, term.inputs[1], total], shape)
+            return [total]
+        if self.broadcasts:
+            return node.clone([*operands, *node.inputs[len(operands) :]], shape)
+        new = dict(zip(self.operands, operands, strict=True))
+        return node.clone([new.get(x, x) for x in node.inputs], shape)
+
+
+def _chain(dense: Node) -> list[Node]:
+    """The dense nodes that add up to this one, which are scheduled as one product."""
+    addend = dense.inputs[2]
+    return [dense] if addend.is_constant else [*_chain(addend.node), dense]

@@ -1,0 +1,33 @@
+"""A model's own variables stream if they are only initial states, which a reset then gives."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Value, ancestors
+from tvm_rnn.passes.stream.steps import merge_steps
+from tvm_rnn.passes.stream.trace import Trace
+
+
+def require_initial_states(trace: Trace) -> None:
+    """Refuse a variable that the last step still reads: it would change once for each window."""
+    model, timeline, outputs = trace.model, trace.timeline, trace.run()
+    operations = merge_steps(trace.operations, filter(None, outputs), timeline)
+    makers = {source: each for each in operations for source in each.results}
+    read: list[Value] = [y for y, x in zip(model.graph.outputs, outputs, strict=False) if not x]
+    pending = [output.operand for output in outputs if output]
+    while pending:
+        for source in np.unique(timeline.owners(pending.pop().numbers[-1])).tolist():
+            if source in timeline.timeless:
+                read.append(timeline.timeless[source])
+            elif each := makers.pop(source, None):
+                pending += each.operands
+                captured = each.node.inputs[each.node.attrs.get("states", len(each.node.inputs)) :]
+                read += [x for x in captured if x not in trace.timed]
+    read += [x for node in ancestors(read) for x in node.inputs]
+    if not set(read).isdisjoint(model.graph.inputs[len(model.inputs) :]):
+        raise TvmRnnError(
+            "it keeps a variable that is no recurrent layer's state, and changes once for each "
+            "window. Export it without, or drop --streaming."
+        )

@@ -1,0 +1,1 @@
+"""The bridge to TVM: graphs to and from Relax, and TVM's own C for other operators."""

@@ -1,0 +1,207 @@
+"""Relax to graph. With `to_relax`, this holds the calls that change between TVM's releases."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import ir, relax
+
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Graph, Layer, Model, Port, Value, ancestors, apply, constant
+from tvm_rnn.ir.layout import Layout, Shape
+from tvm_rnn.relax.to_relax import INTERFACE_ATTR, STATE_ATTR
+
+#: A value, a tuple of such, or a static shape.
+Operand = Any
+
+
+@dataclass(frozen=True)
+class ForeignCall:
+    """A call to an operator outside the `rnn.*` set."""
+
+    args: list[Operand]
+    attrs: Any
+    results: list[Value]  # placeholders that give the shapes and types
+    expr: Any  # the call itself
+
+    @property
+    def name(self) -> str:
+        return str(self.expr.op.name).removeprefix("relax.")
+
+
+@dataclass(frozen=True)
+class Composite:
+    """One use of an `rnn_mcu.*` composite function."""
+
+    name: str
+    graph: Graph  # its inputs are the arguments, which have producers of their own
+    #: Matches a pattern against the function again, and gives the value of each part that matched.
+    match: Callable[[Any, Mapping[str, Any]], dict[str, Value]]
+
+
+#: Raises TvmRnnError if it cannot convert the call.
+Converter = Callable[[ForeignCall], Operand]
+#: Returns other values for the outputs of the composite, or None to keep them.
+CompositeRule = Callable[[Composite], Sequence[Value] | None]
+
+
+def from_relax(mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None = None) -> Model:
+    """Read `main`, inlining calls. The nodes of an `rnn_mcu.*` composite share one `Layer`."""
+    names = [var.name_hint for var in mod.get_global_vars()]
+    if "main" not in names and len(names) != 1:
+        raise TvmRnnError("the IRModule has no function called main. Rename its entry function.")
+    main = mod["main" if "main" in names else names[0]]
+    reader = _Reader(mod, convert, rule)
+    graph = reader.graph(main)
+    if reader.unsupported:
+        raise TvmRnnError(
+            f"the IRModule uses unsupported operators: {', '.join(sorted(reader.unsupported))}. "
+            "docs/operators.md lists the supported ones."
+        )
+    if INTERFACE_ATTR not in main.attrs:
+        outputs = [f"output{i}" for i in range(len(graph.outputs))]
+        return Model(
+            graph,
+            [Port(str(param.name)) for param in main.params],
+            [Port(name) for name in (outputs if len(outputs) > 1 else ["output"])],
+        )
+    interface = json.loads(str(main.attrs[INTERFACE_ATTR]))
+    return Model(
+        graph,
+        [Port(**port) for port in interface["inputs"]],
+        [Port(**port) for port in interface["outputs"]],
+        [state.numpy() for state in main.attrs[STATE_ATTR]],
+        interface["notes"],
+        interface.get("transient_state", ()),
+    )
+
+
+def _static_shape(dimensions: Any, what: str) -> Shape:
+    try:
+        return tuple(int(dimension.value) for dimension in dimensions.values)
+    except AttributeError:
+        raise TvmRnnError(
+            f"{what} has no fixed shape. Bind its symbolic dimensions, "
+            "for example with relax.transform.BindSymbolicVars."
+        ) from None
+
+
+def _placeholders(ty: Any, what: str) -> list[Value]:
+    if isinstance(ty, ir.TupleType):
+        return [value for field in ty.fields for value in _placeholders(field, what)]
+    return [Value(_static_shape(getattr(ty, "shape", None), what), str(ty.dtype))]
+
+
+def _flatten(operand: Operand) -> Iterator[Value]:
+    if isinstance(operand, Value):
+        yield operand
+    else:
+        for item in operand:
+            yield from _flatten(item)
+
+
+class _Reader:
+    def __init__(self, mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None) -> None:
+        self._mod = mod
+        self._convert = convert
+        self._rule = rule
+        self._known: dict[Any, Operand] = {}
+        self.unsupported: set[str] = set()
+
+    def graph(self, function: Any) -> Graph:
+        inputs = []
+        for param in function.params:
+            if not isinstance(param.ty, relax.TensorType):
+                raise TvmRnnError(f"parameter {param.name} is not a tensor. Pass tensors only.")
+            inputs += _placeholders(param.ty, f"parameter {param.name}")
+        return Graph(inputs, list(_flatten(self._inline(function, inputs))))
+
+    def _inline(self, function: Any, args: list[Operand]) -> Operand:
+        self._known.update(zip(function.params, args, strict=True))
+        result = self._read(function.body)
+        composite = str(function.attrs["Composite"]) if "Composite" in function.attrs else ""
+        if not composite.startswith("rnn_mcu."):
+            return result
+        name = composite.removeprefix("rnn_mcu.")
+        graph = Graph(list(_flatten(args)), list(_flatten(result)))
+        outside = {value.producer for value in graph.inputs}
+        layer = Layer(name, hidden=ancestors(graph.outputs, stop=outside)[-1].output.shape[-1])
+        replaced = self._rule and self._rule(Composite(name, graph, partial(self._match, function)))
+        outputs = list(replaced or graph.outputs)
+        for node in ancestors(outputs, stop=outside):
+            node.layer = layer
+        return outputs[0] if isinstance(result, Value) else outputs
+
+    def _match(self, function: Any, pattern: Any, parts: Mapping[str, Any]) -> dict[str, Value]:
+        bound = {b.var: b.value for block in function.body.blocks for b in block.bindings}
+        variables = {expr: var for var, expr in bound.items()}
+        root = next(expr for expr in reversed(bound.values()) if isinstance(expr, ir.Call))
+        matched = pattern.extract_matched_expr(root, bound) or {}
+        found = {name: matched[part] for name, part in parts.items() if part in matched}
+        return {name: self._read(variables.get(expr, expr)) for name, expr in found.items()}
+
+    def _read(self, expr: Any) -> Operand:
+        if isinstance(expr, ir.Var):
+            return self._known[expr]
+        if isinstance(expr, ir.Call):
+            return self._call(expr)
+        if isinstance(expr, ir.GenericConst):
+            if expr not in self._known:
+                self._known[expr] = constant(expr.value.numpy())
+            return self._known[expr]
+        if isinstance(expr, relax.SeqExpr):
+            for block in expr.blocks:
+                for binding in block.bindings:
+                    self._known[binding.var] = self._read(binding.value)
+            return self._read(expr.body)
+        if isinstance(expr, relax.Tuple):
+            return [self._read(field) for field in expr.fields]
+        if isinstance(expr, relax.TupleGetItem):
+            return self._read(expr.tuple_value)[expr.index]
+        if isinstance(expr, relax.ShapeExpr):
+            return _static_shape(expr, "a shape expression")
+        if isinstance(expr, ir.GlobalVar):
+            return self._mod[expr]
+        if isinstance(expr, relax.If):
+            raise TvmRnnError("the IRModule uses If, which is not supported. Keep one branch.")
+        return getattr(expr, "value", expr)  # a scalar's number, or a local function
+
+    def _call(self, call: Any) -> Operand:
+        args = [self._read(arg) for arg in call.args]
+        if not isinstance(call.op, ir.Op):
+            callee = self._read(call.op)
+            if isinstance(callee, relax.Function):
+                return self._inline(callee, args)
+        name = call.op.name if isinstance(call.op, ir.Op) else "a call to external code"
+        results = _placeholders(call.ty, f"the result of {name}")
+        if name.startswith("rnn."):
+            return self._own_operator(name.removeprefix("rnn."), args, call.attrs, results)
+        if isinstance(call.op, ir.Op):
+            try:
+                return self._convert(ForeignCall(args, call.attrs, results, call))
+            except TvmRnnError as error:
+                name = f"{name} ({error})"
+        self.unsupported.add(name)
+        return results if isinstance(call.ty, ir.TupleType) else results[0]
+
+    def _own_operator(self, op: str, args: list[Any], attrs: Any, results: list[Value]) -> Operand:
+        if op == "stepwise":
+            return Value(results[0].shape, results[0].dtype, data=args[0].array)
+        own: dict[str, Any] = {
+            str(key): np.from_dlpack(attr).copy() if hasattr(attr, "numpy") else attr
+            for key, attr in attrs.items()
+            if key not in ("shape", "dtype")
+        }
+        types = [(value.shape, value.dtype) for value in results]
+        if op == "scan":
+            return apply(op, args[1:], types, {**own, "step": self.graph(args[0])})
+        if op == "view":
+            strides = tuple(own.pop("strides"))
+            own = {"layout": Layout(results[0].shape, strides, **own)}
+        return apply(op, args, types, own)[0]

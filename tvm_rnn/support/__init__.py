@@ -1,0 +1,1 @@
+"""Files and terminal output, which every stage may use."""

@@ -1,0 +1,1 @@
+"""What differs between chips: cores, boards and kernel variants."""

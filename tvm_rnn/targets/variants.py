@@ -1,0 +1,232 @@
+"""The kernels, each declared once with its template, knobs and weight packing.
+
+A matrix kernel computes `y = W x` in integers or `y = init + W x` in float, for `passes` groups
+of `rows` rows. Everything else about a layer happens in the element-wise pass that follows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tvm_rnn.ir.graph import Array
+from tvm_rnn.targets.cpus import Cpu, Isa
+
+Knobs = Mapping[str, int]
+
+#: Integer kernels are exact while every row's magnitudes sum to less than this: an int16 input
+#: then cannot overflow 32 bits, nor an int8 input the 24 bits that `int8_pairs` leaves a row.
+ROW_MAGNITUDE_LIMIT = 2**16
+#: Every variant's `vectors` divides this.
+MAX_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Weights lie in reading order: by pass, then by chunk of columns, then by row."""
+
+    chunk: int = 1
+    row_multiple: int = 1
+    column_multiple: int = 1
+    #: The order of the columns within a chunk, where it is not the natural one.
+    column_order: tuple[int, ...] = ()
+    #: Two rows share each halfword, as 256 * first + second.
+    paired: bool = False
+    #: Each weight has a halfword.
+    widened: bool = False
+    #: Elements that the kernel may read beyond the last weight, and multiplies by zero.
+    overread: int = 0
+
+    @property
+    def in_halfwords(self) -> bool:
+        return self.paired or self.widened
+
+    def padded_columns(self, columns: int) -> int:
+        return round_up(columns, self.column_multiple)
+
+    def pack(self, weights: Array, rows: int) -> Array:
+        """Pack whole passes of `rows` rows each."""
+        columns = self.padded_columns(weights.shape[1])
+        weights = np.pad(weights, ((0, -len(weights) % rows), (0, columns - weights.shape[1])))
+        if self.paired:
+            weights, rows = weights[0::2].astype(np.int16) * 256 + weights[1::2], rows // 2
+        passes = weights.astype(np.int16 if self.widened else weights.dtype).reshape(
+            -1, rows, columns
+        )
+        chunks = [
+            passes[:, :, start : start + self.chunk] for start in range(0, columns, self.chunk)
+        ]
+        if self.column_order:
+            chunks = [chunk[:, :, self.column_order] for chunk in chunks]
+        return np.concatenate([chunk.reshape(len(passes), -1) for chunk in chunks], 1).reshape(-1)
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    isa: Isa
+    input_types: tuple[str, ...]
+    template: str
+    #: Every value of each knob, the usual best first. `rows` is the rows per pass.
+    knobs: Mapping[str, tuple[int, ...]]
+    packing: Packing = field(default_factory=Packing)
+    #: The input is first copied to an aligned, zero-padded int16 buffer.
+    staged: bool = False
+    #: The time steps that share each load of a weight.
+    vectors: int = 1
+    #: Improves on the first value of each knob, given the CPU, the rows and the columns.
+    heuristic: Callable[[Cpu, int, int], Knobs] = lambda _cpu, _rows, _columns: {}
+    #: Raise it when the code's speed changes, which makes earlier tuning records stale.
+    version: int = 1
+
+    def default_knobs(self, cpu: Cpu, rows: int, columns: int) -> Knobs:
+        usual = {knob: values[0] for knob, values in self.knobs.items()}
+        return {**usual, **self.heuristic(cpu, rows, columns)}
+
+
+def round_up(n: int, multiple: int) -> int:
+    return n + -n % multiple
+
+
+def _dsp_float_heuristic(cpu: Cpu, rows: int, _columns: int) -> Knobs:
+    # These cost nearly the same, so take one that needs no second kernel for leftover rows.
+    per_pass = next((n for n in (12, 16, 10, 8) if rows % n == 0), 12)
+    return {"rows": per_pass, "fma": int(cpu.fast_fma)}
+
+
+#: For each instruction set and input type, the heuristic takes the first variant that applies.
+VARIANTS = (
+    Variant(
+        "portable.any",
+        "portable",
+        ("float32", "int8", "int16"),
+        "portable/matvec.c.j2",
+        {"rows": (4, 1, 2, 8)},
+    ),
+    Variant(
+        "portable.two_steps",
+        "portable",
+        ("float32", "int8", "int16"),
+        "portable/matvec.c.j2",
+        {"rows": (2, 4)},
+        vectors=2,
+    ),
+    Variant(
+        "dsp.float32_two_steps",
+        "dsp",
+        ("float32",),
+        "dsp/matvec_float32_steps.c.j2",
+        {"rows": (8, 6), "unroll": (4, 8), "fma": (0, 1)},
+        vectors=2,
+        heuristic=lambda cpu, _rows, _columns: {"fma": int(cpu.fast_fma)},
+    ),
+    Variant(
+        "dsp.float32",
+        "dsp",
+        ("float32",),
+        "dsp/matvec_float32.c.j2",
+        {"rows": (12, 16, 10, 8), "unroll": (8, 4), "fma": (0, 1)},
+        heuristic=_dsp_float_heuristic,
+    ),
+    Variant(
+        "dsp.float32_four_steps",
+        "dsp",
+        ("float32",),
+        "dsp/matvec_float32_steps.c.j2",
+        {"rows": (4,), "unroll": (4, 8), "fma": (0, 1)},
+        vectors=4,
+    ),
+    Variant(
+        "dsp.int8_two_steps",
+        "dsp",
+        ("int8",),
+        "dsp/matvec_int8_steps.c.j2",
+        {"rows": (4,), "unroll": (16, 4, 32)},
+        Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
+        staged=True,
+        vectors=2,
+    ),
+    Variant(
+        "dsp.int8_pairs",
+        "dsp",
+        ("int8",),
+        "dsp/matvec_int8_pairs.c.j2",
+        {"rows": (6, 4), "unroll": (16, 4, 32)},
+        Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
+        staged=True,
+    ),
+    Variant(
+        "dsp.int16_pairs",
+        "dsp",
+        ("int16",),
+        "dsp/matvec_int16_pairs.c.j2",
+        {"rows": (4, 2), "unroll": (16, 4, 32)},
+        Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
+        staged=True,
+    ),
+    Variant(
+        "dsp.bytes",
+        "dsp",
+        ("int8", "int16"),
+        "dsp/matvec_bytes.c.j2",
+        {"rows": (4, 2), "unroll": (8, 2)},
+        Packing(chunk=4, column_multiple=4, column_order=(0, 2, 1, 3)),
+        staged=True,
+    ),
+    Variant(
+        "dsp.halfwords",
+        "dsp",
+        ("int8", "int16"),
+        "dsp/matvec_halfwords.c.j2",
+        {"rows": (4,), "unroll": (16, 4)},
+        Packing(chunk=2, column_multiple=2, widened=True),
+        staged=True,
+    ),
+    Variant(
+        "helium.float32_two_steps",
+        "helium",
+        ("float32",),
+        "helium/matvec_float32.c.j2",
+        {"rows": (12, 8), "unroll": (8, 4)},
+        Packing(row_multiple=4),
+        vectors=2,
+    ),
+    Variant(
+        "helium.float32",
+        "helium",
+        ("float32",),
+        "helium/matvec_float32.c.j2",
+        {"rows": (28, 24, 16), "unroll": (8, 4)},
+        Packing(row_multiple=4),
+    ),
+    Variant(
+        "helium.int8",
+        "helium",
+        ("int8",),
+        "helium/matvec_integer.c.j2",
+        {"rows": (6, 4), "unroll": (12, 4)},
+        Packing(chunk=16, column_multiple=4, overread=12),
+    ),
+    Variant(
+        "helium.int16",
+        "helium",
+        ("int16",),
+        "helium/matvec_integer.c.j2",
+        {"rows": (6, 4), "unroll": (12, 4)},
+        Packing(chunk=8, column_multiple=4, overread=4),
+    ),
+)
+
+#: The knobs of an element-wise pass, the usual best value first. `separate` gives each gate a loop.
+PASS_KNOBS = {"separate": (0, 1), "unroll": (1, 2, 4)}
+#: For each knob that says how sigmoid and tanh are found: their types, and the methods. The first
+#: is the fastest and has the largest table. The integer ones all give the same bits.
+CURVE_METHODS = {
+    "float_curves": (("float32",), ("cubics", "ratio")),
+    "int16_curves": (("int16", "int32"), ("lines", "points")),
+    "int8_curves": (("int8",), ("table", "computed")),
+}
+#: As `Variant.version`, for the code of all passes.
+PASS_VERSION = 1

@@ -1,1 +1,0 @@
-"""Optional changes to a recognised model: streaming and quantisation."""

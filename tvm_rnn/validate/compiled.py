@@ -1,0 +1,118 @@
+"""An archive seen as its model file, where streaming, quantising or `--state` changed its ports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tvm_rnn.deploy.feedback import Arrays, Feedback
+from tvm_rnn.deploy.inputs import Feed
+from tvm_rnn.driver.build import Prepared
+from tvm_rnn.ir.graph import Array, Port, Value
+from tvm_rnn.package.archive import Archive, Ports, TensorInfo
+from tvm_rnn.passes.quantise.formats import Format
+from tvm_rnn.passes.state.modes import outer_ports
+from tvm_rnn.report import CompileReport
+
+
+@dataclass(frozen=True)
+class Compiled:
+    archive: Archive
+    prepared: Prepared
+    report: CompileReport
+
+    @cached_property
+    def file(self) -> Ports:
+        model = self.prepared.original
+        inputs, outputs = (
+            tuple(map(_tensor, ports, values))
+            for ports, values in (
+                (model.inputs, model.graph.inputs),
+                (model.outputs, model.graph.outputs),
+            )
+        )
+        return Ports(inputs, outputs, model.pairs, model.doubts)
+
+    @cached_property
+    def places(self) -> tuple[Sequence[int], Sequence[int]]:
+        """For each input of the archive, and for each output, its position among the file's."""
+        if self.prepared.options.state == "internal":
+            return outer_ports(self.prepared.original)
+        return range(len(self.archive.inputs)), range(len(self.archive.outputs))
+
+    @property
+    def calls(self) -> int:
+        """How many calls of the archive make one invocation of the file."""
+        return self.report.streaming.steps if self.report.streaming else 1
+
+    @property
+    def input_axes(self) -> tuple[int | None, ...]:
+        stream = self.report.streaming
+        return stream.input_axes if stream else (None,) * len(self.archive.inputs)
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether the quantiser left nothing in float."""
+        accuracy, tensors = self.report.accuracy, (*self.archive.inputs, *self.archive.outputs)
+        if (
+            accuracy is None
+            or accuracy.float_operators
+            or any(t.dtype.kind == "f" for t in tensors)
+        ):
+            return False
+        return all(layer.precision != "float32" for layer in accuracy.layers)
+
+    def is_state(self, output: int) -> bool:
+        """Whether an output of the archive only serves to be fed back."""
+        fed = self.archive.pairs.values()
+        return output in fed and len(fed) < len(self.archive.outputs)
+
+    def is_quantised_here(self, tensor: TensorInfo) -> bool:
+        """Whether it was the quantiser that made it integer."""
+        return self.report.accuracy is not None and tensor.scale is not None
+
+    def feed(self, of_file: Feed) -> Feed:
+        archive = self.archive
+        ports = list(zip(self.places[0], archive.inputs, self.input_axes, strict=True))
+        calls = [
+            [
+                self._stored(tensor, arrays[k] if axis is None else arrays[k].take([step], axis))
+                for k, tensor, axis in ports
+            ]
+            for arrays in of_file.invocations
+            for step in range(self.calls)
+        ]
+        fed = {i: o for i, o in archive.pairs.items() if i in of_file.feedback.pairs}
+        feedback = Feedback(archive.inputs, archive.outputs, fed)
+        return Feed(calls, True, feedback, self.calls if self.report.streaming else None)
+
+    def _stored(self, tensor: TensorInfo, real: Array) -> Array:
+        if tensor.scale is None or not self.is_quantised_here(tensor):
+            return real
+        return Format.of_port(tensor.dtype.name, tensor.scale, tensor.zero_point).encode(real)
+
+    def real(self, tensor: TensorInfo, stored: Array) -> Array:
+        """In the terms of the file."""
+        if not self.is_quantised_here(tensor):
+            return stored
+        return (stored.astype(np.float32) - (tensor.zero_point or 0)) * np.float32(tensor.scale)
+
+    def results(self, outputs: Arrays) -> Arrays:
+        """From each output's values on every call, to those of every invocation of the file."""
+        found = []
+        for index, (tensor, y) in enumerate(zip(self.archive.outputs, outputs, strict=True)):
+            by_call = self.real(tensor, y).reshape(-1, self.calls, *tensor.shape).swapaxes(0, 1)
+            timing = self.report.streaming.outputs[index] if self.report.streaming else None
+            if timing and timing.axis is not None:
+                steps = by_call[timing.first_call :: timing.period]
+                found.append(np.concatenate(list(steps), timing.axis + 1))
+            else:
+                found.append(by_call[-1])
+        return found
+
+
+def _tensor(port: Port, value: Value) -> TensorInfo:
+    return TensorInfo(port.name, value.shape, np.dtype(value.dtype), port.scale, port.zero_point)

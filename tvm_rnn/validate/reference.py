@@ -1,0 +1,142 @@
+"""The results that a model file should give, from the runtime that defines them."""
+
+from __future__ import annotations
+
+import pickle
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from tvm_rnn.deploy.feedback import Arrays
+from tvm_rnn.deploy.inputs import Feed
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.tflite.reader import is_tflite, read_program
+from tvm_rnn.ir.graph import Array
+from tvm_rnn.validate import runtimes
+from tvm_rnn.validate.compare import Tolerance, errors
+from tvm_rnn.validate.compiled import Compiled
+from tvm_rnn.validate.runtimes import LITERT, ONNX_RUNTIME, TFLM, Answer, Job
+
+_TIMEOUT_SECONDS = 600
+#: A few times the rounding of a float, as a share of each input.
+_NUDGE = 2.0**-21
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    #: By position among the file's outputs, with the invocations along axis 0.
+    outputs: dict[int, Array]
+    #: Whether its integer operators round as ours do.
+    exact: bool
+    notes: list[str] = field(default_factory=list)
+    job: Job | None = None
+
+    def tensors(self, invocation: int) -> Arrays:
+        """Every tensor that the runtime shows after an invocation; none if it cannot."""
+        if self.job is None:
+            return []
+        so_far = replace(self.job.feed, invocations=self.job.feed.invocations[: invocation + 1])
+        answer = _ask(replace(self.job, feed=so_far, all_tensors=True))
+        return answer.rows[0] if isinstance(answer, Answer) else []
+
+    def nudged(self) -> dict[int, Array]:
+        """The outputs for inputs that differ in their last bits; the same if it cannot tell."""
+        if self.job is None:
+            return self.outputs
+        generator = np.random.default_rng(0)
+
+        def nudge(x: Array) -> Array:
+            gains = 1 + _NUDGE * generator.choice([-1, 1], x.shape)
+            return np.asarray(x * gains, x.dtype) if x.dtype.kind == "f" else x
+
+        rows = [[*map(nudge, arrays)] for arrays in self.job.feed.invocations]
+        answer = _ask(replace(self.job, feed=replace(self.job.feed, invocations=rows)))
+        return _columns(answer) if isinstance(answer, Answer) else self.outputs
+
+
+def run_reference(model: Path, compiled: Compiled, feed: Feed) -> Reference:
+    """Use the first runtime that is installed and can run the model."""
+    content, options, report = model.read_bytes(), compiled.prepared.options, compiled.report
+    constants = options.constant_inputs or {}
+    if is_tflite(content):
+        is_integer = report.arithmetic == "integer" and not report.accuracy
+        candidates = [TFLM, LITERT] if is_integer else [LITERT, TFLM]
+        program = read_program(content, options.signature)
+        subgraphs = sorted(program.subgraphs, key=lambda number: number != program.entry)
+        names = [tensor.name for tensor in program.main.inputs]
+        has_loop = any(op.name == "WHILE" for op in program.main.operators)
+    else:
+        candidates, subgraphs, has_loop = [ONNX_RUNTIME], [], False
+        names = [*(tensor.name for tensor in compiled.file.inputs), *constants]
+    fixed = {k: np.asarray(constants[name]) for k, name in enumerate(names) if name in constants}
+    job = Job(candidates[0], model, subgraphs, names, fixed, feed, "nothing")
+    if report.streaming or not compiled.prepared.original.initial_state:
+        job = replace(job, clears="nothing" if report.state == "none" else "everything")
+    elif options.state != "carry":
+        job = replace(job, clears="windows")
+
+    notes: list[str] = []
+    missing = []
+    for runtime in candidates:
+        job = replace(job, runtime=runtime)
+        answer = _ask(job)
+        if isinstance(answer, Answer):
+            found = Reference(runtime, _columns(answer), runtime == TFLM, notes + answer.notes, job)
+            return (
+                _confirmed(found, job) if has_loop and runtime == candidates[0] == TFLM else found
+            )
+        if isinstance(answer, ModuleNotFoundError):
+            missing.append(answer)
+            answer = "it is not installed"
+        notes.append(f"{runtime} cannot run the model: {answer.rstrip('.')}.")
+    if len(missing) == len(candidates):
+        raise missing[-1]
+    raise TvmRnnError(
+        f"{model}: there is no reference to compare with. {' '.join(notes)} "
+        "Pass the right outputs with --expected."
+    )
+
+
+def _confirmed(micro: Reference, job: Job) -> Reference:
+    """TensorFlow Lite Micro reports success on some WHILE loops that it gets wrong."""
+    job = replace(job, runtime=LITERT)
+    if not isinstance(answer := _ask(job), Answer):
+        return micro
+    outputs, rounding = _columns(answer), Tolerance(rounded=True)
+    if all(
+        y.shape == micro.outputs[o].shape and errors(micro.outputs[o], y).max() <= rounding.of(y)
+        for o, y in outputs.items()
+    ):
+        return micro
+    note = (
+        f"{TFLM} is far from {LITERT} on this file: it mishandles a WHILE that collects a "
+        f"sequence. {LITERT} is the reference."
+    )
+    return Reference(LITERT, outputs, False, [*answer.notes, note], job)
+
+
+def _columns(answer: Answer) -> dict[int, Array]:
+    return dict(enumerate(map(np.stack, zip(*answer.rows, strict=True))))
+
+
+def _ask(job: Job) -> Answer | ModuleNotFoundError | str:
+    """The runtime's answer, or why there is none."""
+    with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as directory:
+        exchange = Path(directory, "job")
+        exchange.write_bytes(pickle.dumps(job))
+        # Run with -m, the module would pickle its answer as a class of `__main__`.
+        program = f"import {runtimes.__name__} as runtimes; runtimes.main()"
+        command = [sys.executable, "-c", program, str(exchange)]
+        try:
+            done = subprocess.run(command, capture_output=True, timeout=_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return f"it did not finish in {_TIMEOUT_SECONDS} s"
+        if done.returncode:
+            return "it crashed"
+        answer: Answer | ModuleNotFoundError | str = pickle.loads(exchange.read_bytes())
+        return answer

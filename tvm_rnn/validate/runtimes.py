@@ -1,0 +1,214 @@
+"""Run a model file in one reference runtime.
+
+This is a program of its own, because the runtimes print freely and can crash on an odd model.
+It reads a pickled `Job` from the file that it is given, and writes the answer in its place.
+"""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tvm_rnn.deploy.feedback import Arrays
+from tvm_rnn.deploy.inputs import Feed
+from tvm_rnn.validate.tflite_repairs import Repaired, repair_tflite
+
+TFLM, LITERT, ONNX_RUNTIME = "TensorFlow Lite Micro", "LiteRT", "ONNX Runtime"
+_ARENA_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Job:
+    runtime: str
+    model: Path
+    #: Of a flatbuffer, the subgraphs of the signature, its own first.
+    subgraphs: list[int]
+    #: Every input of the file in its order, and the values of those fixed at compile time.
+    names: list[str]
+    constants: Mapping[int, NDArray[Any]]
+    feed: Feed
+    #: Which of the file's own state each invocation starts without.
+    clears: Literal["nothing", "windows", "everything"]
+    #: Answer with every tensor of the last invocation, in place of the outputs of each.
+    all_tensors: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    rows: list[Arrays]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Session:
+    """A runtime that has loaded the model."""
+
+    invoke: Callable[[Arrays], Arrays]
+    #: Every tensor of the last invocation.
+    tensors: Callable[[], Arrays]
+    notes: list[str]
+
+
+def _readable(read: Callable[[int], NDArray[Any]], count: int) -> Arrays:
+    found = []
+    for index in range(count):
+        with suppress(ValueError, RuntimeError, TypeError):  # optional and resource tensors
+            found.append(np.array(read(index)))
+    return found
+
+
+def _repaired(job: Job) -> Repaired:
+    return repair_tflite(job.model.read_bytes(), job.subgraphs, job.clears == "windows")
+
+
+def _typed(array: ArrayLike, details: Mapping[str, Any]) -> NDArray[Any]:
+    return np.array(np.broadcast_to(array, tuple(details["shape"])), details["dtype"], order="C")
+
+
+def _tflm(job: Job) -> _Session:
+    import tflite
+    from tflite_micro import runtime
+
+    file, configs = _repaired(job), runtime.InterpreterConfig
+    config = configs.kPreserveAllTensors if job.all_tensors else configs.kAllocationRecording
+    interpreter = runtime.Interpreter.from_bytes(
+        file.content, arena_size=_ARENA_BYTES, intrepreter_config=config
+    )
+    model = tflite.Model.GetRootAs(file.content, 0)
+
+    def invoke(arrays: Arrays) -> Arrays:
+        if job.clears == "everything":
+            interpreter.reset()
+        for index, array in enumerate([*arrays, *file.added_inputs]):
+            interpreter.set_input(_typed(array, interpreter.get_input_details(index)), index)
+        interpreter.invoke()
+        count = model.Subgraphs(0).OutputsLength()
+        return [interpreter.get_output(index).copy() for index in range(count)]
+
+    def tensors() -> Arrays:
+        return [
+            tensor
+            for graph in range(model.SubgraphsLength())
+            for tensor in _readable(
+                lambda i, graph=graph: interpreter.GetTensor(i, graph)["tensor_data"],  # type: ignore[misc]
+                model.Subgraphs(graph).TensorsLength(),
+            )
+        ]
+
+    return _Session(invoke, tensors, file.notes)
+
+
+def _litert(job: Job) -> _Session:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    file = _repaired(job)
+    interpreter: Any = None
+
+    def start(arrays: Arrays) -> Any:
+        fresh = Interpreter(
+            model_content=file.content,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+            experimental_preserve_all_tensors=job.all_tensors,
+        )
+        for details, array in zip(fresh.get_input_details(), arrays, strict=False):
+            if array.ndim == len(details["shape"]) and array.shape != tuple(details["shape"]):
+                fresh.resize_tensor_input(details["index"], array.shape)
+        fresh.allocate_tensors()
+        return fresh
+
+    def invoke(arrays: Arrays) -> Arrays:
+        nonlocal interpreter
+        # Its own reset leaves resource variables as they are.
+        if job.clears == "everything" or interpreter is None:
+            interpreter = start(arrays)
+        given = zip(interpreter.get_input_details(), [*arrays, *file.added_inputs], strict=True)
+        for details, array in given:
+            interpreter.set_tensor(details["index"], _typed(array, details))
+        interpreter.invoke()
+        return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+
+    def tensors() -> Arrays:
+        return [
+            tensor
+            for graph in range(interpreter.num_subgraphs())
+            for tensor in _readable(
+                lambda i, graph=graph: interpreter.get_tensor(i, graph),  # type: ignore[misc]
+                len(interpreter.get_tensor_details(graph)),
+            )
+        ]
+
+    return _Session(invoke, tensors, file.notes)
+
+
+def _onnx_runtime(job: Job) -> _Session:
+    import onnx
+    import onnxruntime
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+    from tvm_rnn.validate.onnx_repairs import repair_onnx
+
+    model = onnx.load(job.model, format="protobuf")
+    count, results = len(model.graph.output), list[Any]()
+    types = {port.name: port.type.tensor_type for port in model.graph.input}
+    if job.all_tensors:
+        known = {output.name for output in model.graph.output}
+        made = (name for node in model.graph.node for name in node.output)
+        model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in made if n and n not in known)
+    options = onnxruntime.SessionOptions()
+    # Its fused 8-bit kernels saturate on processors without VNNI.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1  # more would spend a small model's time on waiting
+    start = partial(onnxruntime.InferenceSession, providers=["CPUExecutionProvider"])
+    original = model.SerializeToString()
+    repair_onnx(model)
+    try:
+        session = start(model.SerializeToString(), options)
+    except errors.NotImplemented:  # a repair in a type for which it has no kernel
+        session = start(original, options)
+
+    def typed(name: str, array: NDArray[Any]) -> NDArray[Any]:
+        lengths = [dimension.dim_value or 1 for dimension in types[name].shape.dim]
+        whole = array if array.ndim >= len(lengths) else np.broadcast_to(array, lengths)
+        return np.array(whole, onnx.helper.tensor_dtype_to_np_dtype(types[name].elem_type))
+
+    def invoke(arrays: Arrays) -> Arrays:
+        feeds = {name: typed(name, x) for name, x in zip(job.names, arrays, strict=True)}
+        results[:] = session.run(None, feeds)
+        return results[:count]
+
+    return _Session(invoke, lambda: [y for y in results if isinstance(y, np.ndarray)], [])
+
+
+_RUNTIMES = {TFLM: _tflm, LITERT: _litert, ONNX_RUNTIME: _onnx_runtime}
+
+
+def _answer(job: Job) -> Answer | ModuleNotFoundError | str:
+    try:
+        session, rows = _RUNTIMES[job.runtime](job), list[Arrays]()
+        for given in job.feed.invocations:
+            free = iter(job.feed.feedback.apply(given, rows[-1] if rows else None))
+            places = range(len(job.names))
+            rows.append(
+                session.invoke(
+                    [job.constants[k] if k in job.constants else next(free) for k in places]
+                )
+            )
+        return Answer([session.tensors()] if job.all_tensors else rows, session.notes)
+    except ModuleNotFoundError as error:
+        return error
+    except Exception as error:  # each runtime has exception types of its own
+        return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def main() -> None:
+    exchange = Path(sys.argv[1])
+    exchange.write_bytes(pickle.dumps(_answer(pickle.loads(exchange.read_bytes()))))
