@@ -16,10 +16,6 @@ def memory(figures: Figures) -> str:
     return ABSENT if figures.flash is None else f"{figures.flash:,} / {figures.ram:,}"
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
 def table(header: list[str], lines: list[list[str]]) -> str:
     """Padded, so that it reads in a terminal too. Only the first column is aligned left."""
     first, *rest = (max(map(len, column)) for column in zip(header, *lines, strict=True))

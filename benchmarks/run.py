@@ -12,7 +12,7 @@ from benchmarks import tools
 from benchmarks.cases import MODELS
 from benchmarks.errors import BenchmarkError, SkippedError
 from benchmarks.measure import CORES
-from benchmarks.page import PAGE, SUITE_PAGE, update_page
+from benchmarks.page import PAGE, update_page
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
 from benchmarks.studies import (
@@ -72,13 +72,14 @@ def _run_study(name: str, options: argparse.Namespace) -> None:
             options.update_docs,
         )
         try:
-            figures = f"{study(settings)}\n\n{tools.describe(options.compilers)}"
+            figures = study(settings)
         except SkippedError as reason:
             print(f"\n## {title}\n\nThis study is skipped: {reason}.", flush=True)
             return
-    print(f"\n## {title}\n\n{figures}", flush=True)
+    versions = tools.describe(options.compilers)
+    print(f"\n## {title}\n\n{figures}\n\n{versions}", flush=True)
     if options.update_docs:
-        update_page(SUITE_PAGE if name == "suite" else PAGE, name, figures)
+        update_page(PAGE, name, figures, versions)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -112,7 +113,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--update-docs",
         action="store_true",
-        help="also rewrite these studies in docs/",
+        help="also rewrite these studies in docs/performance.md",
     )
     options = parser.parse_args(argv)
     options.studies = options.studies or (["suite"] if options.models else list(STUDIES))

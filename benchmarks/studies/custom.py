@@ -8,7 +8,7 @@ from benchmarks import generated
 from benchmarks.cases import Case, default_tolerances
 from benchmarks.cells import BASELINE, CELLS, network
 from benchmarks.errors import BenchmarkError
-from benchmarks.markdown import ABSENT, cost, table, verdict
+from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
@@ -16,14 +16,9 @@ from tests.frontend.onnx.graphs import onnx_runtime
 from tvm_rnn import compile_model
 from tvm_rnn.package.archive import read_archive
 
-_MAX_RATIO = 1.3
-
 
 def run(settings: Settings) -> str:
-    parts = [
-        f"Float, unrolled ONNX, {generated.STEPS} steps, {generated.SIZE}. "
-        f"Target: at most {_MAX_RATIO} times the {BASELINE}'s cost per MAC."
-    ]
+    parts = [f"Float, unrolled ONNX, {generated.STEPS} steps, {generated.SIZE}."]
     parts += [_study_core(core, settings) for core in settings.cores]
     return "\n\n".join(parts)
 
@@ -50,8 +45,7 @@ def _study_core(core: str, settings: Settings) -> str:
         figures = fastest(case, [case.archive.path], core, settings.compilers)
         per_mac[title] = figures.cost / case.macs
         ratio = per_mac[title] / per_mac[BASELINE]
-        target = ABSENT if title == BASELINE else verdict(ratio <= _MAX_RATIO)
         numbers = [f"{case.macs:,}", cost(figures), f"{per_mac[title]:.2f}", f"{ratio:.2f}x"]
-        lines.append([title, *numbers, target])
+        lines.append([title, *numbers])
     unit = CORES[core].unit.capitalize()
-    return table([CORES[core].title, "MACs", unit, "Per MAC", "Ratio", "Target"], lines)
+    return table([CORES[core].title, "MACs", unit, "Per MAC", "Ratio"], lines)

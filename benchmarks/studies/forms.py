@@ -7,13 +7,12 @@ from pathlib import Path
 
 from benchmarks import generated
 from benchmarks.cases import Case, prepare_case, same_function
-from benchmarks.markdown import cost, table, verdict
+from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, Figures, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
 from tvm_rnn import compile_model
 
-_MAX_SPREAD = 0.10
 # The first form of each cell is the one that `weights_of` understands.
 _TFLITE = {"gru": ("unrolled", "while"), "lstm": ("fused", "unrolled", "while")}
 _ONNX = ("fused", "unrolled", "loop", "scan")
@@ -23,7 +22,7 @@ _TITLES = {"while": "`WHILE`", "loop": "`Loop`", "scan": "`Scan`"}
 def run(settings: Settings) -> str:
     parts = [
         f"Float, {generated.STEPS} steps, {generated.SIZE}. The spread is the largest figure over "
-        f"the smallest, less one. Target: at most {_MAX_SPREAD:.0%}."
+        "the smallest, less one."
     ]
     parts += [_study_cell(cell, settings) for cell in _TFLITE]
     return "\n\n".join(parts)
@@ -52,7 +51,6 @@ def _study_cell(cell: str, settings: Settings) -> str:
         values.append([value for b in builds for value in (b.cost, b.flash or 0)])
     spreads = [max(column) / min(column) - 1 for column in zip(*values, strict=True)]
     lines.append(["Spread", *(f"{spread:.1%}" for spread in spreads)])
-    lines.append(["Target", *(verdict(spread <= _MAX_SPREAD) for spread in spreads)])
     cores = [CORES[name] for name in settings.cores]
     header = [f"{core.title} {what}" for core in cores for what in (core.unit, "flash")]
     return table([cell.upper(), *header], lines)

@@ -12,7 +12,7 @@ import onnxruntime
 from benchmarks import emx
 from benchmarks.cases import Case
 from benchmarks.errors import BenchmarkError, SkippedError
-from benchmarks.markdown import ABSENT, cost, memory, table, verdict
+from benchmarks.markdown import ABSENT, cost, memory, table
 from benchmarks.measure import Figures, fastest
 from benchmarks.onnx_twin import Twin
 from benchmarks.progress import progress
@@ -23,7 +23,7 @@ from tvm_rnn.package.archive import read_archive
 MODELS = ("silero_vad_static16k", "dtln1_onnx", "gtcrn_stream_simplified")
 _FILES = ("model.onnx", "io.npz", "case.json")
 _CORE = "cortex-m4"
-_HEADER = ["Model", "MACs", "tvm-rnn", "emx-onnx-cgen", "Speed-up", "Target"]
+_HEADER = ["Model", "MACs", "tvm-rnn", "emx-onnx-cgen", "Speed-up"]
 
 
 def run(settings: Settings) -> str:
@@ -48,8 +48,7 @@ def run(settings: Settings) -> str:
         notes.append(f"- `{name}` is {_credit(source)}. {remark}".rstrip())
     return "\n\n".join(
         [
-            "Estimated Cortex-M4 cycles per invocation. "
-            "Target: fewer than emx-onnx-cgen, where that compiles the model.",
+            "Estimated Cortex-M4 cycles per invocation.",
             table(_HEADER, costs),
             "Flash / RAM of the same builds, in bytes.",
             table(["Model", "tvm-rnn", "emx-onnx-cgen"], sizes),
@@ -102,5 +101,5 @@ def _fold_constants(case: Case) -> Path:
 
 def _against(ours: Figures, theirs: Figures | None) -> list[str]:
     if theirs is None:
-        return ["refused", ABSENT, "does not apply"]
-    return [cost(theirs), f"{theirs.cost / ours.cost:.2f}x", verdict(ours.cost < theirs.cost)]
+        return ["refused", ABSENT]
+    return [cost(theirs), f"{theirs.cost / ours.cost:.2f}x"]

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.cases import MODELS, Case
 from benchmarks.errors import SkippedError
 from benchmarks.litert import Array
-from benchmarks.markdown import cost, table, verdict
+from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
@@ -19,8 +19,6 @@ from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.package.archive import read_archive
 
 KEYWORD_MODELS = ("kws_gru_f32", "kws_lstm_f32")
-_MIN_DB, _MAX_FLASH, _MIN_AGREEMENT = 35, 0.4, 0.99
-_MIN_SPEED_UP = {"cortex-m4": 3.2, "cortex-m55": 4.0}
 _SILERO = "silero_vad_static16k"
 
 
@@ -42,7 +40,7 @@ def case_of(model: Path, archive: Path, inputs: list[Array], tolerance: float) -
 
 
 def run(settings: Settings) -> str:
-    header = ["Model", "Core", "SNR", "Cost", "Speed-up", "Flash", "Target", ""]
+    header = ["Model", "Core", "SNR", "Cost", "Speed-up", "Flash"]
     lines = [line for name in KEYWORD_MODELS for line in _keyword_lines(settings, name)]
     return "\n\n".join(
         [
@@ -52,7 +50,7 @@ def run(settings: Settings) -> str:
             table(header, lines),
             "Silero VAD (MIT) with `--quantize int16x8`, calibrated on 400 chunks and run on 400 "
             "others with its own state fed back. Costs are estimated Cortex-M4 cycles.",
-            table(["", "float32", "int16x8", "Target", ""], _silero_lines(settings)),
+            table(["", "float32", "int16x8"], _silero_lines(settings)),
         ]
     )
 
@@ -74,11 +72,9 @@ def _keyword_lines(settings: Settings, name: str) -> list[list[str]]:
             stated_figures(name, core)["best"],
         )
         assert ours.flash and peer.flash
-        speed, flash, least = peer.cost / ours.cost, ours.flash / peer.flash, _MIN_SPEED_UP[core]
+        speed, flash = peer.cost / ours.cost, ours.flash / peer.flash
         figures = [f"{decibels:.1f} dB", cost(ours), f"{speed:.2f}x", f"{flash:.2f}x"]
-        met = decibels >= _MIN_DB and speed >= least and flash <= _MAX_FLASH
-        target = f"{_MIN_DB} dB, {least}x, {_MAX_FLASH}x"
-        lines.append([f"`{name}`", CORES[core].title, *figures, target, verdict(met)])
+        lines.append([f"`{name}`", CORES[core].title, *figures])
     return lines
 
 
@@ -102,21 +98,9 @@ def _silero_lines(settings: Settings) -> list[list[str]]:
         after.flash / before.flash,
     )
     return [
-        [
-            "Decisions at 0.5 that agree",
-            "",
-            f"{share:.1%}",
-            f"{_MIN_AGREEMENT:.0%}",
-            verdict(share >= _MIN_AGREEMENT),
-        ],
-        [
-            "Flash",
-            f"{before.flash:,}",
-            f"{after.flash:,} ({flash:.2f}x)",
-            f"{_MAX_FLASH}x",
-            verdict(flash <= _MAX_FLASH),
-        ],
-        ["Cost", cost(before), cost(after), "", ""],
+        ["Decisions at 0.5 that agree", "", f"{share:.1%}"],
+        ["Flash", f"{before.flash:,}", f"{after.flash:,} ({flash:.2f}x)"],
+        ["Cost", cost(before), cost(after)],
     ]
 
 

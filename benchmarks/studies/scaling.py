@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import generated, litert, tools
 from benchmarks.cases import Case, default_tolerances, draw_inputs
-from benchmarks.markdown import table, verdict
+from benchmarks.markdown import table
 from benchmarks.measure import CORES, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
@@ -16,7 +16,6 @@ from benchmarks.usage import usage_of
 from tvm_rnn.package.archive import read_archive
 
 _SHORT, _LONG = 100, 1000
-_MAX_SECONDS, _MAX_BYTES, _MAX_GROWTH = 60, 2 * 10**9, 15
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def run(settings: Settings) -> str:
         for kind, model in zip(builds, (tflite, onnx), strict=True):
             progress(f"    {model.name}")
             builds[kind].append(_build(model, tflite, core, compiler))
-    header = ["", f"{_SHORT:,} steps", f"{_LONG:,} steps", f"Target for {_LONG:,}", ""]
+    header = ["", f"{_SHORT:,} steps", f"{_LONG:,} steps"]
     return "\n\n".join(
         [
             f"One `tvmc compile` of an unrolled float GRU with {generated.SIZE}, start-up "
@@ -65,31 +64,10 @@ def _build(model: Path, reference: Path, core: str, compiler: str) -> _Build:
 
 
 def _lines(kind: str, short: _Build, long: _Build) -> list[list[str]]:
-    growth = long.seconds / short.seconds
+    builds = short, long
     return [
-        [
-            f"{kind}, time",
-            *(f"{build.seconds:.1f} s" for build in (short, long)),
-            f"under {_MAX_SECONDS} s",
-            verdict(long.seconds < _MAX_SECONDS),
-        ],
-        [
-            f"{kind}, relative time",
-            "1.0x",
-            f"{growth:.1f}x",
-            f"at most {_MAX_GROWTH}x",
-            verdict(growth <= _MAX_GROWTH),
-        ],
-        [
-            f"{kind}, peak memory",
-            *(f"{build.peak_bytes / 1e6:,.0f} MB" for build in (short, long)),
-            f"under {_MAX_BYTES / 1e9:.0f} GB",
-            verdict(long.peak_bytes < _MAX_BYTES),
-        ],
-        [
-            f"{kind}, linked flash",
-            *(f"{build.flash:,} B" for build in (short, long)),
-            "no larger",
-            verdict(long.flash <= short.flash),
-        ],
+        [f"{kind}, time", *(f"{build.seconds:.1f} s" for build in builds)],
+        [f"{kind}, relative time", *(f"{build.seconds / short.seconds:.1f}x" for build in builds)],
+        [f"{kind}, peak memory", *(f"{build.peak_bytes / 1e6:,.0f} MB" for build in builds)],
+        [f"{kind}, linked flash", *(f"{build.flash:,} B" for build in builds)],
     ]

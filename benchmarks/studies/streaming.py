@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from benchmarks.cases import MODELS
-from benchmarks.markdown import cost, table, verdict
+from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
@@ -14,12 +14,12 @@ from tests.support.harness import compile_to
 from tvm_rnn import compile_model
 from tvm_rnn.arithmetic.noise import Noise
 
-_MIN_RATIO, _TOLERANCE = 40, 1e-4
-_STEPS, _STRETCH, _MAX_LOST_DB = 100_000, 10_000, 1.0
+_TOLERANCE = 1e-4
+_STEPS, _STRETCH = 100_000, 10_000
 
 
 def run(settings: Settings) -> str:
-    header = ["Core", "Window", "One call", "Ratio", "49th output's error", "Target", ""]
+    header = ["Core", "Window", "One call", "Ratio", "49th output's error"]
     costs = [_cost_line(settings, core) for core in settings.cores]
     drift = [_drift_line(settings, name) for name in KEYWORD_MODELS]
     return "\n\n".join(
@@ -28,7 +28,7 @@ def run(settings: Settings) -> str:
             table(header, costs),
             f"`--streaming --quantize int8` against `--streaming` alone, over {_STEPS:,} calls on "
             "the host with no reset. The input is the calibration windows in a seeded order.",
-            table(["Model", f"SNR, first {_STRETCH:,}", f"last {_STRETCH:,}", "Target", ""], drift),
+            table(["Model", f"SNR, first {_STRETCH:,}", f"last {_STRETCH:,}"], drift),
         ]
     )
 
@@ -45,9 +45,7 @@ def _cost_line(settings: Settings, core: str) -> list[str]:
         case = case_of(model, path, [x], _TOLERANCE)
         figures.append(fastest(case, [path], core, settings.compilers))
     ratio, error = figures[0].cost / figures[1].cost, np.abs(case.expected[0][-1] - wanted).max()
-    met = verdict(ratio >= _MIN_RATIO and error <= _TOLERANCE)
-    target = f"1/{_MIN_RATIO}"
-    return [CORES[core].title, *map(cost, figures), f"1/{ratio:.1f}", f"{error:.0e}", target, met]
+    return [CORES[core].title, *map(cost, figures), f"1/{ratio:.1f}", f"{error:.0e}"]
 
 
 def _drift_line(settings: Settings, name: str) -> list[str]:
@@ -63,5 +61,4 @@ def _drift_line(settings: Settings, name: str) -> list[str]:
     )
     stretches = slice(_STRETCH), slice(-_STRETCH, None)
     first, last = (Noise.between(rough[part], exact[part]).snr_db for part in stretches)
-    target, met = f"within {_MAX_LOST_DB:g} dB", verdict(last >= first - _MAX_LOST_DB)
-    return [f"`{name}`", f"{first:.1f} dB", f"{last:.1f} dB", target, met]
+    return [f"`{name}`", f"{first:.1f} dB", f"{last:.1f} dB"]

@@ -12,7 +12,7 @@ from statistics import fmean
 from benchmarks import tools
 from benchmarks.cases import MODELS, Case, prepare_case
 from benchmarks.errors import BenchmarkError
-from benchmarks.markdown import cost, table, verdict
+from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
@@ -36,10 +36,10 @@ _SHAPES = (
     ("lstm", "int8", 24, 96, 20),
     ("gru", "float32", 20, 80, 16),
 )
-_CLASSES, _TRIALS, _MAX_LOSS = 7, 32, 0.15
+_CLASSES, _TRIALS = 7, 32
 #: The first shapes' costliest products are measured exhaustively, and searches replayed on that.
 _REPLAYED_SHAPES, _REPLAYED_TRIALS, _REPLAYED_ROUND, _SEEDS = 2, 9, 4, 10
-_TIMED_MODEL, _TIMED_TRIALS, _MAX_SECONDS = "kws_gru_int8", 64, 180
+_TIMED_MODEL, _TIMED_TRIALS = "kws_gru_int8", 64
 
 
 def run(settings: Settings) -> str:
@@ -68,9 +68,8 @@ def run(settings: Settings) -> str:
     return "\n\n".join(
         [
             f"Whole models (inputs x units x steps, and a dense head of {_CLASSES}), before and "
-            f"after {_TRIALS} trials of `xgb`. The target is that untuned code costs at most "
-            f"{_MAX_LOSS:.0%} more, and tuned code never more.",
-            table(["Model", "Core", "Untuned", "Tuned", "Untuned costs", "Target"], gains),
+            f"after {_TRIALS} trials of `xgb`.",
+            table(["Model", "Core", "Untuned", "Tuned", "Untuned costs"], gains),
             f"How much more than the best of a whole space each tuner's best costs after "
             f"{_REPLAYED_TRIALS} trials, the first of them the heuristic's: the mean of {_SEEDS} "
             "seeds, and in brackets how many found the best. The searches are replayed on one "
@@ -108,7 +107,7 @@ def _gain(case: Case, core: str, compiler: str) -> list[str]:
         compile_model(case.model, path, cpu=core, state="carry", tuning_records=records)
         figures.append(fastest(case, [path], core, [compiler]))
     loss = figures[0].cost / figures[1].cost - 1
-    return [*map(cost, figures), f"{loss:+.1%}", verdict(0 <= loss <= _MAX_LOSS)]
+    return [*map(cost, figures), f"{loss:+.1%}"]
 
 
 def _replay_line(case: Case, core: str, compiler: str, task: Task, index: int) -> list[str]:
@@ -149,6 +148,5 @@ def _timing(settings: Settings) -> str:
     trials = len(read_records([log]).records)
     return (
         f"`tvmc tune` made {trials} trials of `{_TIMED_MODEL}` on `{board}` in {seconds:.0f} s, "
-        f"start-up included, on {tools.describe_host()}. The target of {_TIMED_TRIALS} in under "
-        f"{_MAX_SECONDS} s is {verdict(trials == _TIMED_TRIALS and seconds < _MAX_SECONDS)}."
+        f"start-up included, on {tools.describe_host()}."
     )

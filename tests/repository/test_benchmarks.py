@@ -1,5 +1,6 @@
 """The benchmarks compare like with like. No test here looks at a cost."""
 
+import re
 import sys
 
 import numpy as np
@@ -87,12 +88,17 @@ def page(tmp_path, monkeypatch):
 
 
 def test_each_study_rewrites_only_its_own_figures(page):
-    studies = run.STUDIES.keys() - {"suite"}  # which has a page of its own
-    for study in studies:
-        update_page(page, study, f"figures of {study}")
+    for study in run.STUDIES:
+        update_page(page, study, f"figures of {study}", "Measured with GCC 99.")
     text = page.read_text(encoding="utf-8")
-    assert all(f"figures of {study}" in text for study in studies)
+    assert all(f"figures of {study}\n\nMeasured with GCC 99." in text for study in run.STUDIES)
     assert "## Public models" in text
+
+
+def test_a_study_does_not_repeat_the_tools_of_the_method(page):
+    (tools,) = re.findall(r"^(Measured with .*) A study that", page.read_text("utf-8"), re.M)
+    update_page(page, "forms", "figures", tools)
+    assert page.read_text("utf-8").count(tools) == 1
 
 
 def test_without_a_corpus_the_recorded_figures_stay(page, monkeypatch, capsys):

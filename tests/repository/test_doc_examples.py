@@ -81,7 +81,7 @@ def test_a_page_from_top_to_bottom(page, reader):
             exec(text, reader)
         elif language == "json" and page.stem == "boards":
             Path("my_logger.json").write_text(text)
-        elif language == "c" and page.stem in ("quickstart", "cubemx"):
+        elif language == "c" and (page.stem == "quickstart" or "network.h" in text):
             Path("use.c").write_text(text)
-            (include,) = Path().glob("**/[aA][iI]/include")
+            include = "ai/include" if page.stem == "quickstart" else "MyProject/AI/include"
             call(["cc", *STRICT, f"-I{include}", "-c", "use.c"])
