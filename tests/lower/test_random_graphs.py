@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from tests.support.harness import CPUS, assert_same, compile_to
-from tvm_rnn.ir import indexing, linear, ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Model, Port, Value, constant
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops import indexing, linear
+from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.relax.to_relax import to_relax
 
 # Each move takes a generator, a function that picks a (value, array) pair of a shape, and a pair.
@@ -69,7 +70,7 @@ def gather(rng, _pick, x, a):
 
 def loop(rng, pick, x, a):
     """Two states that swap and mix, so that neither can simply be updated in place."""
-    scan, pairs = Scan(len(a)), [pick(a.shape[1:]) for _ in range(2)]
+    scan, pairs = ScanBuilder(len(a)), [pick(a.shape[1:]) for _ in range(2)]
     first, second = (scan.add_state(value) for value, _ in pairs)
     mixed = ops.binary("add", scan.row(x), ops.slice_axis(first.current, -1, slice(None, None, -1)))
     swaps = rng.integers(2)

@@ -12,7 +12,7 @@ from tests.support.harness import assert_same, compile_to, needs_arm
 from tests.support.writers import FORMS, writer_of
 from tvm_rnn import TvmRnnError, import_model, partition_for_rnn_mcu, validate_model
 from tvm_rnn.frontend.relax import read_module
-from tvm_rnn.ir.scan import count_operators
+from tvm_rnn.ops.scan import count_operators
 
 EXPORTS = Path(__file__).parent / "streams"
 SHAPES = [

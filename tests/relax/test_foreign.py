@@ -12,8 +12,8 @@ from tvm.relax import op
 import tvm_rnn
 from tests.relax.test_modules import HIDDEN, INPUTS, Relax, module, weights
 from tests.support.harness import CPUS, STRICT, assert_same, call, compile_to, needs_arm
-from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.relax.tir import compile_foreign
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4), "float32")

@@ -11,9 +11,9 @@ from tests.support import oracles
 from tests.support.harness import assert_same, compile_to, needs_arm
 from tests.support.models import recurrent_model
 from tests.targets.test_kernels import choosing, dense_layers
-from tvm_rnn.ir import ops
-from tvm_rnn.ir.foreign import foreign
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
+from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.relax.to_relax import to_relax
 from tvm_rnn.targets.cpus import COMPILERS
 

@@ -13,12 +13,12 @@ from tvm_rnn.driver.options import CompileOptions
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.relax import read_module
 from tvm_rnn.ir.graph import Graph, Layer, Model
-from tvm_rnn.ir.scan import all_nodes
 from tvm_rnn.lower.emit.interface import Interface, describe
 from tvm_rnn.lower.emit.module import Sources
 from tvm_rnn.lower.schedule.program import Choice, Matvec, Program, all_work
 from tvm_rnn.lower.schedule.schedule import schedule
 from tvm_rnn.lower.schedule.workloads import Chooser, choose_by_heuristic
+from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.quantise.quantise import quantise
 from tvm_rnn.passes.quantise.quantiser import Quantised
 from tvm_rnn.passes.quantise.samples import windows_of

@@ -7,7 +7,7 @@ import numpy as np
 from tvm_rnn import limits
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.graph import Graph, Model, Node
-from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.ops.scan import all_nodes
 
 
 def check_model(model: Model) -> None:

@@ -21,7 +21,7 @@ from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.tflite.importer import import_tflite
 from tvm_rnn.frontend.tflite.reader import is_tflite
 from tvm_rnn.ir.graph import Model
-from tvm_rnn.ir.ops import flatten_joins
+from tvm_rnn.ops import flatten_joins
 from tvm_rnn.relax.to_relax import to_relax
 
 _UNPACK = "Unpack it, and pass the model inside."

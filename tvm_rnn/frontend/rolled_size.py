@@ -14,9 +14,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Node, Value, ancestors
-from tvm_rnn.ir.scan import count_operators
+from tvm_rnn.ops.scan import count_operators
 
 #: These may well vanish before the model is scheduled.
 _FLEETING = {"view", "concat", "convert", "opaque"}

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence, Sized
 from typing import Any
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.limits import MAX_AXES
 

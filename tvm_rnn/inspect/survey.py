@@ -10,8 +10,8 @@ from tvm_rnn.driver.build import Build, Prepared, finish, prepare
 from tvm_rnn.driver.choose.budget import Limit
 from tvm_rnn.driver.choose.search import least_weight_bytes
 from tvm_rnn.inspect.result import BoardFit
-from tvm_rnn.ir.scan import all_nodes
 from tvm_rnn.lower.emit.cost import Cost, estimate_cost
+from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.report import CompileReport
 from tvm_rnn.targets.boards import Board, list_boards
 

@@ -10,7 +10,6 @@ import numpy as np
 from tvm_rnn.code.lanes import Config
 from tvm_rnn.ir.graph import Array, Layer, constant
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ir.ops import FLOAT_TYPES
 from tvm_rnn.lower.emit.interface import Interface
 from tvm_rnn.lower.emit.module import Sources, emit_module
 from tvm_rnn.lower.schedule import arena
@@ -18,6 +17,7 @@ from tvm_rnn.lower.schedule.products import Constants, ProductPlanner
 from tvm_rnn.lower.schedule.program import Buffer, Choice, Pass, Program, Ref, Work, loop_of
 from tvm_rnn.lower.schedule.stages import configured
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload
+from tvm_rnn.ops import FLOAT_TYPES
 from tvm_rnn.targets.cpus import Cpu
 from tvm_rnn.targets.variants import MAX_VECTORS, ROW_MAGNITUDE_LIMIT
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
-from tvm_rnn.ir import composites, ops, statistics
-from tvm_rnn.ir.composites import by_sign, select
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.ops import binary
+from tvm_rnn.ops import binary, composites, statistics
+from tvm_rnn.ops.composites import by_sign, select
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from functools import reduce
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.onnx import fallback, quantised
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import DynamicSums, Item, Product, Shortened
 from tvm_rnn.frontend.onnx.reader import SHORT_FLOATS, held_as, type_name
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import composites, ops, statistics
-from tvm_rnn.ir.composites import select
 from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ir.ops import binary
+from tvm_rnn.ops import binary, composites, statistics
+from tvm_rnn.ops.composites import select
 
 _MAX_MULTIPLIED_POWER = 4
 

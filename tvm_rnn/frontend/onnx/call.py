@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.shapes import checked_axis, integers, one_number, require
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value
 
 T = TypeVar("T")

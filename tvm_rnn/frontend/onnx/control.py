@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.loops import skip_loop
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
@@ -15,7 +16,6 @@ from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
 from tvm_rnn.frontend.onnx.trips import holds, trips_ahead
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MAX_TRIPS
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ir.linear import Linear
-from tvm_rnn.ir.windows import Window
 from tvm_rnn.limits import MAX_ELEMENTS
+from tvm_rnn.ops import windows
+from tvm_rnn.ops.linear import Linear
+from tvm_rnn.ops.windows import Window
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ir.linear import Linear
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
+from tvm_rnn.ops.linear import Linear
 
 
 class Deferred:

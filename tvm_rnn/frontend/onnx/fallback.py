@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.shapes import checked_axis, require
-from tvm_rnn.ir import ops, windows
-from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
+from tvm_rnn.ops import windows
+from tvm_rnn.ops.foreign import foreign
 
 #: Each has the same name in Relax, in lower case. NumPy's function folds constants.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.movement import keeping_integers
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
-from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.limits import MAX_AXES
+from tvm_rnn.ops import indexing
 
 
 def _indices(call: Call) -> Value:

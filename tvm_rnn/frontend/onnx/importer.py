@@ -11,6 +11,7 @@ from pathlib import Path
 
 import onnx
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.import_budget import ImportBudget, surveyed
 from tvm_rnn.frontend.inputs import InputOptions
@@ -37,7 +38,6 @@ from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 
 CONVERTERS: dict[str, Converter] = {

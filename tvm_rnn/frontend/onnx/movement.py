@@ -8,12 +8,13 @@ from functools import wraps
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
-from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ops import windows
 
 
 def keeping_integers(move: Callable[[Call, Value], Value | list[Value]]) -> Converter:

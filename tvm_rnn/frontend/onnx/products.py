@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require, require_rank
-from tvm_rnn.ir import linear, ops
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ops import linear
 
 
 def _is_matrix(item: Item) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.convolution import convolved
@@ -21,9 +22,8 @@ from tvm_rnn.frontend.onnx.deferred import (
 from tvm_rnn.frontend.onnx.products import multiplied
 from tvm_rnn.frontend.onnx.reader import type_name
 from tvm_rnn.frontend.shapes import checked_axis, require
-from tvm_rnn.ir import linear, ops
 from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant, linear
 
 _SHIFT = 128
 _ONE = np.ones((), np.float32)

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.activations import RECURRENT
 from tvm_rnn.frontend.onnx.call import Call, Converter
@@ -15,10 +16,10 @@ from tvm_rnn.frontend.onnx.cells import Cell, Gate, GateProduct
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.quantised import dequantised
 from tvm_rnn.frontend.shapes import require, require_rank
-from tvm_rnn.ir import indexing, linear, ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops import indexing, linear
+from tvm_rnn.ops.scan import ScanBuilder
 
 # Positions among the operator's inputs.
 _X, _W, _R, _BIAS, _LENGTHS, _FIRST_STATE, _PEEPHOLES, _W_SCALE, _R_SCALE = (
@@ -36,7 +37,7 @@ _X, _W, _R, _BIAS, _LENGTHS, _FIRST_STATE, _PEEPHOLES, _W_SCALE, _R_SCALE = (
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 #: Gives the new states, from the loop, the direction, its cell, the input and the old states.
-Step = Callable[[Scan, int, Cell, Value, list[Value]], list[Value]]
+Step = Callable[[ScanBuilder, int, Cell, Value, list[Value]], list[Value]]
 
 
 class _Layer:
@@ -72,14 +73,14 @@ class _Layer:
         return value
 
     def vectors(
-        self, scan: Scan, direction: int, position: int, what: str, count: int
+        self, scan: ScanBuilder, direction: int, position: int, what: str, count: int
     ) -> list[Value]:
         """The parts of the bias or the peepholes, as the step sees them."""
         whole = self._optional(position, what, (len(self.backwards), count * self.hidden))
         parts = ops.split(ops.take(whole, 0, direction), 0, [self.hidden] * count)
         return [scan.capture(part) for part in parts]
 
-    def _product(self, scan: Scan, matrix: Item, direction: int, gate: int) -> GateProduct:
+    def _product(self, scan: ScanBuilder, matrix: Item, direction: int, gate: int) -> GateProduct:
         rows, value = slice(gate * self.hidden, (gate + 1) * self.hidden), tensor_of(matrix)
 
         def product(x: Value, bias: Value | None) -> Value:
@@ -95,7 +96,7 @@ class _Layer:
 
         return product
 
-    def _gates(self, scan: Scan, direction: int) -> list[Gate]:
+    def _gates(self, scan: ScanBuilder, direction: int) -> list[Gate]:
         biases = self.vectors(scan, direction, _BIAS, "bias", 2 * self.gates)
         w, r = (partial(self._product, scan, matrix, direction) for matrix in self.matrices)
         return [Gate(w(k), r(k), biases[k], biases[self.gates + k]) for k in range(self.gates)]
@@ -147,7 +148,7 @@ class _Layer:
         require(clip is None or clip > 0, f"its clip is {clip}")
         results = []
         for direction in range(count):
-            scan = Scan(self.steps)
+            scan = ScanBuilder(self.steps)
             own = functions[direction * each : (direction + 1) * each]
             cell = Cell(self._gates(scan, direction), own, clip)
             starts = [ops.take(state, 0, direction) for state in initial]
@@ -160,7 +161,7 @@ class _Layer:
 
     def _run(
         self,
-        scan: Scan,
+        scan: ScanBuilder,
         step: Callable[[Value, list[Value]], list[Value]],
         initial: list[Value],
         mask: Value | None,
@@ -205,7 +206,9 @@ def _gru(call: Call) -> tuple[Item, ...]:
 def _lstm(call: Call, matrices: Sequence[Item] = ()) -> tuple[Item, ...]:
     layer, coupled = _Layer(call, 4, matrices), call.flag("input_forget")
 
-    def step(scan: Scan, direction: int, cell: Cell, x: Value, old: list[Value]) -> list[Value]:
+    def step(
+        scan: ScanBuilder, direction: int, cell: Cell, x: Value, old: list[Value]
+    ) -> list[Value]:
         peepholes = layer.vectors(scan, direction, _PEEPHOLES, "peephole input", 3)
         return cell.lstm(x, old[0], old[1], peepholes, coupled)
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.deferred import Item, Product
 from tvm_rnn.frontend.shapes import checked_axis, require
-from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.ops import binary
 from tvm_rnn.limits import MAX_SCHEDULED
+from tvm_rnn.ops import binary, statistics
 
 #: Reduces a tensor over some axes, which it keeps with a length of 1.
 Reduction = Callable[[Value, Sequence[int]], Value]

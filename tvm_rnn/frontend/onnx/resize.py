@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
-from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import MAX_ELEMENTS, check_shape
+from tvm_rnn.ops import indexing
 
 #: Where output `i` lies in the input, given the scale and the old and new lengths.
 _POSITIONS: dict[str, Callable[[Array, float, int, int], Array]] = {

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Item
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import constant
 from tvm_rnn.limits import MAX_TRIPS
 

@@ -10,8 +10,8 @@ import numpy as np
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.graph import Array, Value
-from tvm_rnn.ir.linear import Dynamic, Integer, Linear
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
+from tvm_rnn.ops.linear import Dynamic, Integer, Linear
 
 #: As ONNX Runtime's DynamicQuantizeLinear does it.
 DYNAMIC = Dynamic(symmetric=False, per_row=False)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed, through_tvm
-from tvm_rnn.ir import composites, linear, ops, statistics
-from tvm_rnn.ir.composites import unary
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.ops import binary
+from tvm_rnn.ops import binary, composites, linear, statistics
+from tvm_rnn.ops.composites import unary
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 _ANY_TYPE = (*NUMBERS, "bool")

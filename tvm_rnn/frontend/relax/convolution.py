@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.relax.call import numbers
 from tvm_rnn.frontend.relax.fallback import if_float, through_tvm
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import linear, ops, windows
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ops import linear, windows
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 

@@ -9,8 +9,8 @@ import tvm
 
 from tvm_rnn.frontend.relax.call import tensors_in
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Value
+from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 #: TVM's loops for these trust their indices, so a wrong one would touch other memory.

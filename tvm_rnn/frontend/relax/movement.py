@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.relax.call import numbers
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import indexing, ops, windows
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ops import indexing, windows
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.relax.call import numbers
 from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.graph import Value
+from tvm_rnn.ops import statistics
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 

@@ -9,13 +9,13 @@ from functools import partial, reduce
 import numpy as np
 from tflite import ActivationFunctionType as Activation
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
-from tvm_rnn.ir import composites, ops
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.linear import requantise
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant, composites
+from tvm_rnn.ops.linear import requantise
 
 _BOUNDS = {
     Activation.NONE: (None, None),

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import Call, Converter
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.linear import Linear
+from tvm_rnn.ops.linear import Linear
 
 
 def _state(call: Call, index: int) -> Value:

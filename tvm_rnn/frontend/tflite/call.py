@@ -13,7 +13,7 @@ from tvm_rnn.frontend.shapes import integers, require, require_count
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Scope
 from tvm_rnn.ir.graph import Value
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
 
 ARITHMETIC_TYPES = ("float32", "int8", "int16")
 #: The integers that are plain numbers, never quantised.

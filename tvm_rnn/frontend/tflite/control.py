@@ -6,12 +6,12 @@ Rolling then finds the repeated step, as it does in a file that was exported unr
 
 from __future__ import annotations
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.loops import skip_loop
 from tvm_rnn.frontend.shapes import require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
 from tvm_rnn.frontend.tflite.scope import Item
 from tvm_rnn.frontend.tflite.trips import holds, trips_ahead
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value
 
 

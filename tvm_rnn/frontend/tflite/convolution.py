@@ -7,15 +7,16 @@ from dataclasses import replace
 
 from tflite import Padding
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
 from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.dense import linear_of
 from tvm_rnn.frontend.tflite.integers import Int
-from tvm_rnn.ir import ops, windows
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.linear import Dynamic, Linear
-from tvm_rnn.ir.windows import Window
+from tvm_rnn.ops import windows
+from tvm_rnn.ops.linear import Dynamic, Linear
+from tvm_rnn.ops.windows import Window
 
 
 def _image(call: Call, index: int = 0) -> Value:

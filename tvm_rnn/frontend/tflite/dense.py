@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
 from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
-from tvm_rnn.ir import ops
-from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Array, Value
-from tvm_rnn.ir.linear import Dynamic, Integer, Linear, matmul, requantise, swap_last_axes
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
+from tvm_rnn.ops.foreign import foreign
+from tvm_rnn.ops.linear import Dynamic, Integer, Linear, matmul, requantise, swap_last_axes
 
 
 def linear_of(

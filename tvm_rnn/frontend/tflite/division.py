@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
 from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, Converter
 from tvm_rnn.frontend.tflite.functions import floor
 from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
-from tvm_rnn.ir import composites, ops
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant, composites
 
 
 def _operands(call: Call) -> list[Value]:

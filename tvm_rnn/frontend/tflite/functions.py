@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import checked_axis
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root
-from tvm_rnn.ir import composites, ops, statistics
-from tvm_rnn.ir.composites import by_sign, unary
-from tvm_rnn.ir.foreign import foreign
 from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ir.linear import requantise
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant, composites, statistics
+from tvm_rnn.ops.composites import by_sign, unary
+from tvm_rnn.ops.foreign import foreign
+from tvm_rnn.ops.linear import requantise
 
 _FLOAT, _FLOAT_OR_INT8 = ["float32"], ["float32", "int8"]
 _EVERY_INT8 = np.arange(-128, 128)

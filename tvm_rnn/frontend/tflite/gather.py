@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvm_rnn import limits
+from tvm_rnn import limits, ops
 from tvm_rnn.frontend.shapes import checked_axis, require, require_rank
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
-from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.limits import check_shape
+from tvm_rnn.ops import indexing
 
 
 def _indices(call: Call, index: int) -> Value:

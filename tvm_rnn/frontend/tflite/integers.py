@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, multiply_q31, q31
 from tvm_rnn.arithmetic.transcendental import FIRST_GUESS
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value, constant
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.scope import TensorList
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MAX_TRIPS, check_shape
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred
@@ -14,7 +15,6 @@ from tvm_rnn.frontend.tflite.call import (
     Converter,
     is_quantised,
 )
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
 
 _TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, "uint8", "uint16", "bool")

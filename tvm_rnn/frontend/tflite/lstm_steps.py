@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from tflite import ActivationFunctionType as Activation
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import Call
 from tvm_rnn.frontend.tflite.sequences import gate_weights, squash
-from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.linear import Integer, Linear
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant, statistics
+from tvm_rnn.ops.linear import Integer, Linear
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import checked_axis, one_number, require, require_count
 from tvm_rnn.frontend.tflite.call import Call, Converter, is_quantised, quant_of, stored_zero
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import check_shape
 

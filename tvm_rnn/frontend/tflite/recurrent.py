@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tflite import ActivationFunctionType as Activation
 
+from tvm_rnn import ops
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.block_cells import blend
 from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
@@ -17,7 +18,6 @@ from tvm_rnn.frontend.tflite.lstm_steps import (
     integer_step,
 )
 from tvm_rnn.frontend.tflite.sequences import gate_weights, over_time, squash
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Value
 
 _FLOAT = ["float32"]

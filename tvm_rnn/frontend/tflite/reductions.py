@@ -8,16 +8,16 @@ from functools import partial, reduce
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, shift_right
 from tvm_rnn.arithmetic.tables import int8_softmax_exponentials
 from tvm_rnn.frontend.shapes import checked_axis, require
 from tvm_rnn.frontend.tflite.arithmetic import finish, require_output
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
 from tvm_rnn.frontend.tflite.integers import Int, logarithm
-from tvm_rnn.ir import ops, statistics
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.linear import requantise
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant, statistics
+from tvm_rnn.ops.linear import requantise
 
 _NUMBERS = (*ARITHMETIC_TYPES, *INTEGER_TYPES)
 _MAX_PRODUCT_LENGTH = 64

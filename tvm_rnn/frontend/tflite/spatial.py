@@ -8,14 +8,15 @@ from functools import partial
 import numpy as np
 from tflite import MirrorPadMode
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import round_half_away
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import one_number, require, require_rank
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, stored_zero
 from tvm_rnn.frontend.tflite.integers import Int
-from tvm_rnn.ir import indexing, ops, windows
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import check_shape
+from tvm_rnn.ops import indexing, windows
 
 _ONE = 1 << 10  # integer interpolation has ten fraction bits on each axis
 

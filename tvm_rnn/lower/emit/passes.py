@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from tvm_rnn.code import c_text
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.code.lanes import Lanes, kind_of
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.lower.emit import integer_ops, plain_ops, wide_ops

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic import curves
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN, Multiplier
 from tvm_rnn.code import requantise
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.code.lanes import Lanes, kind_of
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Node
 
 _INFIX: dict[str, Callable[..., Expr]] = {

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvm_rnn.code import c_text
-from tvm_rnn.ir.foreign import CFunction
 from tvm_rnn.lower.emit.addresses import Names, each_row
 from tvm_rnn.lower.emit.matvec import MatvecWriter
 from tvm_rnn.lower.emit.moves import emit_copy, emit_indexed
@@ -24,6 +23,7 @@ from tvm_rnn.lower.schedule.program import (
     Softmax,
     Work,
 )
+from tvm_rnn.ops.foreign import CFunction
 
 _LANES = {"portable": 1, "dsp": 1, "helium": 4}
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tvm_rnn import ops
 from tvm_rnn.code.c_text import c_type, initialiser
 from tvm_rnn.code.expressions import Binding, Expr
 from tvm_rnn.code.lanes import Config, Lanes
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Node
 
 _LIBM_NAMES = {"abs": "fabs", "remainder": "fmod"}

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, first_change
 from tvm_rnn.ir.layout import Indices, Layout
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 
 
 def push_consumers(graph: Graph, turns: Iterator[object]) -> Graph:
@@ -47,7 +47,7 @@ def _push(graph: Graph, node: Node, operands: list[Value]) -> Graph | None:
         source = operand
         while source.op == "view" and source.node.inputs[0].size == source.size:
             source = source.node.inputs[0]
-        is_sequence = source.op == "scan" and source in Scan.rows_of(source.node)
+        is_sequence = source.op == "scan" and source in ScanBuilder.rows_of(source.node)
         if not is_sequence or operand.shape[:-1] != node.output.shape[:-1]:
             continue
         rows = _rows_by_trip(operand, source)
@@ -79,7 +79,7 @@ def _elements(rows: Indices, width: int) -> Layout | None:
 def _move(
     graph: Graph, node: Node, operands: list[Value], loop: Node, rows: Indices
 ) -> Graph | None:
-    scan, positions, width = Scan.of(loop), node.output.shape[:-1], node.output.shape[-1]
+    scan, positions, width = ScanBuilder.of(loop), node.output.shape[:-1], node.output.shape[-1]
     inner = {}
     for x in operands:
         (length,) = x.shape[-1:] or (1,)
@@ -87,7 +87,7 @@ def _move(
             return None
         inner[x] = scan.read(ops.broadcast(x, (*positions, length)), layout)
     scan.emitted.append(_rebuilt(node, inner, (*rows.shape[1:], width)))
-    if not scan.read_directly(Scan.rows_of(loop)) or loop in ancestors(
+    if not scan.read_directly(ScanBuilder.rows_of(loop)) or loop in ancestors(
         list(scan.captured.values())
     ):
         return None

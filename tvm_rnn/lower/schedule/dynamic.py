@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, constant, label, rewrite
-from tvm_rnn.ir.linear import Integer, Linear
-from tvm_rnn.ir.ops import Quant, binary
+from tvm_rnn.ops import Quant, binary
+from tvm_rnn.ops.linear import Integer, Linear
 
 _MIN_RANGE = 1e-30  # keeps an input of zeros from dividing by zero
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node
 
 

@@ -6,11 +6,11 @@ import itertools
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, constant, first_change
-from tvm_rnn.ir.scan import Scan, all_nodes
 from tvm_rnn.lower.schedule.consumers import push_consumers
 from tvm_rnn.lower.schedule.rows import loop_over_rows
+from tvm_rnn.ops.scan import ScanBuilder, all_nodes
 from tvm_rnn.passes.roll.rowwise import pull_producers
 
 #: Each move and each join rebuilds the graph. This bounds the nodes rebuilt in all, which only a
@@ -35,15 +35,17 @@ def _fuse(graph: Graph, second: Node) -> Graph | None:
     if second.op != "scan":
         return None
     for first in dict.fromkeys(x.node for x in second.inputs if x.op == "scan"):
-        a, b = Scan.of(first), Scan.of(second)
-        rows = Scan.rows_of(first)
+        a, b = ScanBuilder.of(first), ScanBuilder.of(second)
+        rows = ScanBuilder.rows_of(first)
         others = [state.initial for state in b.states]
         others += [outer for outer in b.captured.values() if outer not in rows]
         if a.steps != b.steps or first in ancestors(others):
             continue
         if not b.read_directly(rows):
             continue
-        joined = Scan(a.steps, a.states + b.states, a.captured | b.captured, a.emitted + b.emitted)
+        joined = ScanBuilder(
+            a.steps, a.states + b.states, a.captured | b.captured, a.emitted + b.emitted
+        )
         old = [
             *first.outputs[: len(a.states)],
             *second.outputs[: len(b.states)],
@@ -62,9 +64,11 @@ def _without_unused_rows(graph: Graph) -> Graph:
         old = node.outputs
         if node.op == "scan":
             rows = {
-                y: row for y, row in Scan.rows_of(node).items() if graph.users[y] or y in outputs
+                y: row
+                for y, row in ScanBuilder.rows_of(node).items()
+                if graph.users[y] or y in outputs
             }
-            scan = Scan.of(node, inputs)
+            scan = ScanBuilder.of(node, inputs)
             scan.emitted = list(rows.values())
             old, new = [*old[: len(scan.states)], *rows], scan.build()
         else:
@@ -77,7 +81,7 @@ def _trim(graph: Graph, node: Node) -> Graph | None:
     """Drop one sequence that is unused, or of which only the last row is used."""
     if node.op != "scan":
         return None
-    scan = Scan.of(node)
+    scan = ScanBuilder.of(node)
     finals, sequences = node.outputs[: len(scan.states)], node.outputs[len(scan.states) :]
     for position, (sequence, row) in enumerate(zip(sequences, scan.emitted, strict=True)):
         views = graph.users[sequence]

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
-from tvm_rnn.ir.scan import Scan
 from tvm_rnn.lower.schedule.groups import group_nodes, is_pass_node
 from tvm_rnn.lower.schedule.placement import can_update_in_place, destinations
 from tvm_rnn.lower.schedule.products import Operand, ProductPlanner
@@ -29,6 +28,7 @@ from tvm_rnn.lower.schedule.program import (
     loop_of,
 )
 from tvm_rnn.lower.schedule.stages import configured, workload_of
+from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.relax.tir import compile_foreign
 
 
@@ -39,7 +39,7 @@ def lower(
     inputs: Mapping[Value, Ref],
     outputs: Sequence[tuple[Value, Ref]],
     updates: Sequence[tuple[Value, Value]] = (),
-    loop: Scan | None = None,
+    loop: ScanBuilder | None = None,
 ) -> list[Task]:
     """The tasks of one run or one trip. `updates` pairs each state of a loop with its next."""
     groups = group_nodes(graph)
@@ -65,12 +65,12 @@ class _Lowering:
         graph: Graph,
         planner: ProductPlanner,
         wanted: dict[Value, list[Ref]],
-        loop: Scan | None,
+        loop: ScanBuilder | None,
     ) -> None:
         self._graph = graph
         self._planner = planner
         self._wanted = wanted
-        self._loop = loop or Scan(1)
+        self._loop = loop or ScanBuilder(1)
         self._refs: dict[Value, Ref] = {}
         self._sums: dict[Node, list[Ref]] = {}
         self._tasks: list[Task] = []
@@ -236,7 +236,7 @@ class _Lowering:
             self._define(value, ref)
 
     def _scan(self, node: Node) -> None:
-        scan = Scan.of(node)
+        scan = ScanBuilder.of(node)
         # Each result is built where it is wanted, so carried state is updated where it lives.
         homes = [
             next(iter(self._wanted[value]), None) or Ref.fresh(value.shape, value.dtype, role)

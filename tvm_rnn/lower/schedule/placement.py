@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.lower.schedule.groups import is_pass_node

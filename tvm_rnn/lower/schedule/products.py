@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.code.lanes import Config
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Layer, Node, Value, constant, stepwise_constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.lower.schedule.program import (

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from tvm_rnn.code.lanes import Config
-from tvm_rnn.ir.foreign import CFunction
 from tvm_rnn.ir.graph import Array, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.lower.schedule.workloads import Decision, Workload
+from tvm_rnn.ops.foreign import CFunction
 from tvm_rnn.targets.cpus import Cpu
 from tvm_rnn.targets.variants import Variant
 

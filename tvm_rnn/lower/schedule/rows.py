@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 
 #: A dense layer with more rows gets a loop of its own, so that its sums need scratch for only one.
 _MAX_ROWS_AT_ONCE = 4
@@ -34,7 +34,7 @@ def loop_over_rows(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def _rows_of(x: Value) -> tuple[Value, Scan, list[int]]:
+def _rows_of(x: Value) -> tuple[Value, ScanBuilder, list[int]]:
     """One trip's rows of `x` in a new loop, and the order in which the loop visits the axes."""
     *positions, width = x.shape
     order = list(range(len(x.shape)))
@@ -43,9 +43,9 @@ def _rows_of(x: Value) -> tuple[Value, Scan, list[int]]:
     count = math.prod(positions)
     every_row = Layout.per_step(source.shape[len(positions) :], count)
     if source.op != "view" or source.node.attrs["layout"].then(every_row):
-        scan = Scan(count)
+        scan = ScanBuilder(count)
         return ops.reshape(scan.read(source, every_row), [width]), scan, order
     order.insert(0, order.pop(int(np.argmax(positions))))
     lines = ops.transpose(source, [*order[:-1], *range(len(positions), len(source.shape))])
-    scan = Scan(lines.shape[0])
+    scan = ScanBuilder(lines.shape[0])
     return ops.reshape(scan.row(lines), (count // scan.steps, width)), scan, order

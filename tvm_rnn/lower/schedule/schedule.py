@@ -7,7 +7,6 @@ from functools import partial
 from tvm_rnn import limits
 from tvm_rnn.ir.graph import Model, Value
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ir.scan import count_operators, everywhere
 from tvm_rnn.lower.schedule import arena
 from tvm_rnn.lower.schedule.dynamic import expand_dynamic
 from tvm_rnn.lower.schedule.in_place import merge_buffers, order_for_sharing
@@ -16,6 +15,7 @@ from tvm_rnn.lower.schedule.lower import lower
 from tvm_rnn.lower.schedule.products import Constants, ProductPlanner
 from tvm_rnn.lower.schedule.program import Buffer, Program, Ref, all_work
 from tvm_rnn.lower.schedule.workloads import Chooser, choose_by_heuristic
+from tvm_rnn.ops.scan import count_operators, everywhere
 from tvm_rnn.passes.roll.axis_order import sink_transposes
 from tvm_rnn.targets.cpus import Cpu
 

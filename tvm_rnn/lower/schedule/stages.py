@@ -9,8 +9,8 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+from tvm_rnn import ops
 from tvm_rnn.code.lanes import Config
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.lower.schedule.program import Pass, Ref
 from tvm_rnn.lower.schedule.workloads import PassWorkload

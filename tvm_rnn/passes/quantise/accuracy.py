@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.noise import Noise
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, rewrite
-from tvm_rnn.ir.scan import Scan, all_nodes
+from tvm_rnn.ops.scan import ScanBuilder, all_nodes
 from tvm_rnn.passes.quantise.simulate import Batch
 
 
@@ -48,7 +48,7 @@ def with_probes(model: Model) -> Probed:
             results = node.clone(inputs)
             probes.update({node.layer: results[0]} if node.layer and is_last(node) else {})
             return results
-        scan = Scan.of(node, inputs)
+        scan = ScanBuilder.of(node, inputs)
         watched = {n.layer: n.outputs[0] for n in scan.step.nodes if n.layer and is_last(n)}
         scan.emitted += watched.values()
         results = scan.build()

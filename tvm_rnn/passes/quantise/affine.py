@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Shape
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
 from tvm_rnn.passes.quantise.formats import FLOAT, Format, Stored
 
 _NARROW_PEAK = 2**15

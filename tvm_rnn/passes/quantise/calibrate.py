@@ -11,7 +11,7 @@ from operator import add
 import numpy as np
 
 from tvm_rnn.ir.graph import Array, Graph, Value
-from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.quantise.formats import Span
 from tvm_rnn.passes.quantise.weights import Moments, Rounded, round_weights
 

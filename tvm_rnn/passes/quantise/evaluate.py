@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic import curves
 from tvm_rnn.arithmetic.fixed_point import round_half_away
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
-from tvm_rnn.ir.foreign import evaluator_of
 from tvm_rnn.ir.graph import Array, Graph, Node, Value
 from tvm_rnn.ir.layout import Indices, Layout
+from tvm_rnn.ops.foreign import evaluator_of
 
 #: Is shown each tensor; one in a loop, on every trip.
 Observer = Callable[[Value, Array], None]

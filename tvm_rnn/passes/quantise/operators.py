@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic import curves
-from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Node, Value, constant
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant, indexing
 from tvm_rnn.passes.quantise.affine import Affine, Term, product
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import Format, Kind, Span, Stored

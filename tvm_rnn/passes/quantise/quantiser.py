@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
-from tvm_rnn.ir.prune import prune
-from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.ops.prune import prune
+from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.quantise.accuracy import Comparison, compare, is_classifier, with_probes
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import Format, Kind, Span

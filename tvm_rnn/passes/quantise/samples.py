@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array, Model, Value
-from tvm_rnn.ir.ops import FLOAT_TYPES
+from tvm_rnn.ops import FLOAT_TYPES
 from tvm_rnn.report import Streaming, describe_doubt
 from tvm_rnn.support.npz import read_arrays
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from tvm_rnn.ir.graph import Array, Model, Value
-from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.quantise.affine import Affine
 from tvm_rnn.passes.quantise.formats import Format
 from tvm_rnn.passes.quantise.samples import Samples

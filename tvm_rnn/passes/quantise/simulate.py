@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
-from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.quantise.evaluate import evaluate, for_all_samples
 from tvm_rnn.passes.quantise.formats import Format
 from tvm_rnn.passes.quantise.samples import Samples

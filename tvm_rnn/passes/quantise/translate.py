@@ -8,10 +8,10 @@ from functools import cache
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, constant, label
-from tvm_rnn.ir.linear import Dynamic, Linear
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.linear import Dynamic, Linear
+from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.quantise.affine import Affine
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import FLOAT, Format, Kind, Span, Stored
@@ -253,7 +253,7 @@ class _Translator:
         return Moved(span, source, cache(lambda x: move([x])), whole)
 
     def _scan(self, node: Node) -> None:
-        old, new = Scan.of(node), Scan(node.attrs["steps"])
+        old, new = ScanBuilder.of(node), ScanBuilder(node.attrs["steps"])
         layer = next((n.layer for n in old.step.nodes if n.layer), None)
         copies = [self._carry(state.current, state.update) for state in old.states]
         for inner, outer in old.captured.items():
@@ -279,7 +279,7 @@ class _Translator:
             natural = Kind.WIDE if index < len(old.states) else Kind.INT16
             self._carried(y, self._spans[y], outside, natural)
 
-    def _captured(self, scan: Scan, outer: Value, layer: Layer | None) -> New:
+    def _captured(self, scan: ScanBuilder, outer: Value, layer: Layer | None) -> New:
         @cache
         def capture(value: Value) -> Value:
             if value.is_constant:

@@ -14,10 +14,10 @@ from tvm.relax.backend import pattern_registry
 from tvm.relax.dpl import DFPattern
 
 import relay_patterns  # noqa: F401  (our patterns are registered first, so that these win)
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
-from tvm_rnn.ir.foreign import CFunction, c_definition
 from tvm_rnn.ir.graph import Array, Graph, Value, apply
+from tvm_rnn.ops.foreign import CFunction, c_definition
 from tvm_rnn.relax.from_relax import Composite, CompositeRule
 from tvm_rnn.targets.cpus import Cpu, Isa
 

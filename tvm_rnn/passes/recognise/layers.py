@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors
-from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.ops.scan import all_nodes
 
 
 def label_layers(graph: Graph) -> None:

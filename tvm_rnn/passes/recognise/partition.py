@@ -10,7 +10,7 @@ from tvm import relax
 from relay_patterns import pattern_table
 from tvm_rnn import limits
 from tvm_rnn.frontend.relax import read_module
-from tvm_rnn.ir.scan import count_operators, everywhere
+from tvm_rnn.ops.scan import count_operators, everywhere
 from tvm_rnn.passes.recognise.extensions import register_custom_cells
 from tvm_rnn.passes.roll import normalise, quantised
 from tvm_rnn.passes.roll.mapped import roll_mapped

@@ -11,7 +11,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, label, rewrite
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.roll.match import Step, merge_instances, same_value
 
 #: No cell has more operators. The limit also bounds the depth of the matcher's calls.
@@ -46,10 +46,10 @@ def leaves(template: list[Node]) -> list[Value]:
     return list(dict.fromkeys(x for x in inputs if not x.is_constant and x.producer not in members))
 
 
-def loop_of(chain: Chain) -> tuple[Scan, dict[Value, Value]]:
+def loop_of(chain: Chain) -> tuple[ScanBuilder, dict[Value, Value]]:
     """A loop that runs the chain's steps, and what each value of the template is inside it."""
     steps = chain.steps
-    scan, inner = Scan(len(steps)), dict[Value, Value]()
+    scan, inner = ScanBuilder(len(steps)), dict[Value, Value]()
     states = {leaf: scan.add_state(steps[0].values[leaf]) for leaf in chain.updates}
     for leaf in leaves(chain.template):
         values = [step.values[leaf] for step in steps]

@@ -12,10 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_half_away
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Node, Value, constant
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
 from tvm_rnn.passes.roll.match import Instance, Matcher, Step, same_value
 
 #: An idle operator still runs, and zero times infinity is not zero.

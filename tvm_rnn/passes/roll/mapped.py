@@ -6,7 +6,7 @@ which scheduling joins to the loop that feeds it.
 
 from __future__ import annotations
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, ancestors, first_change
 from tvm_rnn.passes.roll.chain import Chain, cut_template, leaves, loop_of
 from tvm_rnn.passes.roll.match import Matcher, Step

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Node, Value, constant, stepwise_constant
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, apply, rewrite
 
 

@@ -14,7 +14,7 @@ import itertools
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite, stepwise_constant
 from tvm_rnn.ir.layout import Layout, Shape
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_half_away
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, apply, constant, rewrite
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
 
 _HAVE_INTEGER_FORMS = ("add", "subtract", "multiply", "sigmoid", "tanh")
 

@@ -6,10 +6,10 @@ whole sequence between the operator and the loop.
 
 from __future__ import annotations
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 
 
 def _with_width(layout: Layout, old: int, new: int) -> Layout | None:
@@ -34,7 +34,7 @@ def pull_producers(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
         if node.op != "scan":
             return None
-        scan = Scan.of(node, inputs)
+        scan = ScanBuilder.of(node, inputs)
         old = dict(zip(scan.captured, node.inputs[len(scan.states) :], strict=True))
         for inner, outer in old.items():
             users = graph.users[outer]
@@ -50,7 +50,7 @@ def pull_producers(graph: Graph) -> Graph:
             return graph
 
 
-def _pull(scan: Scan, inner: Value) -> bool:
+def _pull(scan: ScanBuilder, inner: Value) -> bool:
     step, outer = scan.step, scan.captured[inner]
     views = step.users[inner]
     if outer.producer is None or inner in step.outputs or any(v.op != "view" for v in views):
@@ -69,7 +69,7 @@ def _pull(scan: Scan, inner: Value) -> bool:
 
 
 def _part_inside(
-    scan: Scan, node: Node, layout: Layout, computed: dict[Layout, Value]
+    scan: ScanBuilder, node: Node, layout: Layout, computed: dict[Layout, Value]
 ) -> Value | None:
     """Compute inside the loop what `layout` takes from the node's result."""
     if node.op in ops.ELEMENTWISE and node.op != "rescale":

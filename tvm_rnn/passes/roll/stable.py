@@ -17,9 +17,10 @@ from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
-from tvm_rnn.ir import composites, ops, statistics
-from tvm_rnn.ir.composites import unary
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite
+from tvm_rnn.ops import composites, statistics
+from tvm_rnn.ops.composites import unary
 
 #: How many operators back the parts of an expression are looked for.
 _MAX_DEPTH = 12

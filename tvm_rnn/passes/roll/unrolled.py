@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
 from tvm_rnn.passes.roll.biases import unfold_biases
 from tvm_rnn.passes.roll.chain import MAX_STEP_NODES, Chain, cut_template, leaves, replace_with_loop

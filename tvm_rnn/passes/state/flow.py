@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator
 from functools import reduce
 from operator import and_, or_
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node, Value
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 
 #: These change only where a number lies, or how it is stored.
 _MOVES = frozenset({"view", "concat", "scatter", "convert", "cast"})
@@ -38,8 +38,8 @@ def origin(y: Value) -> Value:
 
 def _final_state(y: Value) -> Value:
     """A loop's sequence of one of its states stands for that state's final value."""
-    if y.op == "scan" and (row := Scan.rows_of(y.node).get(y)):
-        finals = zip(Scan.of(y.node).states, y.node.outputs, strict=False)
+    if y.op == "scan" and (row := ScanBuilder.rows_of(y.node).get(y)):
+        finals = zip(ScanBuilder.of(y.node).states, y.node.outputs, strict=False)
         return next((final for state, final in finals if origin(state.update) is origin(row)), y)
     return y
 
@@ -80,7 +80,7 @@ def started_states(graph: Graph, x: Value) -> list[Value]:
         final
         for node, operand in readers(graph, [x])
         if node.op == "scan"
-        for state, final in zip(Scan.of(node).states, node.outputs, strict=False)
+        for state, final in zip(ScanBuilder.of(node).states, node.outputs, strict=False)
         if state.initial is operand
     ]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Port, constant, label
 
 

@@ -7,9 +7,10 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from tvm_rnn.ir import indexing, ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Array, Layer, Value, constant
 from tvm_rnn.ir.layout import Indices
+from tvm_rnn.ops import indexing
 from tvm_rnn.passes.stream.memory import Clock, Memory, Slot
 from tvm_rnn.passes.stream.refusals import (
     FIXED_STEP,

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Layer, Node, Value, rewrite
 from tvm_rnn.ir.layout import Indices
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.stream.memory import Clock, Memory
 from tvm_rnn.passes.stream.prepare import stepwise_attrs
 
@@ -19,7 +19,7 @@ def cell_of(loop: Node) -> Layer | None:
 
 
 def trip_reads(
-    scan: Scan, numbers: Callable[[Value], Indices], timed: set[Value]
+    scan: ScanBuilder, numbers: Callable[[Value], Indices], timed: set[Value]
 ) -> dict[Value, Indices]:
     """The values in the step that depend on the window or move, as [trip, ...]."""
     step, reads = scan.step, {}
@@ -33,7 +33,7 @@ def trip_reads(
     return {x: np.broadcast_to(each, (scan.steps, *x.shape)) for x, each in reads.items()}
 
 
-def stepwise_nodes(scan: Scan, reads: Mapping[Value, Indices]) -> list[Node]:
+def stepwise_nodes(scan: ScanBuilder, reads: Mapping[Value, Indices]) -> list[Node]:
     """Those that compute something else on each trip."""
 
     def varies(node: Node) -> bool:
@@ -45,7 +45,7 @@ def stepwise_nodes(scan: Scan, reads: Mapping[Value, Indices]) -> list[Node]:
 
 def one_trip(loop: Node, reads: Mapping[Value, Value], memory: Memory, clock: Clock) -> list[Value]:
     """The new states, and the rows of the sequences."""
-    scan, cell, slots = Scan.of(loop), cell_of(loop), []
+    scan, cell, slots = ScanBuilder.of(loop), cell_of(loop), []
     replaced = {**scan.captured, **reads}
     for state in scan.states:
         first, zeros = state.initial, np.zeros(state.current.shape, state.current.dtype)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tvm_rnn.ir import indexing, ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Array, Layer, Value, constant, label
 from tvm_rnn.ir.layout import Indices
+from tvm_rnn.ops import indexing
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Layer, Node, Value
 from tvm_rnn.ir.layout import Indices, Shape
 from tvm_rnn.passes.stream.prepare import RelaxCall

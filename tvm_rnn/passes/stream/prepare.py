@@ -11,10 +11,10 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from tvm_rnn.ir import ops
-from tvm_rnn.ir.foreign import foreign
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node, Value, constant, label, rewrite
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.foreign import foreign
+from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.roll.quantised import constant_product
 
 #: The running operators, with the operator of one step and what it starts from.
@@ -45,7 +45,7 @@ def _folded(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None
 
 def unrolled(loop: Node) -> list[Value]:
     """The results of a loop, from a copy of its step for each trip."""
-    scan = Scan.of(loop)
+    scan = ScanBuilder.of(loop)
     step, states, rows = scan.step, [state.initial for state in scan.states], []
     used = [*step.outputs, *(x for node in step.nodes for x in node.inputs)]
     invariant: dict[tuple[object, ...], list[Value]] = {}
@@ -116,7 +116,7 @@ class RelaxCall:
         """A running operator as the recurrence that it is."""
         (x,), axis, (op, start) = node.inputs, int(self.attrs.axis), _RUNNING[self.name]
         order = [axis % len(x.shape), *(k for k in range(len(x.shape)) if k != axis % len(x.shape))]
-        scan = Scan(x.shape[axis])
+        scan = ScanBuilder(x.shape[axis])
         row = scan.row(ops.transpose(ops.cast(x, node.output.dtype), order))
         total = scan.add_state(constant(np.full(row.shape, start, row.dtype)))
         assert node.layer

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.passes.stream import refusals
 from tvm_rnn.passes.stream.memory import Clock

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.passes.stream.operation import Operand, Operation, Output
 from tvm_rnn.passes.stream.timeline import TIMELESS, Timeline, sources_of

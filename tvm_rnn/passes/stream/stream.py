@@ -8,7 +8,7 @@ from itertools import combinations
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Model, Node, Value
-from tvm_rnn.ir.scan import all_nodes
+from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.recognise.layers import label_layers
 from tvm_rnn.passes.roll.axis_order import sink_transposes
 from tvm_rnn.passes.roll.biases import unfold_biases

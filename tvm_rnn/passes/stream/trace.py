@@ -7,11 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from tvm_rnn import limits
-from tvm_rnn.ir import ops
+from tvm_rnn import limits, ops
 from tvm_rnn.ir.graph import Layer, Model, Node, Port, Value, ancestors
 from tvm_rnn.ir.layout import Indices
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.stream import refusals
 from tvm_rnn.passes.stream.frames import Frames
 from tvm_rnn.passes.stream.history import ends_in_padding
@@ -247,7 +246,7 @@ class Trace:
         return Operand(numbers, operand.dtype, operand.broadcasts)
 
     def _loop(self, node: Node) -> None:
-        scan, cell = Scan.of(node), cell_of(node)
+        scan, cell = ScanBuilder.of(node), cell_of(node)
         is_known = bool(cell and cell.kind != "custom")
         reads = trip_reads(scan, self._of, self.timed)
         born = [self.timeline.times(x).reshape(scan.steps, -1) for x in reads.values()]
@@ -276,7 +275,7 @@ class Trace:
         self._replace(node, unrolled(node))
 
     def _require_causal(
-        self, scan: Scan, reads: Mapping[Value, Indices], born: list[Indices], times: Indices
+        self, scan: ScanBuilder, reads: Mapping[Value, Indices], born: list[Indices], times: Indices
     ) -> None:
         known = times[(times != TIMELESS) & (times != NEVER)]
         if known[0] > known[-1]:
@@ -293,7 +292,7 @@ class Trace:
         self, loop: Node, reads: Mapping[Value, Indices], frames: Frames, is_known: bool
     ) -> bool:
         """Whether the loop holds all steps of its layer, and one in each trip."""
-        scan, cell = Scan.of(loop), cell_of(loop)
+        scan, cell = ScanBuilder.of(loop), cell_of(loop)
         if (
             not np.array_equal(frames.positions, np.arange(scan.steps)[:, None])
             or frames.times[-1] >= self.steps

@@ -14,7 +14,7 @@ from tvm import ir, s_tir, tirx
 from tvm_ffi import structural_map
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.foreign import c_type
+from tvm_rnn.ops.foreign import c_type
 from tvm_rnn.relax.tir.integers import with_defined_integers
 
 #: The functions of <math.h> that TVM's operators use. Each is called with the suffix f.

@@ -12,7 +12,7 @@ import tvm
 from tvm import ir, relax
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.foreign import CFunction, c_definition, c_type, legalise, tensor_type, tvm_failures
+from tvm_rnn.ops.foreign import CFunction, c_definition, c_type, legalise, tensor_type, tvm_failures
 from tvm_rnn.relax.tir.function import literal, print_loops
 
 #: Stands for the function's name, which is not known yet.

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvm_rnn.ir import ops
-from tvm_rnn.ir.composites import select
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ops.composites import select
 
 
 def keeping_axes(reduced: Value, x: Value, axes: Sequence[int]) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, apply, rewrite
 from tvm_rnn.ir.layout import Layout
 
@@ -20,7 +20,7 @@ class State:
 
 
 @dataclass
-class Scan:
+class ScanBuilder:
     """A loop being built or taken apart.
 
     The step sees whole outer tensors and picks its part with views that move on every trip, so
@@ -34,12 +34,12 @@ class Scan:
     emitted: list[Value] = field(default_factory=list)
 
     @staticmethod
-    def of(node: Node, inputs: Sequence[Value] | None = None) -> Scan:
+    def of(node: Node, inputs: Sequence[Value] | None = None) -> ScanBuilder:
         """Take a scan node apart, optionally with other inputs."""
         step, count = node.attrs["step"], node.attrs["states"]
         outer = inputs or node.inputs
         states = zip(outer[:count], step.inputs, step.outputs, strict=False)
-        return Scan(
+        return ScanBuilder(
             node.attrs["steps"],
             [State(*state) for state in states],
             dict(zip(step.inputs[count:], outer[count:], strict=True)),

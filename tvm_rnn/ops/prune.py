@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Model, Node, Value, first_change
-from tvm_rnn.ir.scan import Scan
+from tvm_rnn.ops.scan import ScanBuilder
 
 
 def prune(model: Model) -> Model:
@@ -40,7 +40,7 @@ def _prune_loops(graph: Graph) -> Graph:
 def _prune_loop(graph: Graph, node: Node) -> Graph | None:
     if node.op != "scan":
         return None
-    scan, step = Scan.of(node), node.attrs["step"]
+    scan, step = ScanBuilder.of(node), node.attrs["step"]
     live = _closure(step, len(scan.states), [_is_used(graph, y) for y in node.outputs])
     if len(live) == len(node.outputs):
         return None

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from tvm_rnn.ir import ops
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ir.ops import binary
+from tvm_rnn.ops import binary
 
 
 def unary(op: str, x: Value) -> Value:

@@ -13,12 +13,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import indexing, ops
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ir.linear import Dynamic, Linear
 from tvm_rnn.limits import check_shape
+from tvm_rnn.ops import indexing
+from tvm_rnn.ops.linear import Dynamic, Linear
 
 Pads = Sequence[tuple[int, int]]  # before and after, for each axis
 _MAX_PHASES = 1024  # each is a layer of its own

@@ -6,9 +6,9 @@ import itertools
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value, apply, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.limits import check_shape

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, dense_multiplier
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir import ops
 from tvm_rnn.ir.graph import Array, Value, apply, constant
-from tvm_rnn.ir.ops import Quant
+from tvm_rnn.ops import Quant
 
 
 @dataclass(frozen=True)

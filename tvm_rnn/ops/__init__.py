@@ -1,0 +1,3 @@
+"""The operators, a small family to a file."""
+
+from tvm_rnn.ops.core import *  # noqa: F403
