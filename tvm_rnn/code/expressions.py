@@ -1,4 +1,4 @@
-"""C expressions over the lanes of a pass, with the range of values that each can take.
+"""The expressions of generated C, as a tree, with the range of values that each can take.
 
 The ranges decide which saturations and which slow general forms can be left out.
 """
@@ -6,33 +6,48 @@ The ranges decide which saturations and which slow general forms can be left out
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from tvm_rnn.code.c_text import literal
+
+class Kind(IntEnum):
+    """The arithmetic of a value. An operator's result has the later kind of its operands."""
+
+    INT = 0
+    LONG = 1
+    FLOAT = 2
+    DOUBLE = 3
+
+    @staticmethod
+    def of(dtype: str) -> Kind:
+        kinds = {"int64": 1, "uint64": 1, "float32": 2, "float64": 3}
+        return Kind(kinds.get(str(dtype), 0))
 
 
-class Binding(IntEnum):
-    """How tightly an expression holds together."""
-
-    LOOSE = 0
-    SUM = 1
-    PRODUCT = 2
-    ATOM = 3
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Expr:
-    code: str
+    kind: Kind = Kind.INT
     low: float = -math.inf
     high: float = math.inf
     #: A plain C scalar, the same in every lane.
     uniform: bool = False
-    binding: Binding = Binding.ATOM
 
     @staticmethod
-    def number(value: float) -> Expr:
-        return Expr(literal(value), value, value, uniform=True)
+    def number(value: float, *, is_double: bool = False) -> Expr:
+        real = Kind.DOUBLE if is_double else Kind.FLOAT
+        kind = real if isinstance(value, float) else Kind.INT
+        return Literal(value, kind=kind, low=value, high=value, uniform=True)
+
+    @property
+    def operands(self) -> Sequence[Expr]:
+        return [field for field in vars(self).values() if isinstance(field, Expr)]
+
+    def walk(self) -> Iterator[Expr]:
+        """This expression and all within it."""
+        yield self
+        for operand in self.operands:
+            yield from operand.walk()
 
     def is_number(self, value: float) -> bool:
         return self.uniform and self.low == self.high == value
@@ -44,53 +59,148 @@ class Expr:
         """The same expression, with a range that is known by other means."""
         return replace(self, low=low, high=high)
 
-    def operand(self, binding: int) -> str:
-        return self.code if self.binding >= binding else f"({self.code})"
+    def unbounded(self) -> Expr:
+        return self.within(-math.inf, math.inf)
+
+    def infix(self, symbol: str, other: Expr, bounds: Sequence[float] = ()) -> Expr:
+        """Any of C's binary operators. The result lies between the extremes of `bounds`."""
+        if not bounds or any(math.isnan(bound) for bound in bounds):
+            bounds = [-math.inf, math.inf]
+        kind, uniform = max(self.kind, other.kind), self.uniform and other.uniform
+        return Infix(
+            symbol, self, other, kind=kind, low=min(bounds), high=max(bounds), uniform=uniform
+        )
 
     def __add__(self, other: Expr) -> Expr:
         if other.is_number(0):
             return self
-        if other.uniform and other.low == other.high < 0 and other.code.startswith("-"):
+        if _has_minus_sign(other):
             return self - Expr.number(-other.low)
-        return self._join("+", other, Binding.SUM, [self.low + other.low, self.high + other.high])
+        return self.infix("+", other, [self.low + other.low, self.high + other.high])
 
     def __sub__(self, other: Expr) -> Expr:
         if other.is_number(0):
             return self
-        if other.uniform and other.low == other.high < 0 and other.code.startswith("-"):
+        if _has_minus_sign(other):
             return self + Expr.number(-other.low)
-        return self._join("-", other, Binding.SUM, [self.low - other.high, self.high - other.low])
+        return self.infix("-", other, [self.low - other.high, self.high - other.low])
 
     def __mul__(self, other: Expr) -> Expr:
         if other.is_number(1):
             return self
         corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
-        return self._join("*", other, Binding.PRODUCT, corners)
+        return self.infix("*", other, corners)
 
     def __truediv__(self, other: Expr) -> Expr:
-        if other.is_number(1):
-            return self
-        return self._join("/", other, Binding.PRODUCT, [-math.inf, math.inf])
+        return self if other.is_number(1) else self.infix("/", other)
+
+    def __neg__(self) -> Expr:
+        return Negation(self, kind=self.kind, low=-self.high, high=-self.low, uniform=self.uniform)
 
     def __rshift__(self, bits: int) -> Expr:
         if not bits:
             return self
-        code = f"{self.operand(Binding.ATOM)} >> {bits}"
-        return Expr(
-            code, int(self.low) >> bits, int(self.high) >> bits, self.uniform, Binding.LOOSE
-        )
+        return self.infix(">>", Expr.number(bits), [int(self.low) >> bits, int(self.high) >> bits])
 
     def shifted(self, bits: Expr) -> Expr:
         """To the right, by a count that may be known only at run time. Its range is not tracked."""
-        code = f"{self.operand(Binding.ATOM)} >> {bits.operand(Binding.ATOM)}"
-        return Expr(code, -(2**30), 2**30, binding=Binding.LOOSE)
+        return Infix(">>", self, bits, low=-(2**30), high=2**30)
 
     def low_bits(self, bits: int) -> Expr:
         mask = (1 << bits) - 1
-        return Expr(f"{self.operand(Binding.ATOM)} & {mask}", 0, mask, self.uniform, Binding.LOOSE)
+        return self.infix("&", Expr.number(mask), [0, mask])
 
-    def _join(self, symbol: str, other: Expr, binding: Binding, bounds: list[float]) -> Expr:
-        if any(math.isnan(bound) for bound in bounds):
-            bounds = [-math.inf, math.inf]
-        code = f"{self.operand(binding)} {symbol} {other.operand(binding + 1)}"
-        return Expr(code, min(bounds), max(bounds), self.uniform and other.uniform, binding)
+    def choose(self, first: Expr, second: Expr) -> Expr:
+        """`first` if this scalar is not zero, else `second`."""
+        low, high = min(first.low, second.low), max(first.high, second.high)
+        return Choice(self, first, second, kind=max(first.kind, second.kind), low=low, high=high)
+
+
+def _has_minus_sign(x: Expr) -> bool:
+    """The lowest integers are printed by name, and have no opposite."""
+    return isinstance(x, Literal) and x.low == x.high < 0 and x.low not in (-(2**31), -(2**63))
+
+
+@dataclass(frozen=True)
+class Literal(Expr):
+    value: float
+
+
+@dataclass(frozen=True)
+class Variable(Expr):
+    name: str
+
+
+@dataclass(frozen=True)
+class Member(Expr):
+    """`pointer->name`"""
+
+    pointer: Expr
+    name: str
+
+
+#: Loop counters, or expressions of them, each with its stride.
+Position = Sequence[tuple[Expr, int]]
+
+
+@dataclass(frozen=True)
+class Affine(Expr):
+    """`offset + counter * stride + ...`, which compilers fold into addresses."""
+
+    offset: int
+    terms: Position = ()
+
+    @property
+    def operands(self) -> Sequence[Expr]:
+        return [counter for counter, stride in self.terms if stride]
+
+
+@dataclass(frozen=True)
+class Element(Expr):
+    """`array[index]`: a load, or the target of a store."""
+
+    array: Expr
+    index: Expr
+
+
+@dataclass(frozen=True)
+class Address(Expr):
+    """`&array[index]`"""
+
+    array: Expr
+    index: Expr
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    function: str
+    arguments: Sequence[Expr]
+
+    @property
+    def operands(self) -> Sequence[Expr]:
+        return self.arguments
+
+
+@dataclass(frozen=True)
+class Infix(Expr):
+    symbol: str
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True)
+class Negation(Expr):
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Cast(Expr):
+    c_type: str
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Choice(Expr):
+    condition: Expr
+    first: Expr
+    second: Expr

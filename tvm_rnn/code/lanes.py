@@ -8,8 +8,19 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_rnn.code.c_text import INDENT, c_type, initialiser, pointer
-from tvm_rnn.code.expressions import Binding, Expr
+from tvm_rnn.code.c_text import INDENT, c_type, initialiser
+from tvm_rnn.code.expressions import (
+    Address,
+    Affine,
+    Call,
+    Cast,
+    Element,
+    Expr,
+    Kind,
+    Member,
+    Variable,
+)
+from tvm_rnn.code.routines import routines
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array
 
@@ -24,6 +35,10 @@ SUFFIXES = {
     "int32": "i32",
     "float32": "f32",
 }
+_LANE_TYPES = {"i32": "int32", "f32": "float32"}
+
+#: The index of the first lane's unit, and the pointers to a pass's parameters.
+UNIT, FIXED, STEP = Variable("i"), Variable("fixed"), Variable("step")
 
 
 def kind_of(dtype: str) -> str:
@@ -67,60 +82,73 @@ class Lanes:
         self.fixed: dict[str, Array] = {}
         self.stepwise: dict[str, Array] = {}
         self.helpers: set[str] = set()
+        #: The functions of libm that it applies to lanes, with the number of their operands.
+        self.libm_calls: dict[str, int] = {}
 
     def type_of(self, dtype: str) -> str:
         """The C type of a variable."""
         return f"rnn_{kind_of(dtype)}"
 
-    def vector(self, term: Expr, kind: str = "i32") -> str:
-        splat = term.uniform and self.count > 1
-        return f"rnn_splat_{kind}({term.code})" if splat else term.code
+    def vector(self, term: Expr, lane_type: str = "i32") -> Expr:
+        """With a value in each lane, also where the term is a scalar."""
+        if term.uniform and self.count > 1:
+            return self.call(f"splat_{lane_type}", term).within(term.low, term.high)
+        return term
 
-    def call(self, primitive: str, *arguments: Expr | str | int, kind: str = "i32") -> Expr:
-        """Terms are passed as vectors of `kind`, and anything else as it is."""
-        texts = (self.vector(a, kind) if isinstance(a, Expr) else str(a) for a in arguments)
-        return Expr(f"rnn_{primitive}({', '.join(texts)})")
+    def call(self, name: str, *arguments: Expr | int) -> Expr:
+        """The routine `rnn_<name>` of `kernels/routines.json`."""
+        routine = routines()[f"rnn_{name}"]
+        self.helpers.update(routine.headers)
+        terms = (x if isinstance(x, Expr) else Expr.number(x) for x in arguments)
+        passed = [
+            self.vector(term, taken) if taken in _LANE_TYPES else term
+            for term, taken in zip(terms, routine.takes, strict=True)
+        ]
+        kind = Kind.of(_LANE_TYPES.get(routine.gives, routine.gives))
+        return Call(f"rnn_{name}", passed, kind=kind)
 
-    def helper(self, library: str, function: str, *arguments: Expr, kind: str = "i32") -> Expr:
-        """Call a function of an optional part of the kernel library."""
-        self.helpers.add(library)
-        return self.call(function, *arguments, kind=kind)
+    def libm(self, name: str, *operands: Expr) -> Expr:
+        """Any function of <math.h>, such as "cos", on each lane. It needs no declaration."""
+        self.helpers.add("float_functions")
+        self.libm_calls[name] = len(operands)
+        return Call(f"rnn_{name}", [self.vector(x, "f32") for x in operands], kind=Kind.FLOAT)
+
+    def reinterpret(self, x: Expr, lane_type: str) -> Expr:
+        """The same bits as "i32" or "u32"."""
+        return Cast(f"rnn_{lane_type}", self.vector(x))
 
     def int16_curve(self, curve: str, u: Expr) -> Expr:
-        method = self.methods["int16_curves"]
-        return self.helper(f"int16_{method}", f"{curve}_by_{method}", u)
+        return self.call(f"{curve}_by_{self.methods['int16_curves']}", u)
 
-    def load(self, dtype: str, base: str, index: str, stride: int = 1) -> Expr:
+    def load(self, dtype: str, base: Expr, index: Expr, stride: int = 1) -> Expr:
         """The elements from `base[index]` on, or with a stride of 0 that one in every lane."""
         if stride:
-            term = Expr(self._access("load", dtype, pointer(base, index), stride))
+            term = self._access("load", dtype, stride, Address(base, index))
         else:
-            term = Expr(f"{base}[{index}]", uniform=True)
+            term = Element(base, index, kind=Kind.of(dtype), uniform=True)
         if dtype in ("float32", "bool"):
             return term if dtype == "float32" else term.within(0, 255)
         return term.within(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
-    def store(self, dtype: str, base: str, index: str, stride: int, term: Expr) -> str:
-        arguments = f"{pointer(base, index)}, {self.vector(term, kind_of(dtype))}"
-        return self._access("store", dtype, arguments, stride or 1) + ";"
+    def store(self, dtype: str, base: Expr, index: Expr, stride: int, term: Expr) -> Expr:
+        return self._access("store", dtype, stride or 1, Address(base, index), term)
 
-    def _access(self, verb: str, dtype: str, arguments: str, stride: int) -> str:
+    def _access(self, verb: str, dtype: str, stride: int, *arguments: Expr) -> Expr:
         if dtype not in SUFFIXES:
             raise TvmRnnError(
                 f"computing in {dtype} is not supported. Export the model in float32."
             )
-        suffix, count = SUFFIXES[dtype], f"{self.width} - i"
+        suffix, left = SUFFIXES[dtype], Affine(self.width, [(UNIT, -1)])
         if stride != 1 and self.count > 1:
-            return f"rnn_{verb}_spaced_{suffix}({arguments}, {stride}, {count})"
+            return self.call(f"{verb}_spaced_{suffix}", *arguments, stride, left)
         if self.width % self.count:
-            return f"rnn_{verb}_some_{suffix}({arguments}, {count})"
-        return f"rnn_{verb}_{suffix}({arguments})"
+            return self.call(f"{verb}_some_{suffix}", *arguments, left)
+        return self.call(f"{verb}_{suffix}", *arguments)
 
     def lookup(self, name: str, rows: Array, x: Expr) -> Expr:
         """A function of an int8 value, from an array of [trip, value + 128]."""
-        found = self.call(
-            f"lookup_{SUFFIXES[str(rows.dtype)]}", f"&{self.table(name, rows)}[128]", x
-        )
+        centre = Address(self.table(name, rows), Affine(128))
+        found = self.call(f"lookup_{SUFFIXES[str(rows.dtype)]}", centre, x)
         return found.within(int(rows.min()), int(rows.max()))
 
     def parameter(self, name: str, values: ArrayLike) -> Expr:
@@ -133,30 +161,30 @@ class Lanes:
             low, high = -math.inf, math.inf
         if array.shape[1] == 1:
             self.stepwise[name] = array[:, 0]
-            return Expr(f"step->{name}", low, high, uniform=True)
-        term = self.load(str(array.dtype), self.table(name, array), "i")
+            return Member(
+                STEP, name, kind=Kind.of(str(array.dtype)), low=low, high=high, uniform=True
+            )
+        term = self.load(str(array.dtype), self.table(name, array), Affine(0, [(UNIT, 1)]))
         if self.width % self.count:  # lanes beyond the end read as zero
             low, high = min(low, 0), max(high, 0)
         return term.within(low, high)
 
-    def table(self, name: str, rows: Array) -> str:
+    def table(self, name: str, rows: Array) -> Expr:
         """The current trip's row of an array of [trip, entry]."""
         distinct, chosen = _distinct_rows(rows)
         if len(distinct) == 1:
             self.fixed[name] = rows[0]
-            return f"fixed->{name}"
+            return Member(FIXED, name)
         if len(distinct) > max(len(rows) // 8, 2) or len(distinct) == len(rows):
             self.stepwise[name] = rows
-            return f"step->{name}"
+            return Member(STEP, name)
         self.fixed[name] = distinct
-        return f"fixed->{name}[{self.parameter(f'{name}_row', chosen.reshape(-1, 1)).code}]"
+        return Element(Member(FIXED, name), self.parameter(f"{name}_row", chosen.reshape(-1, 1)))
 
     def choice(self, name: str, first_on: ArrayLike, first: Expr, second: Expr) -> Expr:
         """`first` on the trips that `first_on` marks, and `second` on the others."""
         flag = self.parameter(name, np.asarray(first_on, np.int8).reshape(-1, 1))
-        code = f"{flag.code} ? {self.vector(first)} : {self.vector(second)}"
-        low, high = min(first.low, second.low), max(first.high, second.high)
-        return Expr(code, low, high, binding=Binding.LOOSE)
+        return flag.choose(self.vector(first), self.vector(second))
 
     def keep_only(self, names: set[str]) -> None:
         self.fixed = {name: array for name, array in self.fixed.items() if name in names}

@@ -69,8 +69,8 @@ def rescale(
         if lanes.count == 1:
             y = lanes.call("high_round", times(2 << left), mantissa)
         else:
-            suffix, operand = ("_by", mantissa.code) if mantissa.uniform else ("", mantissa)
-            y = lanes.call(f"high_round_doubled{suffix}", times(1 << left), operand)
+            suffix = "_by" if mantissa.uniform else ""
+            y = lanes.call(f"high_round_doubled{suffix}", times(1 << left), mantissa)
     elif left >= 0 or not x.fits(*_HALF_RANGE):
         y = lanes.call("rescale_any", x, mantissa, lanes.parameter(f"{name}_shift", shift))
     elif lanes.count > 1:
@@ -102,10 +102,7 @@ def _scalar_rescale(
 
 
 def _vector_rescale(lanes: Lanes, name: str, x: Expr, mantissa: Expr, exponent: Ints) -> Expr:
-    if mantissa.uniform:
-        product = lanes.call("scale_by", x, mantissa.code)
-    else:
-        product = lanes.call("scale", x, mantissa)
+    product = lanes.call("scale_by" if mantissa.uniform else "scale", x, mantissa)
     shift = lanes.parameter(f"{name}_shift", exponent)
     if shift.is_number(shift.low):
         return lanes.call("shift_round_by", product, -int(shift.low))
@@ -144,4 +141,4 @@ def rescale_wide(
         high, low = (part >> 16) + high, part.low_bits(16) + low
     mantissa = lanes.parameter(f"{name}_short_factor", factor.short_mantissa)
     bits = lanes.parameter(f"{name}_short_shift", np.maximum(15 - factor.shift, 1))
-    return lanes.helper("wide", "rescale_wide", high, low, mantissa, bits).within(*_HALF_RANGE)
+    return lanes.call("rescale_wide", high, low, mantissa, bits).within(*_HALF_RANGE)

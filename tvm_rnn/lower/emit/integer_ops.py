@@ -198,9 +198,7 @@ def activation(op: IntegerOp, x: Expr) -> Expr:
             operands = (
                 lanes.parameter(f"{op.name}_{part}", values) for part, values in parts.items()
             )
-            return lanes.helper(
-                "int8_computed", f"{curve}_int8", op.centred(x, 0), *operands
-            ).within(-128, 127)
+            return lanes.call(f"{curve}_int8", op.centred(x, 0), *operands).within(-128, 127)
         rows = tables.int8_activation(curve, *parameters)
         return lanes.lookup(f"{op.name}_table", rows, x)
 
@@ -228,7 +226,7 @@ def convert(op: IntegerOp, x: Expr) -> Expr:
     lanes = op.lanes
     if op.node.inputs[0].dtype == "float32":
         steps = x / lanes.parameter(f"{op.name}_scale", op.scale(1))
-        return op.finish(lanes.call("round", steps, kind="f32").within(-(2**17), 2**17))
+        return op.finish(lanes.call("round", steps).within(-(2**17), 2**17))
     if op.node.inputs[0].dtype == "int32" and op.zero_points[:, 0].any():
         x = requantise.clamp(lanes, x, -(2**30), 2**30 - 1)
     centred = op.centred(x, 0)

@@ -49,6 +49,7 @@ def emit_module(
         "state_note": state_note,
         "uses_float": _uses_float(program),
         "helpers": writer.helpers,
+        "libm_calls": writer.libm_calls,
         "tables": tables,
         "transcendental": transcendental,
         "kernels": writer.matvecs.definitions(),

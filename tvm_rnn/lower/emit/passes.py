@@ -10,12 +10,13 @@ from functools import partial
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from tvm_rnn.code import c_text
-from tvm_rnn.code.expressions import Expr
-from tvm_rnn.code.lanes import Lanes, kind_of
+from tvm_rnn.code.expressions import Affine, Expr, Kind, Position, Variable
+from tvm_rnn.code.lanes import UNIT, Lanes, kind_of
+from tvm_rnn.code.printer import print_expr
+from tvm_rnn.code.wide_lanes import WideLanes
 from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.lower.emit import integer_ops, plain_ops, wide_ops
-from tvm_rnn.lower.emit.addresses import Position
 from tvm_rnn.lower.emit.integer_ops import IntegerOp
 from tvm_rnn.lower.schedule.program import Buffer, Pass, Ref
 
@@ -69,7 +70,7 @@ class _PassWriter:
         *self._outer, width = self._layouts[refs[0]].shape or (1,)
         self._is_wide = ops.is_wide(task.nodes[0])
         self._lanes = (
-            wide_ops.WideLanes(name, width, task.config)
+            WideLanes(name, width, task.config)
             if self._is_wide
             else Lanes(name, width, lane_count, task.config)
         )
@@ -99,7 +100,7 @@ class _PassWriter:
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
         # Stores come last, because a state may be read and written in the same pass.
         lines = [
-            lanes.store(value.dtype, *self._address(ref), self._terms[value])
+            print_expr(lanes.store(value.dtype, *self._address(ref), self._terms[value])) + ";"
             for value, ref in task.writes
         ]
         for value in (value for value, _ in task.writes if value.dtype != "float32"):
@@ -136,26 +137,26 @@ class _PassWriter:
             arguments=[ref for _, ref in pointers],
         )
 
-    def _address(self, ref: Ref, taps: Position = (), extra: int = 0) -> tuple[str, str, int]:
+    def _address(self, ref: Ref, taps: Position = (), extra: int = 0) -> tuple[Expr, Expr, int]:
         """The pointer, the index of the first lane's element, and the stride between lanes."""
         name, base = self._bases[ref.buffer, ref.layout.step]
         *outer, inner = self._layouts[ref].strides or (0,)
-        rows = ((f"row{axis}", stride) for axis, stride in enumerate(outer))
+        rows = ((Variable(f"row{axis}"), stride) for axis, stride in enumerate(outer))
         offset = ref.layout.offset - base.layout.offset + extra
-        return name, c_text.linear(offset, *rows, *taps, ("i", inner)), inner
+        return Variable(name), Affine(offset, [*rows, *taps, (UNIT, inner)]), inner
 
     def _load(self, ref: Ref, taps: Position = (), extra: int = 0) -> Expr:
         return self._lanes.load(ref.buffer.dtype, *self._address(ref, taps, extra))
 
     def _bind(self, name: str, term: Expr, value: Value) -> Expr:
-        if term.code.isidentifier() and not term.uniform:
+        if isinstance(term, Variable):
             return term
         self._definitions[name] = [f"const {self._declaration(name, term, value)}"]
-        return Expr(name, term.low, term.high)
+        return Variable(name, kind=Kind.of(value.dtype), low=term.low, high=term.high)
 
     def _declaration(self, name: str, term: Expr, value: Value) -> str:
         lanes, dtype = self._lanes, value.dtype
-        return f"{lanes.type_of(dtype)} {name} = {lanes.vector(term, kind_of(dtype))};"
+        return f"{lanes.type_of(dtype)} {name} = {print_expr(lanes.vector(term, kind_of(dtype)))};"
 
     def _operand(self, name: str, value: Value) -> Expr:
         if value in self._terms:
@@ -216,16 +217,19 @@ class _PassWriter:
         for more in others:
             total = joined(total, more)
         if written_out == count:
-            total = lanes.call("keep_nan", first, total, kind=kind) if restores_nan else total
+            total = lanes.call("keep_nan", first, total) if restores_nan else total
             return total.within(low, high)
 
-        positions = [[(f"k{a}", stride) for a, stride in enumerate(x.strides)] for x in taps]
+        positions = [
+            [(Variable(f"k{a}"), stride) for a, stride in enumerate(x.strides)] for x in taps
+        ]
         more = term([self._load(ref, at) for ref, at in zip(refs, positions, strict=True)])
         start = Expr.number(0.0 if kind == "f32" else 0) if how == "sum" else total
-        loop = [f"{name} = {joined(Expr(name, low, high), more).code};"]
+        result = Variable(name, kind=Kind.of(node.output.dtype), low=low, high=high)
+        loop = [f"{name} = {print_expr(joined(result, more))};"]
         for axis, length in reversed(list(enumerate(taps[0].shape))):
             loop = [*lanes.pragmas, *c_text.counted_loop(f"k{axis}", length, loop)]
         if restores_nan:
-            loop.append(f"{name} = {lanes.call('keep_nan', first, name, kind=kind).code};")
+            loop.append(f"{name} = {print_expr(lanes.call('keep_nan', first, result))};")
         self._definitions[name] = [self._declaration(name, start, node.output), *loop]
-        return Expr(name, low, high)
+        return result

@@ -30,12 +30,12 @@ def compute(lanes: Lanes, name: str, node: Node, operands: Sequence[Expr]) -> Ex
     kind = kind_of(source)
     if source == "float32":
         # Float ranges are not tracked: they would be wrong for NaN, and nothing needs them.
-        operands = [Expr(x.code, uniform=x.uniform, binding=x.binding) for x in operands]
+        operands = [x.unbounded() for x in operands]
     if node.op in ops.COMPARISONS:
-        return lanes.call(f"{node.op}_{kind}", *operands, kind=kind).within(0, 1)
+        return lanes.call(f"{node.op}_{kind}", *operands).within(0, 1)
     if node.op == "select":
         condition, a, b = operands
-        chosen = lanes.call(f"select_{kind}", lanes.vector(condition), a, b, kind=kind)
+        chosen = lanes.call(f"select_{kind}", condition, a, b)
         return chosen.within(min(a.low, b.low), max(a.high, b.high))
     if node.op == "cast":
         return _cast(lanes, operands[0], source, target)
@@ -74,7 +74,7 @@ def dense(node: Node, sums: Sequence[Expr]) -> Expr:
 def combine(lanes: Lanes, op: str, kind: str, a: Expr, b: Expr) -> Expr:
     """One step of a reduction: an "add", "multiply", "minimum" or "maximum"."""
     if op in _BOUNDS:
-        return lanes.call(f"{op[:3]}_{kind}", a, b, kind=kind)
+        return lanes.call(f"{op[:3]}_{kind}", a, b)
     return _INFIX[op](a, b) if kind == "f32" else integer(lanes, op, [a, b])
 
 
@@ -93,19 +93,18 @@ def _extreme(lanes: Lanes, node: Node, operands: Sequence[Expr]) -> Expr:
     for bound, value in enumerate(node.inputs):
         if value.is_constant and not np.isnan(value.array).any():
             pair = operands[1 - bound], operands[bound]
-            return lanes.helper("float_extremes", _BOUNDS[node.op], *pair, kind="f32")
-    return lanes.helper("float_extremes", node.op, *operands, kind="f32")
+            return lanes.call(_BOUNDS[node.op], *pair)
+    return lanes.call(node.op, *operands)
 
 
 def _float(lanes: Lanes, op: str, operands: Sequence[Expr]) -> Expr:
     if op in _INFIX:
         return _INFIX[op](*operands)
     if op in ("sigmoid", "tanh"):
-        method = lanes.methods["float_curves"]
-        lanes.helpers.add("float_common")
-        return lanes.helper(f"float_{method}", f"{op}_by_{method}", *operands, kind="f32")
-    function = "remainder_f32" if op == "remainder" else op
-    return lanes.helper("float_functions", function, *operands, kind="f32")
+        return lanes.call(f"{op}_by_{lanes.methods['float_curves']}", *operands)
+    if op in ("exp", "log", "erfc"):
+        return lanes.libm(op, *operands)
+    return lanes.call("remainder_f32" if op == "remainder" else op, *operands)
 
 
 def integer(lanes: Lanes, op: str, operands: Sequence[Expr]) -> Expr:
@@ -118,12 +117,12 @@ def integer(lanes: Lanes, op: str, operands: Sequence[Expr]) -> Expr:
     if op == "divide":
         a, b = operands
         peak = min(max(-a.low, a.high), INT32_MAX)
-        quotient = a / b if b.uniform and b.low > 0 else lanes.helper("wide", "divide", a, b)
+        quotient = a / b if b.uniform and b.low > 0 else lanes.call("divide", a, b)
         return quotient.within(-peak - (a.low == INT32_MIN), peak)
     if op == "remainder":
         a, b = operands
         peak = -INT32_MIN if b.low <= 0 <= b.high else max(-b.low, b.high) - 1
-        rest = lanes.helper("wide", "remainder", a, b)
+        rest = lanes.call("remainder", a, b)
         return rest.within(max(min(a.low, 0), -peak), min(max(a.high, 0), peak))
     if op not in _INFIX:
         raise TvmRnnError(f"{op} of plain integers is not supported. Cast them to float32.")
@@ -131,8 +130,8 @@ def integer(lanes: Lanes, op: str, operands: Sequence[Expr]) -> Expr:
     if exact.fits(INT32_MIN, INT32_MAX):
         return exact
     # Signed overflow is undefined in C, so what may overflow is done without a sign.
-    unsigned = (Expr(f"(rnn_u32)({lanes.vector(x)})") for x in operands)
-    return Expr(f"(rnn_i32)({_INFIX[op](*unsigned).code})", INT32_MIN, INT32_MAX)
+    unsigned = (lanes.reinterpret(x, "u32") for x in operands)
+    return lanes.reinterpret(_INFIX[op](*unsigned), "i32").within(INT32_MIN, INT32_MAX)
 
 
 def _wrapped(lanes: Lanes, x: Expr, dtype: str) -> Expr:
@@ -149,10 +148,10 @@ def _wrapped(lanes: Lanes, x: Expr, dtype: str) -> Expr:
 def _cast(lanes: Lanes, x: Expr, source: str, target: str) -> Expr:
     if target == "bool":
         kind, zero = kind_of(source), Expr.number(0.0 if source == "float32" else 0)
-        return Expr.number(1) - lanes.call(f"equal_{kind}", x, zero, kind=kind).within(0, 1)
+        return Expr.number(1) - lanes.call(f"equal_{kind}", x, zero).within(0, 1)
     if target == "float32":
         return lanes.call("to_float", x)
     if source == "float32":
-        whole = lanes.call("truncate", x, kind="f32").within(INT32_MIN, INT32_MAX)
+        whole = lanes.call("truncate", x).within(INT32_MIN, INT32_MAX)
         return requantise.saturate(lanes, whole, target)
     return _wrapped(lanes, x, target)

@@ -43,6 +43,7 @@ class TaskWriter:
         self.functions: list[str] = []
         #: The optional parts of the kernel library that the functions use.
         self.helpers: set[str] = set()
+        self.libm_calls: dict[str, int] = {}
         self.table_bytes = 0
         self.statements: list[str] = []
 
@@ -114,6 +115,7 @@ class TaskWriter:
         lanes = function.lanes
         self.functions.append(lanes.definitions(with_data=self._with_data) + function.definition)
         self.helpers |= lanes.helpers
+        self.libm_calls |= lanes.libm_calls
         self.table_bytes += lanes.table_bytes
         arguments = [self.names.pointer(ref) for ref in function.arguments]
         if lanes.stepwise:

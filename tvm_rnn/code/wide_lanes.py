@@ -1,0 +1,49 @@
+"""Passes in the wide types, such as int64. On every core they are plain C on one unit at a time."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tvm_rnn.code.c_text import c_type
+from tvm_rnn.code.expressions import Affine, Call, Cast, Element, Expr, Kind, Member
+from tvm_rnn.code.lanes import STEP, UNIT, Config, Lanes
+
+
+class WideLanes(Lanes):
+    """Every value keeps its own type, and no range is tracked."""
+
+    advance = "i++"
+
+    def __init__(self, name: str, width: int, methods: Config) -> None:
+        super().__init__(name, width, 1, methods)
+
+    def type_of(self, dtype: str) -> str:
+        return c_type(dtype)
+
+    def libm(self, name: str, *operands: Expr) -> Expr:
+        """In double precision."""
+        return Call(name, operands, kind=Kind.DOUBLE)
+
+    def load(self, dtype: str, base: Expr, index: Expr, stride: int = 1) -> Expr:
+        return Element(base, index, kind=Kind.of(dtype))
+
+    def store(self, dtype: str, base: Expr, index: Expr, stride: int, term: Expr) -> Expr:
+        return Element(base, index).infix("=", term)
+
+    def parameter(self, name: str, values: ArrayLike) -> Expr:
+        rows = np.atleast_2d(values)
+        kind = Kind.of(str(rows.dtype))
+        if (rows == rows.flat[0]).all():
+            return replace(Expr.number(rows.flat[0].item()).unbounded(), kind=kind)
+        if rows.shape[1] > 1:
+            return Element(self.table(name, rows), Affine(0, [(UNIT, 1)]), kind=kind)
+        self.stepwise[name] = rows[:, 0]
+        return Member(STEP, name, kind=kind)
+
+
+def converted(x: Expr, dtype: str) -> Expr:
+    """By C's own cast."""
+    return Cast(c_type(dtype), x, kind=Kind.of(dtype))
