@@ -13,7 +13,6 @@ from typing import Any
 from tvm.relax.backend import pattern_registry
 
 from relay_patterns import gru, lstm, rnn
-from relay_patterns.operators import register_operators
 from relay_patterns.parts import constant, either_order, gate_sum, op, product
 
 __all__ = ["constant", "either_order", "gate_sum", "op", "pattern_table", "product"]
@@ -24,7 +23,6 @@ def pattern_table() -> list[Any]:
     return list(pattern_registry.get_patterns_with_prefix("rnn_mcu."))
 
 
-register_operators()
 # A plain RNN looks like one gate of the other cells, so it comes last. TVM tries later rows first.
 _ROWS = [*lstm.patterns(), *gru.patterns(), *rnn.patterns()]
 pattern_registry.register_patterns([row.entry() for row in reversed(_ROWS)])

@@ -15,13 +15,15 @@ from tvm import ir
 from tvm.relax.dpl import is_const, is_dfv, is_op, is_var, wildcard
 from tvm_ffi import structural_equal
 
+from relay_patterns.operators import declare
+
 Pattern = Any
 Expr = Any
 
 
 def op(name: str, *operands: Pattern) -> Pattern:
     """The operator `rnn.<name>` on these operands."""
-    return is_op(f"rnn.{name}")(*operands)
+    return is_op(declare(name))(*operands)
 
 
 def either_order(name: str, a: Pattern, b: Pattern) -> Pattern:

@@ -10,6 +10,7 @@ from tests.support.cells import random_bias, random_matrix
 from tests.support.harness import check, compile_to
 from tests.support.models import recurrent_model
 from tests.support.tracer import Tracer
+from tvm_rnn.ir.dtypes import INT16
 from tvm_rnn.lower.schedule import arena
 from tvm_rnn.lower.schedule.program import Copy, Loop, Ref
 
@@ -67,7 +68,7 @@ def test_a_chain_of_layers_reuses_its_buffers(tmp_path):
 @pytest.mark.parametrize("seed", range(20))
 def test_buffers_that_live_together_do_not_overlap(seed):
     rng = np.random.default_rng(seed)
-    refs = [Ref.fresh((int(n),), "int16") for n in rng.integers(1, 99, 14)]
+    refs = [Ref.fresh((int(n),), INT16) for n in rng.integers(1, 99, 14)]
 
     def copies(count):
         return [Copy(refs[a], refs[b]) for a, b in rng.integers(len(refs), size=(count, 2))]

@@ -36,14 +36,14 @@ def join(rng, pick, x, a):
 
 
 def arithmetic(rng, pick, x, a):
-    op = str(rng.choice(["add", "subtract", "multiply", "maximum"]))
+    op = [ops.add, ops.subtract, ops.multiply, ops.maximum][rng.choice(4)]
     y, b = pick(tuple(n if rng.random() < 0.8 else 1 for n in a.shape))
-    return ops.elementwise("tanh", [ops.binary(op, x, y)]), np.tanh(ops.ELEMENTWISE[op](a, b))
+    return ops.tanh(op(x, y)), np.tanh(op.compute(a, b))
 
 
 def choose(_rng, pick, x, a):
     y, b = pick(a.shape)
-    return ops.elementwise("select", [ops.binary("less", x, y), x, y]), np.minimum(a, b)
+    return ops.select(ops.less(x, y), x, y), np.minimum(a, b)
 
 
 def dense(rng, _pick, x, a):
@@ -53,13 +53,13 @@ def dense(rng, _pick, x, a):
 
 def matmul(rng, pick, x, a):
     y, b = pick((a.shape[-1], int(rng.integers(1, 6))))
-    return ops.binary("multiply", linear.matmul(x, y), 0.125), a @ b / 8
+    return ops.multiply(linear.matmul(x, y), 0.125), a @ b / 8
 
 
 def largest(rng, _pick, x, a):
     axis = int(rng.integers(a.ndim))
     result = a.max(axis, keepdims=True)
-    return ops.reshape(ops.reduce("max", [x], [axis]), result.shape), result
+    return ops.reshape(ops.reduce(ops.maximum, [x], [axis]), result.shape), result
 
 
 def gather(rng, _pick, x, a):
@@ -72,11 +72,11 @@ def loop(rng, pick, x, a):
     """Two states that swap and mix, so that neither can simply be updated in place."""
     scan, pairs = ScanBuilder(len(a)), [pick(a.shape[1:]) for _ in range(2)]
     first, second = (scan.add_state(value) for value, _ in pairs)
-    mixed = ops.binary("add", scan.row(x), ops.slice_axis(first.current, -1, slice(None, None, -1)))
+    mixed = ops.add(scan.row(x), ops.slice_axis(first.current, -1, slice(None, None, -1)))
     swaps = rng.integers(2)
-    first.update = second.current if swaps else ops.elementwise("tanh", [mixed])
-    second.update = ops.elementwise("tanh", [ops.binary("subtract", mixed, second.current)])
-    scan.emitted = [ops.binary("multiply", first.update, second.update)]
+    first.update = second.current if swaps else ops.tanh(mixed)
+    second.update = ops.tanh(ops.subtract(mixed, second.current))
+    scan.emitted = [ops.multiply(first.update, second.update)]
     (u, v), rows = (array for _, array in pairs), []
     for row in a:
         total = row + u[..., ::-1]

@@ -81,7 +81,7 @@ CASES = {
 
 def function_of(body):
     (y,) = foreign("test", [Value(X.shape, "float32")], lambda _, operands: body(*operands))
-    return y.node.attrs["module"]
+    return y.op.module
 
 
 @pytest.mark.parametrize("cpu", CPUS)
@@ -127,7 +127,7 @@ def test_each_result_of_a_tuple_has_its_own_node():
     inputs = [Value((4,), "float32"), constant(POWERS)]
     parts = foreign("test", inputs, lambda _, x: op.split(op.power(*x), [1]))
     assert [part.node.output.shape for part in parts] == [(1,), (3,)]
-    assert all(compile_foreign(part.node.attrs["module"]).scratch for part in parts)
+    assert all(compile_foreign(part.op.module).scratch for part in parts)
 
 
 def test_a_step_with_such_an_operator_is_still_a_loop(tmp_path):

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier
+from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Ints, Multiplier
 
 _NUDGES = sorted(itertools.product(range(-2, 3), repeat=2), key=lambda d: abs(d[0]) + abs(d[1]))
 
@@ -25,12 +25,17 @@ class Rescalings:
     result: Multiplier
 
     @staticmethod
-    def of(scales: NDArray[Any], dtype: str) -> Rescalings:
+    def of(scales: NDArray[Any], dtype: DTypeLike) -> Rescalings:
         a, b, y = np.moveaxis(scales.astype(np.float64), -1, 0)
-        headroom = 15 if dtype == "int16" else 20
+        headroom = 15 if np.dtype(dtype) == np.int16 else 20
         common = 2 * np.maximum(a, b)
         factors = (a / common, b / common, common / (2**headroom * y))
         return Rescalings(headroom, *map(Multiplier.of, factors))
+
+    def apply(self, a: Ints, sign: int, b: Ints) -> Ints:
+        """Operands and result are without their zero points. `sign` is -1 to subtract."""
+        left, right = self.a.apply(a << self.headroom), self.b.apply(b << self.headroom)
+        return self.result.apply(left + sign * right)
 
 
 def linear_shift(scales: NDArray[Any]) -> int:
@@ -55,10 +60,8 @@ def linear_form(
     """
     scales, (za, zb, zy) = np.array(operand_scales, np.float32), zero_points
     a, b = (np.arange(each.start, each.stop) for each in values)
-    steps = Rescalings.of(scales, "int8")
-    left = steps.a.apply((a - za) << steps.headroom)
-    right = sign * steps.b.apply((b - zb) << steps.headroom)
-    y = np.clip(steps.result.apply(left[:, None] + right) + zy, -128, 127)
+    steps = Rescalings.of(scales, np.int8)
+    y = np.clip(steps.apply((a - za)[:, None], sign, b - zb) + zy, -128, 127)
 
     ratios = scales[:2].astype(np.float64) / float(scales[2]) * 2**shift
     slope_a, slope_b = round(ratios[0]), sign * round(ratios[1])

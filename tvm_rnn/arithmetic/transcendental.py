@@ -47,9 +47,14 @@ def _two_over_one_plus(x: Ints) -> Ints:
     return guess
 
 
+def reciprocal(x: Ints) -> Ints:
+    """1 / (1 + x), for x from 0 to 1 in Q0.31."""
+    return shift_left(_two_over_one_plus(x), 1)
+
+
 def sigmoid(x: Ints) -> Ints:
     """Of a value in Q4.27."""
-    positive = shift_left(_two_over_one_plus(exp_of_negative(-np.abs(x), 4)), 1)
+    positive = reciprocal(exp_of_negative(-np.abs(x), 4))
     return np.where(x == 0, 2**30, np.where(x > 0, positive, INT32_MAX - positive))
 
 

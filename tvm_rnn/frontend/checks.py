@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from tvm_rnn import limits
+from tvm_rnn import limits, ops
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.graph import Graph, Model, Node
 from tvm_rnn.ops.scan import all_nodes
@@ -18,7 +16,7 @@ def check_model(model: Model) -> None:
         for port, value in zip(side, values, strict=False):
             require(value.size, f"tensor {port.name!r} is empty. Export the model without it.")
     ports = graph.inputs[: len(model.inputs)] + graph.outputs[: len(model.outputs)]
-    size = sum(value.size * np.dtype(value.dtype).itemsize for value in ports)
+    size = sum(value.size * value.dtype.itemsize for value in ports)
     limits.check_total(size, limits.MAX_PORT_BYTES, "bytes of inputs and outputs")
     limits.check_total(
         max(len(x.shape) for x in ports), limits.MAX_PORT_AXES, "axes in an input or output"
@@ -33,6 +31,6 @@ def check_model(model: Model) -> None:
 def _longest_moves(graph: Graph) -> int:
     lengths: dict[Node | None, int] = {}
     for node in all_nodes(graph):
-        if node.op in ("view", "concat", "convert", "lookup"):
+        if isinstance(node.op, ops.Rearrangement | ops.Convert | ops.Lookup):
             lengths[node] = 1 + max(lengths.get(x.producer, 0) for x in node.inputs)
     return max(lengths.values(), default=0)

@@ -1,7 +1,6 @@
 """A light dataflow graph that mirrors a Relax function of `rnn.*` operators.
 
-Stages hand each other Relax modules. Inside a stage this form is used instead, because it is linear
-to rewrite and does not change with TVM's releases. `relay_patterns.operators` lists the operators.
+Unlike Relax, it is linear to rewrite and does not change with TVM's releases.
 """
 
 from __future__ import annotations
@@ -9,19 +8,18 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.layout import Shape
+from tvm_rnn.ir.operator import Array as Array
+from tvm_rnn.ir.operator import Op, TensorType
 from tvm_rnn.limits import check_shape
-
-Array = NDArray[Any]
-_type_name = cache(str)  # NumPy works a type's name out anew each time, slowly
 
 
 @dataclass(eq=False)
@@ -29,19 +27,26 @@ class Value:
     """A tensor: a graph input, a constant or a node's result. Operators hold its quantisation."""
 
     shape: Shape
-    dtype: str
+    dtype: DType
     producer: Node | None = field(default=None, repr=False)
     data: Array | None = field(default=None, repr=False)
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, shape: Shape, dtype: str, producer: Node | None = None, data: Array | None = None
+    ) -> None:
+        self.shape, self.dtype, self.producer, self.data = shape, DType.of(dtype), producer, data
         check_shape(self.shape)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def op(self) -> str | None:
+    def op(self) -> Op | None:
         return self.producer.op if self.producer else None
 
     @property
@@ -73,7 +78,7 @@ class Value:
         return self.data is not None and not self.data.any()
 
     @cached_property
-    def digest(self) -> tuple[Shape, str, bytes]:
+    def digest(self) -> tuple[Shape, DType, bytes]:
         """Identifies a constant by its content."""
         return self.array.shape, self.dtype, hashlib.sha256(self.array.tobytes()).digest()
 
@@ -90,9 +95,8 @@ class Layer:
 
 @dataclass(eq=False)
 class Node:
-    op: str
+    op: Op
     inputs: list[Value]
-    attrs: dict[str, Any]
     outputs: list[Value] = field(default_factory=list)
     layer: Layer | None = None
 
@@ -101,12 +105,21 @@ class Node:
         (only,) = self.outputs
         return only
 
-    def clone(
-        self, inputs: Sequence[Value], shape: Shape | None = None, **attrs: Any
-    ) -> list[Value]:
-        """The results of the same operator on other inputs, with some attributes replaced."""
-        types = [(v.shape if shape is None else shape, v.dtype) for v in self.outputs]
-        return apply(self.op, inputs, types, {**self.attrs, **attrs}, self.layer)
+    @property
+    def attrs(self) -> dict[str, Any]:
+        found = {k: v for k, v in self.op.attributes.items() if v is not None}
+        if "axes" in found:
+            found["kind"] = {True: "max", False: "min", None: "sum"}[found.get("is_maximum")]
+        return found
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether, in a loop, it has other attributes or constants on different trips."""
+        return bool(self.op.stepwise) or any(x.is_stepwise for x in self.inputs)
+
+    def clone(self, inputs: Sequence[Value], op: Op | None = None) -> list[Value]:
+        """The results of the same operator, or of this one, on other inputs in the same layer."""
+        return apply(op or self.op, inputs, self.layer)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,27 +177,21 @@ class Model:
     doubts: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
 
-def apply(
-    op: str,
-    inputs: Sequence[Value],
-    types: Iterable[tuple[Shape, str]],
-    attrs: Mapping[str, Any],
-    layer: Layer | None = None,
-) -> list[Value]:
-    node = Node(op, list(inputs), dict(attrs), layer=layer)
-    node.outputs = [Value(tuple(shape), dtype, node) for shape, dtype in types]
+def apply(op: Op, inputs: Sequence[Value], layer: Layer | None = None) -> list[Value]:
+    node = Node(op, list(inputs), layer=layer)
+    node.outputs = [Value(shape, dtype, node) for shape, dtype in op.infer(*inputs)]
     return node.outputs
 
 
 def constant(data: Any, dtype: str | None = None) -> Value:
     array = np.asarray(data, dtype)
-    return Value(array.shape, _type_name(array.dtype), data=array)
+    return Value(array.shape, DType.of(array.dtype), data=array)
 
 
 def stepwise_constant(rows: Array) -> Value:
     """A constant with one row per trip of a loop; an ordinary one if they are all equal."""
     same = len(rows) == 1 or bool((rows == rows[0]).all())
-    return Value(rows.shape[1:], _type_name(rows.dtype), data=np.asarray(rows[0]) if same else rows)
+    return Value(rows.shape[1:], DType.of(rows.dtype), data=np.asarray(rows[0]) if same else rows)
 
 
 def ancestors(values: Sequence[Value], stop: Container[Node | None] = ()) -> list[Node]:
@@ -206,18 +213,6 @@ def ancestors(values: Sequence[Value], stop: Container[Node | None] = ()) -> lis
             if path:
                 order.append(path.pop())
     return order
-
-
-def label(value: Value, layer: Layer | None) -> Value:
-    """Give a layer to the new nodes behind a value."""
-    pending, seen = [value.producer], set()
-    while pending:
-        node = pending.pop()
-        if node and node not in seen and node.layer is None and node.op != "scan":
-            seen.add(node)
-            node.layer = None if node.op in ("view", "concat") else layer
-            pending += [x.producer for x in node.inputs]
-    return value
 
 
 #: Given a node and its rewritten inputs, returns its new results, or None to keep the operator.

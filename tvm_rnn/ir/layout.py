@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.limits import check_shape
 
 Shape = tuple[int, ...]
@@ -129,6 +131,20 @@ def _composed(inner: Layout, outer: Layout) -> Layout | None:
             rest //= length
     trips = np.arange(inner.steps).reshape(-1, *[1] * len(outer.shape))
     return Layout.fit(inner.offset + inner.step * trips + positions)
+
+
+def common_shape(*shapes: Sequence[int]) -> Shape:
+    """What these shapes broadcast to, as in NumPy."""
+    if len(longer := {tuple(shape) for shape in shapes if shape}) < 2:
+        return max(longer, default=())
+    result = []
+    for lengths in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        length, *others = set(lengths) - {1} or {1}
+        if others:
+            raise TvmRnnError(f"the shapes {[list(each) for each in shapes]} do not broadcast")
+        result.append(length)
+    check_shape(result[::-1])
+    return tuple(result[::-1])
 
 
 def merge_axes(layouts: Sequence[Layout]) -> list[Layout]:

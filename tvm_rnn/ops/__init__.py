@@ -1,3 +1,21 @@
-"""The operators, a small family to a file."""
+"""The operators, a small family to a file.
 
-from tvm_rnn.ops.core import *  # noqa: F403
+A class holds all that the compiler knows of an operator: its attributes, traits, type rule, meaning
+in NumPy and C. The functions beside it build nodes, and fold what is constant.
+"""
+
+# ruff: noqa: F403
+from tvm_rnn.ops.arithmetic import *
+from tvm_rnn.ops.base import *
+from tvm_rnn.ops.casts import *
+from tvm_rnn.ops.fixed_point import *
+from tvm_rnn.ops.functions import *
+from tvm_rnn.ops.indexing import *
+from tvm_rnn.ops.logic import *
+from tvm_rnn.ops.products import *
+from tvm_rnn.ops.quantised import *
+from tvm_rnn.ops.reductions import *
+from tvm_rnn.ops.scan import *
+from tvm_rnn.ops.views import *
+
+from tvm_rnn.ops.by_name import *  # isort: skip

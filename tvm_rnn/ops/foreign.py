@@ -1,4 +1,4 @@
-"""Float operators that have no `rnn.*` form. TVM's own C generator compiles them."""
+"""Operators that have no `rnn.*` form. TVM compiles them, or a custom cell brings their C."""
 
 from __future__ import annotations
 
@@ -14,42 +14,94 @@ import tvm
 from tvm import relax, topi
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Array, Value, apply, constant
+from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.ir.graph import Array, Graph, Value, apply, constant, rewrite
+from tvm_rnn.ir.interpreter import Frame, evaluate, for_all_samples
 from tvm_rnn.ir.layout import Shape
+from tvm_rnn.ir.operator import Op, TensorType
 
 Body = Callable[[Any, list[Any]], Any]
 #: Pointer parameters: the type of the elements, by name.
-Pointers = Mapping[str, str]
-
-_C_TYPES = {
-    "float32": "float",
-    "bool": "uint8_t",
-    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-}
+Pointers = Mapping[str, DType]
 
 
 @dataclass(frozen=True)
 class CFunction:
-    """C for a `foreign` node, in its attribute `function`.
+    """C for a `Foreign` operator.
 
     `define(name)` gives a static function of that name. It takes a pointer to each input, each
     result and each scratch buffer, in that order; all are packed.
     """
 
     define: Callable[[str], str]
-    scratch: tuple[tuple[str, int], ...] = ()  # type and number of elements
+    scratch: tuple[tuple[DType, int], ...] = ()  # type and number of elements
 
 
-def c_type(dtype: str) -> str:
-    if dtype not in _C_TYPES:
-        raise TvmRnnError(f"it computes in {dtype}, which is not supported")
-    return _C_TYPES[dtype]
+@dataclass(frozen=True, eq=False)
+class Foreign(Op):
+    """(*inputs): a function whose C comes from elsewhere."""
+
+    name = "foreign"
+    stays_finite = False
+    role: str
+
+    @property
+    def caption(self) -> str:
+        return self.role
+
+
+@dataclass(frozen=True, eq=False)
+class RelaxFunction(Foreign):
+    #: In JSON. Its `main` takes the inputs that are not constant.
+    module: str
+    shape: Shape
+    dtype: DType
+
+    def infer(self, *inputs: Value) -> list[TensorType]:
+        return [TensorType(self.shape, self.dtype)]
+
+    def accepts(self, *inputs: Value) -> bool:
+        params = legalise(self.module)["main"].params
+        return [x.type for x in inputs] == [tensor_type(param.ty) for param in params]
+
+    def evaluate(self, *operands: Array) -> Array:
+        run = _evaluator(self.module)
+        return np.stack([run(sample) for sample in zip(*for_all_samples(operands), strict=True)])
+
+
+@dataclass(frozen=True, eq=False)
+class CustomKernel(Foreign):
+    """Another package's C, in place of the nodes of `meaning`."""
+
+    function: CFunction
+    meaning: Graph
+
+    def infer(self, *inputs: Value) -> list[TensorType]:
+        return [y.type for y in self.meaning.outputs]
+
+    def accepts(self, *inputs: Value) -> bool:
+        return [x.type for x in inputs] == [x.type for x in self.meaning.inputs]
+
+    def run(self, operands: Sequence[Array], frame: Frame) -> list[Array]:
+        return evaluate(self.meaning, operands, Frame(trip=frame.trip))
+
+    def subgraphs(self, trips: int) -> list[tuple[Graph, int]]:
+        return [(self.meaning, trips)]
+
+
+def custom_kernel(
+    role: str, function: CFunction, operands: Sequence[Value], results: Sequence[Value]
+) -> list[Value]:
+    """The same results, computed from the operands by `function`."""
+    inputs = [Value(*x.type) for x in operands]
+    cut = rewrite(Graph([], [*results]), lambda *_: None, dict(zip(operands, inputs, strict=True)))
+    return apply(CustomKernel(role, function, Graph(inputs, cut.outputs)), operands)
 
 
 def c_definition(name: str, read: Pointers, written: Pointers, body: str) -> str:
     """A function in the form that `CFunction.define` gives."""
-    params = [f"const {c_type(dtype)} *{p}" for p, dtype in read.items()]
-    params += [f"{c_type(dtype)} *{p}" for p, dtype in written.items()]
+    params = [f"const {dtype.c_type} *{p}" for p, dtype in read.items()]
+    params += [f"{dtype.c_type} *{p}" for p, dtype in written.items()]
     used = set(re.findall(r"\w+", re.sub(r"(?s)/\*.*?\*/|//[^\n]*", "", body)))
     unused = "".join(f"    (void){p};\n" for p in (*read, *written) if p not in used)
     return f"RNN_KERNEL void {name}({', '.join(params)})\n{{\n{unused}{body}\n}}\n"
@@ -91,9 +143,9 @@ def legalise(module_json: str) -> tvm.IRModule:
     return mod
 
 
-def tensor_type(ty: Any) -> tuple[Shape, str]:
+def tensor_type(ty: Any) -> TensorType:
     try:
-        return tuple(int(n.value) for n in ty.shape.values), str(ty.dtype)
+        return TensorType(tuple(int(n.value) for n in ty.shape.values), DType.of(str(ty.dtype)))
     except AttributeError:
         raise TvmRnnError("its result has no fixed shape") from None
 
@@ -116,7 +168,7 @@ def _variables(inputs: Sequence[Value]) -> list[Value]:
 
 def _module(inputs: Sequence[Value], body: Body) -> tvm.IRModule:
     params = {
-        x: relax.Var(f"x{i}", relax.TensorType(list(x.shape), x.dtype))
+        x: relax.Var(f"x{i}", relax.TensorType(list(x.shape), str(x.dtype)))
         for i, x in enumerate(_variables(inputs))
     }
     operands = [
@@ -140,12 +192,12 @@ def _result(name: str, inputs: Sequence[Value], mod: tvm.IRModule) -> Value:
     text = tvm.ir.save_json(mod)
     legalise(text)  # fails now, while the importer can still name the operator
     if variables := _variables(inputs):
-        return apply("foreign", variables, [(shape, dtype)], {"role": name, "module": text})[0]
-    return constant(evaluator_of(text)([]))
+        return apply(RelaxFunction(name, text, shape, dtype), variables)[0]
+    return constant(_evaluator(text)([]))
 
 
 @lru_cache(maxsize=256)
-def evaluator_of(module_json: str) -> Callable[[Sequence[Array]], Array]:
+def _evaluator(module_json: str) -> Callable[[Sequence[Array]], Array]:
     """Runs the module of a `foreign` node on this machine."""
     main = relax.VirtualMachine(tvm.compile(legalise(module_json), "llvm"), tvm.cpu())["main"]
     return lambda arrays: main(

@@ -3,18 +3,81 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import dataclass
 
 import numpy as np
 
-from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Array, Value, apply, constant
+from tvm_rnn.ir.dtypes import INT32, INT64, Range
+from tvm_rnn.ir.graph import Array, Node, Value, apply, constant
+from tvm_rnn.ir.interpreter import for_all_samples
 from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.operator import IntegerForm, Op, TensorType, ZeroIf
 from tvm_rnn.limits import check_shape
+from tvm_rnn.ops.arithmetic import add, clamp, subtract
+from tvm_rnn.ops.casts import cast
+from tvm_rnn.ops.views import concat, reshape, slice_axis, transpose, view
 
 #: With more runs of neighbouring indices than this, a loop over a table is smaller than the copies.
 _MAX_RUNS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Indexing(Op):
+    """It picks rows of its first operand by the second. A run fails if one is out of range."""
+
+    integer_form = IntegerForm.MOVEMENT
+    #: Whether negative indices count from the end.
+    from_end: bool
+
+    def accepts(self, *inputs: Value) -> bool:
+        table, indices, *rows = inputs
+        wanted = (*indices.shape, *table.shape[1:]), table.dtype
+        return indices.dtype in (INT32, INT64) and all(x.type == wanted for x in rows)
+
+    def _rows(self, table: Array, indices: Array) -> tuple[Array, Array]:
+        length = table.shape[1]
+        if not -length * self.from_end <= indices.min() <= indices.max() < length:
+            wrong = indices.max() if indices.max() >= length else indices.min()
+            raise TvmRnnError(f"the data give the index {wrong} into {length} rows. Correct them.")
+        return np.arange(len(table)).reshape(-1, *[1] * (indices.ndim - 1)), indices
+
+
+class Gather(Indexing):
+    """(table, indices): table[indices]."""
+
+    name = "gather"
+
+    def infer(self, *inputs: Value) -> list[TensorType]:
+        table, indices = inputs
+        return [TensorType((*indices.shape, *table.shape[1:]), table.dtype)]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0][self._rows(*operands)])
+
+    def bounds(self, node: Node, *operands: Range) -> Range:
+        return operands[0]
+
+
+class Scatter(Indexing):
+    """(table, indices, rows): the table with the rows in place of table[indices]."""
+
+    name = "scatter"
+    only_moves = True
+    zero_if = ZeroIf.ALL
+
+    def infer(self, *inputs: Value) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def evaluate(self, *operands: Array) -> Array:
+        table, indices, rows = for_all_samples(operands)
+        result = table.copy()
+        result[self._rows(table, indices)] = rows
+        return result
+
+    def bounds(self, node: Node, *operands: Range) -> Range:
+        return Range.of(*operands[0], *operands[2])
 
 
 def checked(indices: Array, length: int) -> Array:
@@ -26,16 +89,16 @@ def checked(indices: Array, length: int) -> Array:
 
 def saturated(indices: Value) -> Value:
     """Integers as int32. One that does not fit stays outside every axis."""
-    if indices.dtype in ops.WIDE_TYPES:
-        limits = np.iinfo(indices.dtype)
-        low = INT32_MIN if limits.min < INT32_MIN else None
-        indices = ops.clamp(indices, low, INT32_MAX if limits.max > INT32_MAX else None)
-    return ops.cast(indices, "int32")
+    if indices.dtype.is_wide:
+        limits = indices.dtype.limits
+        low = INT32_MIN if limits.low < INT32_MIN else None
+        indices = clamp(indices, low, INT32_MAX if limits.high > INT32_MAX else None)
+    return cast(indices, INT32)
 
 
 def _as_indices(x: Value) -> Value:
     """In a type that the C reads. It checks int64 as it is, which spares a copy."""
-    return x if x.dtype == "int64" and not x.is_constant else saturated(x)
+    return x if x.dtype == INT64 and not x.is_constant else saturated(x)
 
 
 def _runs(order: Array) -> list[slice]:
@@ -65,39 +128,36 @@ def gather(x: Value, indices: Value, axis: int = 0, from_end: bool = True) -> Va
                 *(s * strides[axis] for s in rows.strides),
                 *strides[axis + 1 :],
             )
-            return ops.view(x, Layout(shape, moved, rows.offset * strides[axis]))
+            return view(x, Layout(shape, moved, rows.offset * strides[axis]))
         if len(runs := _runs(order.reshape(-1))) <= _MAX_RUNS:
-            return ops.reshape(
-                ops.concat([ops.slice_axis(x, axis, run) for run in runs], axis), shape
-            )
+            return reshape(concat([slice_axis(x, axis, run) for run in runs], axis), shape)
         indices = constant(order)
-    table = ops.transpose(x, [axis, *(a for a in range(len(x.shape)) if a != axis)])
-    result = ((*indices.shape, *before, *after), x.dtype)
-    (y,) = apply("gather", [table, _as_indices(indices)], [result], {"from_end": from_end})
+    table = transpose(x, [axis, *(a for a in range(len(x.shape)) if a != axis)])
+    (y,) = apply(Gather(from_end), [table, _as_indices(indices)])
     count, axes = len(indices.shape), list(range(len(shape)))
-    return ops.transpose(y, axes[count : count + axis] + axes[:count] + axes[count + axis :])
+    return transpose(y, axes[count : count + axis] + axes[:count] + axes[count + axis :])
 
 
 def within(x: Value, low: int, high: int) -> Value:
     """Integers as int32. A run fails if one is outside these bounds."""
     x = saturated(x)
-    inside = ops.clamp(x, low, high)
-    excess = ops.binary("subtract", x, inside)
+    inside = clamp(x, low, high)
+    excess = subtract(x, inside)
     if excess.is_constant and excess.array.any():
         raise TvmRnnError(f"a length is not from {low} to {high}")
-    return ops.binary("add", inside, gather(constant([0], "int32"), excess, from_end=False))
+    return add(inside, gather(constant([0], INT32), excess, from_end=False))
 
 
 def scatter(x: Value, indices: Value, rows: Value) -> Value:
     """`x` with `x[indices] = rows`, in order. Negative indices count from the end."""
-    rows = ops.reshape(rows, (indices.size, *x.shape[1:]))
+    rows = reshape(rows, (indices.size, *x.shape[1:]))
     if not indices.size:
         return x
     if indices.is_constant:
         order = np.arange(x.shape[0])
         order[checked(indices.array, x.shape[0]).reshape(-1)] = x.shape[0] + np.arange(indices.size)
         if len(runs := _runs(order)) <= _MAX_RUNS:
-            both = ops.concat([x, rows], 0)
-            return ops.concat([ops.slice_axis(both, 0, run) for run in runs], 0)
-    positions = ops.reshape(_as_indices(indices), [indices.size])
-    return apply("scatter", [x, positions, rows], [(x.shape, x.dtype)], {"from_end": True})[0]
+            both = concat([x, rows], 0)
+            return concat([slice_axis(both, 0, run) for run in runs], 0)
+    positions = reshape(_as_indices(indices), [indices.size])
+    return apply(Scatter(from_end=True), [x, positions, rows])[0]

@@ -11,8 +11,9 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, dense_multiplier
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import FLOAT32, INT32, DType
 from tvm_rnn.ir.graph import Array, Value, apply, constant
-from tvm_rnn.ops import Quant
+from tvm_rnn.ops import Dense, HybridDense, Quant, QuantisedDense, quantisation
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Linear:
 
     @property
     def _bias(self) -> Array:
-        dtype = "int32" if isinstance(self.mode, Integer) else "float32"
+        dtype = INT32 if isinstance(self.mode, Integer) else FLOAT32
         return np.zeros(len(self.weights), dtype) if self.bias is None else self.bias
 
     def __call__(self, x: Value) -> Value:
@@ -77,20 +78,21 @@ class Linear:
         matrix = self.weights.reshape(len(self.weights), -1)
         if x.shape[-1:] != matrix.shape[1:]:
             raise TvmRnnError(f"its input {x.shape} does not fit weights of {self.weights.shape}")
-        attrs: dict[str, Any] = {} if self.role == "dense" else {"role": self.role}
-        dtype = "float32"
-        if self.mode:
-            attrs["weight_scales"] = np.asarray(self.scales, np.float32)
-        if isinstance(self.mode, Integer):
+        return apply(self._operator(), [x, constant(matrix), constant(self._bias)])[0]
+
+    def _operator(self) -> Dense:
+        mode, scales = self.mode, np.asarray(self.scales, np.float32)
+        if isinstance(mode, Integer):
             assert not self.zero_points.any()
-            attrs.update(ops.quantisation(self.mode.source, self.mode.target))
-            attrs["round_once"] = np.array(self.mode.round_once, np.int32)
-            dtype = self.mode.dtype
-        elif isinstance(self.mode, Dynamic):
-            attrs.update(symmetric=self.mode.symmetric, per_row=self.mode.per_row)
-            attrs["weight_zero_points"] = np.asarray(self.zero_points, np.int32)
-        inputs = [x, constant(matrix), constant(self._bias)]
-        return apply("dense", inputs, [((*x.shape[:-1], len(matrix)), dtype)], attrs)[0]
+            once, quants = (
+                np.array(mode.round_once, np.int32),
+                quantisation(mode.source, mode.target),
+            )
+            return QuantisedDense(*quants, DType.of(mode.dtype), scales, once, role=self.role)
+        if isinstance(mode, Dynamic):
+            zero_points = np.asarray(self.zero_points, np.int32)
+            return HybridDense(scales, zero_points, mode.symmetric, mode.per_row, role=self.role)
+        return Dense(role=self.role)
 
     def per_channel(self, windows: Value) -> Value:
         """Each output from its own channel: `windows` is [..., *taps, output], as the weights are.
@@ -101,16 +103,16 @@ class Linear:
         axes = range(-taps.ndim, -1)
         weights = constant(np.moveaxis(taps, 0, -1))
         if isinstance(self.mode, Integer):
-            total = ops.reduce("sum", [windows, weights], axes, [self.padding, 0])
-            largest = 128 * (1 << 8 * np.dtype(windows.dtype).itemsize) * taps[0].size
+            total = ops.reduce(ops.add, [windows, weights], axes, [self.padding, 0])
+            largest = 128 * (1 << windows.dtype.bits) * taps[0].size
             if largest + np.abs(self._bias).max() > INT32_MAX:
                 raise TvmRnnError("its sums need more than 32 bits, which is not supported")
-            total = ops.binary("add", total, constant(self._bias, "int32"))
-            scales = ops.quantisation(self.mode.source, self.mode.target)["scales"]
+            total = ops.add(total, constant(self._bias, INT32))
+            scales = quantisation(self.mode.source, self.mode.target)[0]
             factor = dense_multiplier(scales, np.asarray(self.scales, np.float32))
-            if self.mode.dtype == "float32":
-                real = constant(self.mode.source.scale * self.scales, "float32")
-                return ops.binary("multiply", ops.cast(total, "float32"), real)
+            if self.mode.dtype == FLOAT32:
+                real = constant(self.mode.source.scale * self.scales, FLOAT32)
+                return ops.multiply(ops.cast(total, FLOAT32), real)
             return requantise(
                 total,
                 Multiplier.of(factor),
@@ -119,8 +121,8 @@ class Linear:
                 self.mode.round_once,
             )
         if self.mode:
-            weights = constant((weights.array - self.zero_points) * self.scales, "float32")
-        return ops.binary("add", ops.reduce("sum", [windows, weights], axes), constant(self._bias))
+            weights = constant((weights.array - self.zero_points) * self.scales, FLOAT32)
+        return ops.add(ops.reduce(ops.add, [windows, weights], axes), constant(self._bias))
 
 
 def requantise(
@@ -128,7 +130,7 @@ def requantise(
 ) -> Value:
     """Scale int32 values, add the zero point and saturate."""
     scaled = ops.rescale(total, factor, round_once)
-    return ops.elementwise("convert", [scaled], [Quant(), Quant(1, target.zero_point)], dtype)
+    return ops.converted(scaled, Quant(), Quant(1, target.zero_point), dtype)
 
 
 def matmul(a: Value, b: Value, zero_points: Sequence[int] = ()) -> Value:
@@ -136,14 +138,14 @@ def matmul(a: Value, b: Value, zero_points: Sequence[int] = ()) -> Value:
     if not (a.shape and b.shape) or a.shape[-1] != b.shape[-2:][0]:
         raise TvmRnnError(f"it cannot multiply {a.shape} by {b.shape}")
     if len(b.shape) == 1:
-        if a.is_constant and len(a.shape) == 2 and a.dtype == "float32":
+        if a.is_constant and len(a.shape) == 2 and a.dtype == FLOAT32:
             return Linear(a.array)(b)
-        return ops.reduce("sum", [a, b], [-1], zero_points)
+        return ops.reduce(ops.add, [a, b], [-1], zero_points)
     if len(a.shape) == 1 and len(b.shape) > 2:
         return ops.take(matmul(ops.reshape(a, (1, a.size)), b, zero_points), -2, 0)
 
     def is_weights(x: Value) -> bool:
-        return x.is_constant and x.dtype == "float32" and x.size == np.prod(x.shape[-2:])
+        return x.is_constant and x.dtype == FLOAT32 and x.size == np.prod(x.shape[-2:])
 
     if is_weights(b):
         y = Linear(b.array.reshape(b.shape[-2:]).T)(a)
@@ -152,7 +154,7 @@ def matmul(a: Value, b: Value, zero_points: Sequence[int] = ()) -> Value:
         return swap_last_axes(matmul(swap_last_axes(b), swap_last_axes(a)))
     if len(a.shape) > 1:
         b = ops.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-    return ops.reduce("sum", [ops.reshape(a, (*a.shape, 1)), b], [-2], zero_points)
+    return ops.reduce(ops.add, [ops.reshape(a, (*a.shape, 1)), b], [-2], zero_points)
 
 
 def swap_last_axes(x: Value) -> Value:

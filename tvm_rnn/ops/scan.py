@@ -3,11 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, apply, rewrite
+import numpy as np
+
+from tvm_rnn.ir.graph import Array, Graph, Layer, Node, Value, apply, rewrite
+from tvm_rnn.ir.interpreter import Frame, evaluate, for_all_samples
 from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.operator import Op, TensorType
+from tvm_rnn.ops.views import Rearrangement, View, substitute, view
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Op):
+    """(*states, *captured): a loop. It gives the final states, then the other results stacked."""
+
+    name = "scan"
+    step: Graph
+    steps: int
+    states: int
+
+    def infer(self, *inputs: Value) -> list[TensorType]:
+        rows = self.step.outputs[self.states :]
+        stacked = (TensorType((self.steps, *row.shape), row.dtype) for row in rows)
+        return [*(state.type for state in self.step.inputs[: self.states]), *stacked]
+
+    def accepts(self, *inputs: Value) -> bool:
+        outer, inner = ([x.type for x in side] for side in (inputs, self.step.inputs))
+        updates = [y.type for y in self.step.outputs[: self.states]]
+        return outer == inner and updates == inner[: self.states]
+
+    def run(self, operands: Sequence[Array], frame: Frame) -> list[Array]:
+        states, captured, rows = operands[: self.states], operands[self.states :], []
+        for trip in range(self.steps):
+            results = evaluate(self.step, [*states, *captured], Frame(frame.observe, trip))
+            states = results[: self.states]
+            rows.append(results[self.states :])
+        return [*states, *(np.stack(for_all_samples(each), 1) for each in zip(*rows, strict=True))]
+
+    def subgraphs(self, trips: int) -> list[tuple[Graph, int]]:
+        return [(self.step, self.steps)]
 
 
 @dataclass
@@ -36,11 +71,11 @@ class ScanBuilder:
     @staticmethod
     def of(node: Node, inputs: Sequence[Value] | None = None) -> ScanBuilder:
         """Take a scan node apart, optionally with other inputs."""
-        step, count = node.attrs["step"], node.attrs["states"]
+        step, count = Scan.of(node).step, Scan.of(node).states
         outer = inputs or node.inputs
         states = zip(outer[:count], step.inputs, step.outputs, strict=False)
         return ScanBuilder(
-            node.attrs["steps"],
+            Scan.of(node).steps,
             [State(*state) for state in states],
             dict(zip(step.inputs[count:], outer[count:], strict=True)),
             step.outputs[count:],
@@ -49,8 +84,8 @@ class ScanBuilder:
     @staticmethod
     def rows_of(node: Node) -> dict[Value, Value]:
         """Each sequence that a scan node makes, with the value inside the loop that is its row."""
-        count = node.attrs["states"]
-        return dict(zip(node.outputs[count:], node.attrs["step"].outputs[count:], strict=True))
+        count = Scan.of(node).states
+        return dict(zip(node.outputs[count:], Scan.of(node).step.outputs[count:], strict=True))
 
     @property
     def step(self) -> Graph:
@@ -75,9 +110,9 @@ class ScanBuilder:
         if outer.is_constant:
             return outer
         # A view of a view needs a copy, which is better made once, before the loop.
-        if outer.op == "view" and outer.node.inputs[0].op != "view":
-            layout = outer.node.attrs["layout"]
-            return ops.view(self.capture(outer.node.inputs[0]), layout)
+        if isinstance(outer.op, View) and not isinstance(outer.node.inputs[0].op, View):
+            layout = outer.op.layout
+            return view(self.capture(outer.node.inputs[0]), layout)
         for inner, known in self.captured.items():
             if known is outer:
                 return inner
@@ -88,10 +123,10 @@ class ScanBuilder:
     def read(self, outer: Value, layout: Layout) -> Value:
         """A view of an outer tensor, which may move on every trip."""
         inner = self.capture(outer)
-        if inner.op == "view" and inner.node.attrs["layout"].then(layout) is None:
+        if isinstance(inner.op, View) and inner.op.layout.then(layout) is None:
             inner = Value(outer.shape, outer.dtype)  # rearrange it once, outside the loop
             self.captured[inner] = outer
-        return ops.view(inner, layout)
+        return view(inner, layout)
 
     def row(self, sequence: Value) -> Value:
         """`sequence[t]` on trip `t`."""
@@ -103,15 +138,17 @@ class ScanBuilder:
         inners = [inner for inner, outer in self.captured.items() if outer in rows]
         for inner in inners:
             row = rows[self.captured[inner]]
-            if inner in step.outputs or any(user.op != "view" for user in step.users[inner]):
+            if inner in step.outputs or any(
+                not isinstance(user.op, View) for user in step.users[inner]
+            ):
                 return False
-            for view in step.users[inner]:
-                layout = view.attrs["layout"]
+            for user in step.users[inner]:
+                layout = View.of(user).layout
                 local = layout.within(row.size, 0)
                 if local is None or (self.steps > 1 and layout.step != row.size):
                     return False
-                direct[view.output] = ops.view(row, local)
-        self.set_step_outputs(ops.substitute(step, direct).outputs)
+                direct[user.output] = view(row, local)
+        self.set_step_outputs(substitute(step, direct).outputs)
         for inner in inners:
             del self.captured[inner]
         return True
@@ -120,32 +157,41 @@ class ScanBuilder:
         step = self.step
         used = [v for v in self.captured if step.users[v] or v in step.outputs]
         self.captured = {inner: self.captured[inner] for inner in used}
-        types = [(state.current.shape, state.current.dtype) for state in self.states]
-        types += [((self.steps, *value.shape), value.dtype) for value in self.emitted]
         inputs = [state.initial for state in self.states] + list(self.captured.values())
-        attrs = {"step": self.step, "steps": self.steps, "states": len(self.states)}
-        return apply("scan", inputs, types, attrs)
+        return apply(Scan(self.step, self.steps, len(self.states)), inputs)
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """The nodes of the graph, with those of its step after each loop."""
     for node in graph.nodes:
         yield node
-        if node.op == "scan":
-            yield from all_nodes(node.attrs["step"])
+        if isinstance(node.op, Scan):
+            yield from all_nodes(node.op.step)
 
 
 def count_operators(graph: Graph) -> int:
     """Those that become code: a step counts once, and a view is only an address."""
-    return sum(node.op != "view" for node in all_nodes(graph))
+    return sum(not isinstance(node.op, View) for node in all_nodes(graph))
 
 
 def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
     """Apply a transformation to the step of every loop, and then to the graph itself."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "scan":
+        if not isinstance(node.op, Scan):
             return None
-        return node.clone(inputs, step=everywhere(node.attrs["step"], transform))
+        return node.clone(inputs, replace(node.op, step=everywhere(node.op.step, transform)))
 
     return transform(rewrite(graph, rule))
+
+
+def label(value: Value, layer: Layer | None) -> Value:
+    """Give a layer to the new nodes behind a value."""
+    pending, seen = [value.producer], set()
+    while pending:
+        node = pending.pop()
+        if node and node not in seen and node.layer is None and not isinstance(node.op, Scan):
+            seen.add(node)
+            node.layer = None if isinstance(node.op, Rearrangement) else layer
+            pending += [x.producer for x in node.inputs]
+    return value

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import INT32, INT64, UINT64
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ops.composites import select
 
 
 def keeping_axes(reduced: Value, x: Value, axes: Sequence[int]) -> Value:
@@ -21,18 +21,18 @@ def keeping_axes(reduced: Value, x: Value, axes: Sequence[int]) -> Value:
 def mean(inputs: Sequence[Value], axes: Sequence[int]) -> Value:
     """Of one tensor, or of the product of two of one shape. The axes are kept."""
     count = math.prod(inputs[0].shape[axis] for axis in axes)
-    average = ops.binary("multiply", ops.reduce("sum", inputs, axes), 1 / count)
+    average = ops.multiply(ops.reduce(ops.add, inputs, axes), 1 / count)
     return keeping_axes(average, inputs[0], axes)
 
 
 def integer_mean(x: Value, axes: Sequence[int]) -> Value:
     """Truncated, and without those axes. As in the runtimes, a sum of int32 does not wrap."""
-    x64 = ops.cast(x, "uint64" if x.dtype == "uint64" else "int64")
+    x64 = ops.cast(x, UINT64 if x.dtype == UINT64 else INT64)
     if x.is_constant:
         total = constant(x64.array.sum(tuple(axes)))
     else:
-        total = ops.reduce("sum", [x64], axes) if axes else x64
-    return ops.cast(ops.binary("divide", total, math.prod(x.shape[a] for a in axes)), x.dtype)
+        total = ops.reduce(ops.add, [x64], axes) if axes else x64
+    return ops.cast(ops.divide(total, math.prod(x.shape[a] for a in axes)), x.dtype)
 
 
 def position_of(x: Value, extreme: Value, axis: int, last: bool = False) -> Value:
@@ -41,27 +41,27 @@ def position_of(x: Value, extreme: Value, axis: int, last: bool = False) -> Valu
     As in the runtimes, a NaN gives 0.
     """
     length = x.shape[axis]
-    positions = constant(np.arange(length).reshape(-1, *[1] * len(x.shape[axis + 1 :])), "int32")
-    neutral, kind = (0, "max") if last else (length - 1, "min")
-    found = select(ops.binary("equal", x, extreme), positions, constant(neutral, "int32"))
+    positions = constant(np.arange(length).reshape(-1, *[1] * len(x.shape[axis + 1 :])), INT32)
+    neutral, combine = (0, ops.maximum) if last else (length - 1, ops.minimum)
+    found = ops.select(ops.equal(x, extreme), positions, constant(neutral, INT32))
     if found.is_constant:
-        chosen = constant(getattr(found.array, kind)(axis, keepdims=True))
+        chosen = constant(combine.compute.reduce(found.array, axis, keepdims=True))
     else:
-        chosen = keeping_axes(ops.reduce(kind, [found], [axis]), x, [axis])
-    if last or x.dtype not in ops.FLOAT_TYPES:
+        chosen = keeping_axes(ops.reduce(combine, [found], [axis]), x, [axis])
+    if last or not x.dtype.is_float:
         return chosen
-    return select(ops.binary("equal", extreme, extreme), chosen, constant(0, "int32"))
+    return ops.select(ops.equal(extreme, extreme), chosen, constant(0, INT32))
 
 
 def standardise(x: Value, axes: Sequence[int], epsilon: float) -> Value:
     """`(x - mean) / sqrt(variance + epsilon)`: a layer norm without its gain and bias."""
-    centred = ops.binary("subtract", x, mean([x], axes))
-    variance = ops.binary("add", mean([centred, centred], axes), epsilon)
-    return ops.binary("multiply", centred, reciprocal(ops.elementwise("sqrt", [variance])))
+    centred = ops.subtract(x, mean([x], axes))
+    variance = ops.add(mean([centred, centred], axes), epsilon)
+    return ops.multiply(centred, reciprocal(ops.sqrt(variance)))
 
 
 def reciprocal(x: Value) -> Value:
-    return ops.elementwise("divide", [constant(1, x.dtype), x])
+    return ops.divide(constant(1, x.dtype), x)
 
 
 def softmax(x: Value, axis: int) -> Value:
@@ -71,6 +71,6 @@ def softmax(x: Value, axis: int) -> Value:
 
 
 def log_softmax(x: Value, axis: int) -> Value:
-    shifted = ops.binary("subtract", x, keeping_axes(ops.reduce("max", [x], [axis]), x, [axis]))
-    total = ops.reduce("sum", [ops.elementwise("exp", [shifted])], [axis])
-    return ops.binary("subtract", shifted, keeping_axes(ops.elementwise("log", [total]), x, [axis]))
+    shifted = ops.subtract(x, keeping_axes(ops.reduce(ops.maximum, [x], [axis]), x, [axis]))
+    total = ops.reduce(ops.add, [ops.exp(shifted)], [axis])
+    return ops.subtract(shifted, keeping_axes(ops.log(total), x, [axis]))

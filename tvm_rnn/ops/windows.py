@@ -15,6 +15,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.limits import check_shape
@@ -163,11 +164,11 @@ def _phase(
     return convolve(x, replace(layer, weights=weights), cropped)
 
 
-def pool(kind: str, x: Value, window: Window) -> Value:
-    """The "max" or "sum" of each window, without its padding. Integer sums are int32."""
-    lowest = -math.inf if x.dtype == "float32" else np.iinfo(x.dtype).min
-    patches = windows(x, window, lowest if kind == "max" else 0)
-    return ops.reduce(kind, [patches], range(-len(window.size) - 1, -1))
+def pool(combine: ops.Elementwise, x: Value, window: Window) -> Value:
+    """The `maximum` or `add` over each window, without its padding. Integer sums are int32."""
+    lowest = -math.inf if x.dtype == FLOAT32 else np.iinfo(x.dtype).min
+    patches = windows(x, window, lowest if combine is ops.maximum else 0)
+    return ops.reduce(combine, [patches], range(-len(window.size) - 1, -1))
 
 
 def window_counts(x: Value, window: Window) -> Array:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import MISSING, dataclass, fields
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import ir, relax
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Graph, Layer, Model, Port, Value, ancestors, apply, constant
 from tvm_rnn.ir.layout import Layout, Shape
-from tvm_rnn.relax.to_relax import INTERFACE_ATTR, STATE_ATTR
+from tvm_rnn.ir.operator import Op
+from tvm_rnn.relax.to_relax import INTERFACE_ATTR, STATE_ATTR, STEPWISE
 
 #: A value, a tuple of such, or a static shape.
 Operand = Any
@@ -95,7 +98,7 @@ def _static_shape(dimensions: Any, what: str) -> Shape:
 def _placeholders(ty: Any, what: str) -> list[Value]:
     if isinstance(ty, ir.TupleType):
         return [value for field in ty.fields for value in _placeholders(field, what)]
-    return [Value(_static_shape(getattr(ty, "shape", None), what), str(ty.dtype))]
+    return [Value(_static_shape(getattr(ty, "shape", None), what), DType.of(str(ty.dtype)))]
 
 
 def _flatten(operand: Operand) -> Iterator[Value]:
@@ -104,6 +107,19 @@ def _flatten(operand: Operand) -> Iterator[Value]:
     else:
         for item in operand:
             yield from _flatten(item)
+
+
+@cache
+def _class_of(name: str, keys: frozenset[str]) -> type[Op]:
+    """Of the classes of an operator, the most particular one that these attributes can make."""
+    fitting = [
+        cls
+        for cls in Op.classes()
+        if cls.name == name and all(f.name in keys or f.default is not MISSING for f in fields(cls))
+    ]
+    if not fitting:
+        raise TvmRnnError(f"rnn.{name} has the wrong attributes. Import the model again.")
+    return max(fitting, key=lambda cls: (len(fields(cls)), len(cls.mro())))
 
 
 class _Reader:
@@ -181,7 +197,7 @@ class _Reader:
         name = call.op.name if isinstance(call.op, ir.Op) else "a call to external code"
         results = _placeholders(call.ty, f"the result of {name}")
         if name.startswith("rnn."):
-            return self._own_operator(name.removeprefix("rnn."), args, call.attrs, results)
+            return self._own_operator(name.removeprefix("rnn."), args, call.attrs, results[0])
         if isinstance(call.op, ir.Op):
             try:
                 return self._convert(ForeignCall(args, call.attrs, results, call))
@@ -190,18 +206,20 @@ class _Reader:
         self.unsupported.add(name)
         return results if isinstance(call.ty, ir.TupleType) else results[0]
 
-    def _own_operator(self, op: str, args: list[Any], attrs: Any, results: list[Value]) -> Operand:
-        if op == "stepwise":
-            return Value(results[0].shape, results[0].dtype, data=args[0].array)
-        own: dict[str, Any] = {
+    def _own_operator(self, name: str, args: list[Any], attrs: Any, like: Value) -> Operand:
+        if name == STEPWISE:
+            return Value(*like.type, data=args[0].array)
+        found: dict[str, Any] = {
             str(key): np.from_dlpack(attr).copy() if hasattr(attr, "numpy") else attr
             for key, attr in attrs.items()
-            if key not in ("shape", "dtype")
         }
-        types = [(value.shape, value.dtype) for value in results]
-        if op == "scan":
-            return apply(op, args[1:], types, {**own, "step": self.graph(args[0])})
-        if op == "view":
-            strides = tuple(own.pop("strides"))
-            own = {"layout": Layout(results[0].shape, strides, **own)}
-        return apply(op, args, types, own)[0]
+        found.update(like.type._asdict())
+        if name == ops.Scan.name:
+            return apply(ops.Scan(self.graph(args[0]), found["steps"], found["states"]), args[1:])
+        if name == ops.View.name:
+            moves = (found[key] for key in ("offset", "step", "steps"))
+            found["layout"] = Layout(like.shape, tuple(found["strides"]), *moves)
+        cls = _class_of(name, frozenset(found))
+        return apply(cls(**{f.name: found[f.name] for f in fields(cls) if f.name in found}), args)[
+            0
+        ]

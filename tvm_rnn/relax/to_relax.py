@@ -12,13 +12,27 @@ import tvm
 from tvm import relax
 from tvm_ffi import from_dlpack
 
-import relay_patterns  # noqa: F401  (registers the rnn.* operators)
+from relay_patterns.operators import declare, declared
+from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Graph, Model, Node, Value
 from tvm_rnn.ir.layout import Layout
+from tvm_rnn.ir.operator import Op
 
 #: Attributes of `main`: the ports and notes as JSON, and the power-on value of each state.
 INTERFACE_ATTR = "rnn_mcu.interface"
 STATE_ATTR = "rnn_mcu.initial_state"
+
+#: Row t of a constant, on trip t of a scan. In a `Graph` it is a kind of constant.
+STEPWISE = "stepwise"
+
+for _class in Op.classes():  # so that TVM can load a saved module
+    declare(_class.name)
+
+
+def undefined_operators() -> list[str]:
+    """The `rnn.*` operators that some pattern names, but that do not exist."""
+    return sorted(declared - {cls.name for cls in Op.classes()} - {STEPWISE})
 
 
 def to_relax(model: Model) -> tvm.IRModule:
@@ -48,7 +62,7 @@ def _attribute(array: Any) -> Any:
 
 
 def _type(value: Value) -> Any:
-    return relax.TensorType(list(value.shape), value.dtype)
+    return relax.TensorType(list(value.shape), str(value.dtype))
 
 
 class _Writer:
@@ -61,9 +75,9 @@ class _Writer:
         self, name: str, graph: Graph, names: Sequence[str] = (), attrs: Any = None
     ) -> Any:
         for node in graph.nodes:
-            if node.op == "scan":
+            if isinstance(node.op, ops.Scan):
                 self._steps[node] = None  # reserves a number before any nested loop takes it
-                self._steps[node] = self.function(f"step{len(self._steps)}", node.attrs["step"])
+                self._steps[node] = self.function(f"step{len(self._steps)}", node.op.step)
         exprs = {
             value: relax.Var(names[i] if i < len(names) else f"p{i}", _type(value))
             for i, value in enumerate(graph.inputs)
@@ -83,28 +97,28 @@ class _Writer:
         if value.digest not in self._constants:
             self._constants[value.digest] = relax.const(_tensor(value.array))
         if value.is_stepwise:
-            return self._call("stepwise", [self._constants[value.digest]], {}, value)
+            return self._call(STEPWISE, [self._constants[value.digest]], {}, value)
         return self._constants[value.digest]
 
     def _call(self, op: str, args: list[Any], attrs: dict[str, Any], result: Value) -> Any:
-        attrs = {**attrs, "shape": list(result.shape), "dtype": result.dtype}
-        return self.builder.emit(relax.Call(f"rnn.{op}", args, attrs, ret_ty=_type(result)), op)
+        attrs = {**attrs, "shape": list(result.shape), "dtype": str(result.dtype)}
+        return self.builder.emit(relax.Call(declare(op), args, attrs, ret_ty=_type(result)), op)
 
     def _emit(self, node: Node, exprs: dict[Value, Any]) -> None:
         args = [self._operand(value, exprs) for value in node.inputs]
         attrs: dict[str, Any] = {}
-        for key, attr in node.attrs.items():
+        for key, attr in node.op.attributes.items():
             if isinstance(attr, Layout):
                 attrs.update(
                     strides=list(attr.strides), offset=attr.offset, step=attr.step, steps=attr.steps
                 )
-            elif not isinstance(attr, Graph):
+            elif not isinstance(attr, Graph | DType | None):
                 attrs[key] = _attribute(attr) if isinstance(attr, np.ndarray) else attr
-        if node.op != "scan":
-            exprs[node.output] = self._call(node.op, args, attrs, node.output)
+        if not isinstance(node.op, ops.Scan):
+            exprs[node.output] = self._call(node.op.name, args, attrs, node.output)
             return
         results = self.builder.emit(
-            relax.Call("rnn.scan", [self._steps[node], *args], attrs), "scan"
+            relax.Call(declare(node.op.name), [self._steps[node], *args], attrs), "scan"
         )
         for i, value in enumerate(node.outputs):
             exprs[value] = self.builder.emit(relax.TupleGetItem(results, i))

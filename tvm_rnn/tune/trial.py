@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tvm_rnn.code.lanes import Config
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Layer, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.lower.emit.interface import Interface
@@ -81,10 +82,11 @@ def _matvec_trial(cpu: Cpu, workload: MatvecWorkload, config: Config) -> Trial:
 def _rows(workload: MatvecWorkload, dtype: str, width: int, trips: int) -> Ref:
     """Enough rows that working ahead of the last trip spares those of the last few."""
     if not workload.ahead:
-        return Ref(Buffer("state", dtype, width, "operand"), Layout.packed([width]))
+        return Ref(Buffer("state", DType.of(dtype), width, "operand"), Layout.packed([width]))
     ring = 2 * MAX_VECTORS
     return Ref(
-        Buffer("state", dtype, ring * width, "operand", ring=ring), Layout.per_step((width,), trips)
+        Buffer("state", DType.of(dtype), ring * width, "operand", ring=ring),
+        Layout.per_step((width,), trips),
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tvm_rnn.deploy.feedback import Arrays, Feedback
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.driver.build import Prepared
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Port, Value
 from tvm_rnn.package.archive import Archive, Ports, TensorInfo
 from tvm_rnn.passes.quantise.formats import Format
@@ -92,7 +93,7 @@ class Compiled:
     def _stored(self, tensor: TensorInfo, real: Array) -> Array:
         if tensor.scale is None or not self.is_quantised_here(tensor):
             return real
-        return Format.of_port(tensor.dtype.name, tensor.scale, tensor.zero_point).encode(real)
+        return Format.of_port(DType.of(tensor.dtype), tensor.scale, tensor.zero_point).encode(real)
 
     def real(self, tensor: TensorInfo, stored: Array) -> Array:
         """In the terms of the file."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from tvm_rnn import ops
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ops import binary, composites, statistics
-from tvm_rnn.ops.composites import by_sign, select
+from tvm_rnn.ops import binary, composites, select, statistics
+from tvm_rnn.ops.composites import by_sign
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.shapes import checked_axis, integers, one_number, require
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value
 
 T = TypeVar("T")
@@ -50,13 +50,13 @@ class Call:
     def floating(self, position: int) -> Value:
         """An input in float32 or float64."""
         value = self.value(position)
-        require(value.dtype in ops.FLOAT_TYPES, f"its input {position} is {value.dtype}, not float")
+        require(value.dtype.is_float, f"its input {position} is {value.dtype}, not float")
         return value
 
     def real(self, position: int) -> Value:
         value = self.floating(position)
         require(
-            value.dtype == "float32",
+            value.dtype == FLOAT32,
             "it is not supported in float64. Cast its inputs to float32, or export in float32",
         )
         return value

@@ -8,14 +8,15 @@ import numpy as np
 
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.shapes import one_number, require
+from tvm_rnn.ir.dtypes import FLOAT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import check_shape
 
 _LITERALS = {
-    "value_float": "float32",
-    "value_floats": "float32",
-    "value_int": "int64",
-    "value_ints": "int64",
+    "value_float": FLOAT32,
+    "value_floats": FLOAT32,
+    "value_int": INT64,
+    "value_ints": INT64,
 }
 
 
@@ -32,13 +33,13 @@ def _constant(call: Call) -> Value:
 def _constant_of_shape(call: Call) -> Value:
     shape = call.integers(0, "shape")
     check_shape(shape)
-    fill = call.option("value", constant(0, "float32"))
+    fill = call.option("value", constant(0, FLOAT32))
     return constant(np.full(shape, one_number(fill.array, "value"), fill.dtype))
 
 
 def _shape(call: Call) -> Value:
     shape = call.value(0).shape
-    return constant(shape[call.option("start", 0) : call.option("end", len(shape))], "int64")
+    return constant(shape[call.option("start", 0) : call.option("end", len(shape))], INT64)
 
 
 def _range(call: Call) -> Value:
@@ -56,6 +57,6 @@ CONVERTERS: dict[str, Converter] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "Shape": _shape,
-    "Size": lambda call: constant(call.value(0).size, "int64"),
+    "Size": lambda call: constant(call.value(0).size, INT64),
     "Range": _range,
 }

@@ -12,6 +12,7 @@ from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import MAX_ELEMENTS
 from tvm_rnn.ops import windows
@@ -75,9 +76,7 @@ def _with_bias(call: Call, product: Product) -> Item:
     require(bias.shape == product.layer.weights.shape[:1], "its bias does not fit its weights")
     if bias.is_constant:
         return product.plus(bias.array)
-    return ops.binary(
-        "add", product.value, ops.reshape(bias, (bias.size, *[1] * product.axes_after))
-    )
+    return ops.add(product.value, ops.reshape(bias, (bias.size, *[1] * product.axes_after)))
 
 
 def _conv(call: Call) -> Item:
@@ -146,8 +145,8 @@ def _max_pool(call: Call) -> Value:
     """Without the output of indices."""
     call.without_effect("storage_order")
     x, (_, window) = call.value(0), _pool_windows(call, call.value(0))
-    require(x.dtype != "bool", "its input is bool")
-    return _channels_first(windows.pool("max", _channels_last(x), window))
+    require(x.dtype != BOOL, "its input is bool")
+    return _channels_first(windows.pool(ops.maximum, _channels_last(x), window))
 
 
 def _average_pool(call: Call) -> Value:
@@ -159,8 +158,8 @@ def _average_pool(call: Call) -> Value:
         counts = windows.window_counts(padded, replace(window, pads=beyond))
     else:
         counts = windows.window_counts(x, window)
-    sums = windows.pool("sum", x, window)
-    return _channels_first(ops.binary("multiply", sums, constant(1 / counts, "float32")))
+    sums = windows.pool(ops.add, x, window)
+    return _channels_first(ops.multiply(sums, constant(1 / counts, FLOAT32)))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -13,6 +13,7 @@ from tvm import relax
 from tvm_rnn import ops
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.ops import windows
@@ -39,7 +40,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 @lru_cache(maxsize=256)
-def _example(name: str, shape: Shape, dtype: str) -> Value:
+def _example(name: str, shape: Shape, dtype: DType) -> Value:
     """Making a module is slow, and every step of an unrolled model asks for the same one."""
     op = getattr(relax.op, name)
     return foreign(name, [Value(shape, dtype)], lambda _, operands: op(*operands))[0]
@@ -54,19 +55,19 @@ def _function(call: Call) -> Value:
     name, x = call.operator.kind, call.floating(0)
     if x.is_constant:
         return constant(_FUNCTIONS[name](x.array), x.dtype)
-    if x.dtype == "float64":
+    if x.dtype == FLOAT64:
         require(name not in ("Floor", "Ceil", "Round"), "it is not supported in float64")
         if name in ("Sin", "Cos", "Tan"):  # float32 would lose a large angle's last turn
-            x = ops.binary("remainder", x, 2 * math.pi)
-    example = _example(name.lower(), x.shape, "float32")
-    y = example if example.is_constant else example.node.clone([ops.cast(x, "float32")])[0]
+            x = ops.remainder(x, 2 * math.pi)
+    example = _example(name.lower(), x.shape, FLOAT32)
+    y = example if example.is_constant else example.node.clone([ops.cast(x, FLOAT32)])[0]
     return ops.cast(y, x.dtype)
 
 
 def _cumulative_sum(call: Call) -> Value:
     """Compiled by TVM's own C generator; float32 or integers, along a constant axis."""
     x = call.value(0)
-    require(x.is_constant or x.dtype not in ("bool", "float64"), f"{x.dtype} is not supported")
+    require(x.is_constant or x.dtype not in (BOOL, FLOAT64), f"{x.dtype} is not supported")
     axis = checked_axis(call.integer(1, "axis"), len(x.shape))
     order = slice(None, None, -1 if call.flag("reverse") else 1)
     x = ops.slice_axis(x, axis, order)

@@ -12,6 +12,7 @@ from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.movement import keeping_integers
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
+from tvm_rnn.ir.dtypes import INT32, INT64
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.limits import MAX_AXES
@@ -20,7 +21,7 @@ from tvm_rnn.ops import indexing
 
 def _indices(call: Call) -> Value:
     indices = call.value(1)
-    require(indices.dtype in ("int32", "int64"), f"its indices are {indices.dtype}")
+    require(indices.dtype in (INT32, INT64), f"its indices are {indices.dtype}")
     return indices
 
 
@@ -35,25 +36,23 @@ def _rows(coordinates: Sequence[Value], lengths: Shape) -> Value:
     require_count(coordinates, len(lengths), "coordinates")
     if len(coordinates) == 1:
         return coordinates[0]
-    total = constant(0, "int32")
+    total = constant(0, INT32)
     checks = []
     for each, length in zip(map(indexing.saturated, coordinates), lengths, strict=True):
-        each = ops.elementwise(
-            "select", [ops.binary("less", each, 0), ops.binary("add", each, length), each]
-        )
+        each = ops.select(ops.less(each, 0), ops.add(each, length), each)
         inside = ops.clamp(each, 0, length - 1)
-        checks.append(ops.binary("equal", each, inside))
-        total = ops.binary("add", ops.binary("multiply", total, length), inside)
+        checks.append(ops.equal(each, inside))
+        total = ops.add(ops.multiply(total, length), inside)
     for valid in checks:
         if valid.is_constant:
             require(valid.array.all(), "an index is out of range")
         else:
-            total = ops.elementwise("select", [valid, total, constant(math.prod(lengths), "int32")])
+            total = ops.select(valid, total, constant(math.prod(lengths), INT32))
     return total
 
 
 def _grid(shape: Shape) -> list[Value]:
-    return [constant(axis, "int32") for axis in np.indices(shape, sparse=True)]
+    return [constant(axis, INT32) for axis in np.indices(shape, sparse=True)]
 
 
 def _element_positions(call: Call, x: Value) -> Value:
@@ -149,8 +148,8 @@ def _reverse_sequence(call: Call) -> Value:
     lengths = indexing.within(lengths, 0, x.shape[time])
     coordinates = _grid(x.shape[:2])
     t, lengths = coordinates[time], shapes.reshape(lengths, coordinates[1 - time].shape)
-    mirrored = ops.binary("subtract", lengths, ops.binary("add", t, 1))
-    coordinates[time] = ops.elementwise("select", [ops.binary("less", t, lengths), mirrored, t])
+    mirrored = ops.subtract(lengths, ops.add(t, 1))
+    coordinates[time] = ops.select(ops.less(t, lengths), mirrored, t)
     return indexing.gather(_as_rows(x, 2), _rows(coordinates, x.shape[:2]))
 
 

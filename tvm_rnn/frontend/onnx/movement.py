@@ -14,6 +14,7 @@ from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
 from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.layout import common_shape
 from tvm_rnn.ops import windows
 
 
@@ -110,7 +111,7 @@ def _split(call: Call, x: Value) -> list[Value]:
 
 @keeping_integers
 def _expand(call: Call, x: Value) -> Value:
-    return ops.broadcast(x, ops.common_shape(x.shape, call.integers(1, "shape")))
+    return ops.broadcast(x, common_shape(x.shape, call.integers(1, "shape")))
 
 
 @keeping_integers
@@ -175,7 +176,7 @@ def _trilu(call: Call) -> Value:
     diagonal = min(max(diagonal, -x.shape[-2]), x.shape[-1])
     triangle = np.triu if call.flag("upper", True) else np.tril
     kept = constant(triangle(np.ones(x.shape[-2:], bool), diagonal))
-    return ops.elementwise("select", [kept, x, constant(0, x.dtype)])
+    return ops.select(kept, x, constant(0, x.dtype))
 
 
 CONVERTERS: dict[str, Converter] = {

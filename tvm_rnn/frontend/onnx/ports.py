@@ -11,8 +11,9 @@ from tvm_rnn.frontend.inputs import DeclaredInput
 from tvm_rnn.frontend.onnx.reader import type_name
 from tvm_rnn.frontend.onnx.sandbox import attempt
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32
 
-_PORT_TYPES = ("float32", "bool", *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")))
+_PORT_TYPES = (FLOAT32, BOOL, *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")))
 _RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|seq|len|frame|step|^[tl]$", re.IGNORECASE)

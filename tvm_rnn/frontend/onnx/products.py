@@ -7,13 +7,15 @@ from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require, require_rank
+from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.layout import common_shape
 from tvm_rnn.ops import linear
 
 
 def _is_matrix(item: Item) -> bool:
     value = tensor_of(item)
-    return value.is_constant and len(value.shape) == 2 and value.dtype == "float32"
+    return value.is_constant and len(value.shape) == 2 and value.dtype == FLOAT32
 
 
 def multiplied(a: Item, b: Item, transpose_a: bool = False, transpose_b: bool = False) -> Item:
@@ -28,9 +30,9 @@ def multiplied(a: Item, b: Item, transpose_a: bool = False, transpose_b: bool = 
         return linear.swap_last_axes(tensor_of(multiplied(b, a, not transpose_b, not transpose_a)))
     if isinstance(a, Dequantised) and isinstance(b, Dequantised) and a.quant and b.quant:
         operands = turned(a.stored, transpose_a), turned(b.stored, transpose_b)
-        if all(x.dtype == "int8" for x in operands):
+        if all(x.dtype == INT8 for x in operands):
             sums = linear.matmul(*operands, [a.quant.zero_point, b.quant.zero_point])
-            return ops.binary("multiply", ops.cast(sums, "float32"), a.quant.scale * b.quant.scale)
+            return ops.multiply(ops.cast(sums, FLOAT32), a.quant.scale * b.quant.scale)
     return linear.matmul(left, right)
 
 
@@ -43,7 +45,7 @@ def _matmul(call: Call) -> Item:
             a.shape and a.shape[-1:] == b.shape[-2:][:1],
             f"it cannot multiply {a.shape} by {b.shape}",
         )
-        ops.common_shape((*a.shape[:-1], 1), (*b.shape[:-2], 1, b.shape[-1]))
+        common_shape((*a.shape[:-1], 1), (*b.shape[:-2], 1, b.shape[-1]))
         return constant(a.array @ b.array)
     return multiplied(call.item(0), call.item(1))
 
@@ -54,15 +56,15 @@ def _gemm(call: Call) -> Item:
     y = multiplied(call.item(0), call.item(1), transpose_a, call.flag("transB"))
     alpha, beta = call.option("alpha", 1.0), call.option("beta", 1.0)
     if alpha != 1:
-        y = ops.binary("multiply", tensor_of(y), alpha)
+        y = ops.multiply(tensor_of(y), alpha)
     if not call.has(2) or beta == 0:
         call.without_effect(2)
         return y
     term = alike([call.value(2), call.value(1)])[0]
-    term = term if beta == 1 else ops.binary("multiply", term, beta)
+    term = term if beta == 1 else ops.multiply(term, beta)
     if isinstance(y, Product) and (bias := y.per_output(term)) is not None:
         return y.plus(bias)
-    return ops.binary("add", tensor_of(y), term)
+    return ops.add(tensor_of(y), term)
 
 
 def _einsum(call: Call) -> Value:
@@ -88,8 +90,8 @@ def _einsum(call: Call) -> Value:
         operands.append(ops.reshape(x, [lengths.get(letter, 1) for letter in order]))
     alike(operands)
     if summed:
-        return ops.reduce("sum", operands, range(len(summed)))
-    return operands[0] if len(operands) == 1 else ops.elementwise("multiply", operands)
+        return ops.reduce(ops.add, operands, range(len(summed)))
+    return operands[0] if len(operands) == 1 else ops.multiply(*operands)
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -22,6 +22,7 @@ from tvm_rnn.frontend.onnx.deferred import (
 from tvm_rnn.frontend.onnx.products import multiplied
 from tvm_rnn.frontend.onnx.reader import type_name
 from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ops import Quant, linear
 
@@ -30,25 +31,25 @@ _ONE = np.ones((), np.float32)
 
 
 def _unsigned(x: Value) -> Value:
-    return ops.convert(x, Quant(1, -_SHIFT), Quant(), "uint8")
+    return ops.convert(x, Quant(1, -_SHIFT), Quant(), UINT8)
 
 
 def _signed(x: Value) -> Value:
     """uint8, less 128. This undoes `_unsigned`, so that neither is computed."""
     if x.is_constant:
-        return constant(x.array.astype(np.int16) - _SHIFT, "int8")
-    if x.op == "view":
-        return ops.view(_signed(x.node.inputs[0]), x.node.attrs["layout"])
-    if x.op == "convert" and x.node.inputs[0].dtype == "int8":
+        return constant(x.array.astype(np.int16) - _SHIFT, INT8)
+    if isinstance(x.op, ops.View):
+        return ops.view(_signed(x.node.inputs[0]), x.op.layout)
+    if isinstance(x.op, ops.Convert) and x.node.inputs[0].dtype == INT8:
         return x.node.inputs[0]
-    return ops.convert(x, Quant(), Quant(1, -_SHIFT), "int8")
+    return ops.convert(x, Quant(), Quant(1, -_SHIFT), INT8)
 
 
 def dequantised(stored: Value, scales: Array, zero_points: Array) -> Dequantised:
-    require(stored.dtype in ("int8", "uint8", "int16", "int32"), f"{stored.dtype} is not supported")
+    require(stored.dtype in (INT8, UINT8, INT16, INT32), f"{stored.dtype} is not supported")
     require(np.isfinite(scales).all(), "its scale is not finite")
     zero_points = zero_points.astype(np.int32)
-    if stored.dtype == "uint8":
+    if stored.dtype == UINT8:
         stored, zero_points = _signed(stored), np.asarray(zero_points - _SHIFT)
     return Dequantised(stored, scales, zero_points)
 
@@ -80,21 +81,19 @@ def _dequantize(call: Call) -> Item:
 
 
 def _quantised(x: Value, scales: Array, zero_points: Array, dtype: str) -> Value:
-    require(dtype in ("int8", "uint8", "int16") or x.is_constant, f"{dtype} is not supported")
+    require(dtype in (INT8, UINT8, INT16) or x.is_constant, f"{dtype} is not supported")
     require((scales > 0).all() and np.isfinite(scales).all(), "its scale is not positive")
     if x.is_constant:
         limits = np.iinfo(dtype)
         steps = np.rint(x.array / scales).astype(np.float64) + zero_points
         return constant(np.clip(steps, limits.min, limits.max), dtype)
-    if dtype == "uint8":
+    if dtype == UINT8:
         shifted = np.asarray(zero_points.astype(np.int32) - _SHIFT)
-        return _unsigned(_quantised(x, scales, shifted, "int8"))
+        return _unsigned(_quantised(x, scales, shifted, INT8))
     if not scales.ndim and not zero_points.ndim:
         return ops.convert(x, Quant(), Quant(float(scales), int(zero_points)), dtype)
-    x = ops.binary("divide", x, constant(scales))
-    return ops.convert(
-        ops.binary("add", x, constant(zero_points, "float32")), Quant(), Quant(), dtype
-    )
+    x = ops.divide(x, constant(scales))
+    return ops.convert(ops.add(x, constant(zero_points, FLOAT32)), Quant(), Quant(), dtype)
 
 
 def _quantize(call: Call) -> Value:
@@ -102,7 +101,7 @@ def _quantize(call: Call) -> Value:
     call.without_effect("saturate", "precision")  # they concern other floats than float32
     x, axis, block = call.real(0), call.option("axis", 1), call.option("block_size", 0)
     stated = call.option("output_dtype", 0)
-    dtype = type_name(stated) if stated else "uint8"
+    dtype = type_name(stated) if stated else UINT8
     dtype = call.value(2).dtype if call.has(2) else dtype
     return _quantised(x, _spread(call, 1, x, axis, block), _spread(call, 2, x, axis, block), dtype)
 

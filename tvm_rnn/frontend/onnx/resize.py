@@ -9,6 +9,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import MAX_ELEMENTS, check_shape
 from tvm_rnn.ops import indexing
@@ -44,10 +45,10 @@ def _pick(x: Value, axis: int, positions: Array) -> Value:
 
 
 def _interpolated(x: Value, axis: int, positions: Array) -> Value:
-    require(x.dtype == "float32", f"it cannot interpolate {x.dtype}")
+    require(x.dtype == FLOAT32, f"it cannot interpolate {x.dtype}")
     low, high = (_pick(x, axis, rounded(positions)) for rounded in (np.floor, np.ceil))
-    share = constant((positions % 1).reshape(-1, *[1] * len(x.shape[axis + 1 :])), "float32")
-    return ops.binary("add", low, ops.binary("multiply", ops.binary("subtract", high, low), share))
+    share = constant((positions % 1).reshape(-1, *[1] * len(x.shape[axis + 1 :])), FLOAT32)
+    return ops.add(low, ops.multiply(ops.subtract(high, low), share))
 
 
 def _resized(

@@ -9,6 +9,7 @@ import numpy as np
 
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.ops import Quant
 from tvm_rnn.ops.linear import Dynamic, Integer, Linear
@@ -24,7 +25,7 @@ Arrange = Callable[[Array], Array]
 
 def layer_of(weights: Item, arrange: Arrange) -> Linear:
     """Dequantised weights stay int8, unless their parameters vary within one output."""
-    if isinstance(weights, Dequantised) and weights.stored.dtype == "int8":
+    if isinstance(weights, Dequantised) and weights.stored.dtype == INT8:
         stored = weights.stored
         require(stored.is_constant, "its weights must be constant")
         scales, zero_points = (
@@ -34,7 +35,7 @@ def layer_of(weights: Item, arrange: Arrange) -> Linear:
         if scales is not None and zero_points is not None:
             return Linear(arrange(stored.array), None, scales, DYNAMIC, zero_points)
     real = tensor_of(weights)
-    require(real.is_constant and real.dtype == "float32", "its weights must be float constants")
+    require(real.is_constant and real.dtype == FLOAT32, "its weights must be float constants")
     return Linear(arrange(real.array))
 
 
@@ -54,7 +55,7 @@ def product(
         if isinstance(x, Dequantised) and (integer := _on_integers(x, final)):
             return apply(x.stored, integer)
         real = tensor_of(x)
-        require(real.dtype == "float32", f"its input is {real.dtype}, not float")
+        require(real.dtype == FLOAT32, f"its input is {real.dtype}, not float")
         return apply(real, final)
 
     result = Product(layer, build, axes_after)
@@ -63,7 +64,7 @@ def product(
 
 
 def _on_integers(x: Dequantised, layer: Linear) -> Linear | None:
-    if not (layer.mode and x.quant and x.stored.dtype == "int8") or layer.zero_points.any():
+    if not (layer.mode and x.quant and x.stored.dtype == INT8) or layer.zero_points.any():
         return None
     bias = None
     if layer.bias is not None:
@@ -71,4 +72,4 @@ def _on_integers(x: Dequantised, layer: Linear) -> Linear | None:
         if not (np.abs(steps) < _MAX_BIAS).all():
             return None
         bias = steps.astype(np.int32)
-    return replace(layer, bias=bias, mode=Integer(x.quant, Quant(), "float32"))
+    return replace(layer, bias=bias, mode=Integer(x.quant, Quant(), FLOAT32))

@@ -13,6 +13,7 @@ from tvm_rnn import ops
 from tvm_rnn.frontend.relax.call import numbers
 from tvm_rnn.frontend.relax.fallback import if_float, through_tvm
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import linear, windows
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
@@ -51,7 +52,7 @@ def _convolution(transposed: bool, call: ForeignCall) -> Any:
     return _relayout(convolve(x, linear.Linear(weights), window), f"N{space}C", attrs.out_layout)
 
 
-def _pool(kind: str, call: ForeignCall) -> Value:
+def _pool(combine: ops.Elementwise, call: ForeignCall) -> Value:
     attrs, layout = call.attrs, f"N{_space(call)}C"
     x = _relayout(call.args[0], attrs.layout, layout)
     counts = _relayout(call.results[0], attrs.out_layout, layout).shape[1:-1]
@@ -61,20 +62,20 @@ def _pool(kind: str, call: ForeignCall) -> Value:
     beyond = [max((count - 1) * s + extent - n - sum(p), 0) for count, s, extent, n, p in axes]
     pads = [(before, after + n) for (before, after), n in zip(stated.pads, beyond, strict=True)]
     window = replace(stated, pads=pads)
-    y = windows.pool(kind, x, window)
-    if kind == "sum":
+    y = windows.pool(combine, x, window)
+    if combine is ops.add:
         if attrs.count_include_pad:
             x = windows.pad(x, [(0, 0), *stated.pads])
             window = replace(stated, pads=[(0, n) for n in beyond])
-        y = ops.binary("divide", y, constant(windows.window_counts(x, window), "float32"))
+        y = ops.divide(y, constant(windows.window_counts(x, window), FLOAT32))
     return _relayout(y, layout, attrs.out_layout)
 
 
 _FLOAT: dict[str, Converter] = {
     **{f"nn.conv{n}d": partial(_convolution, False) for n in (1, 2)},
     **{f"nn.conv{n}d_transpose": partial(_convolution, True) for n in (1, 2)},
-    **{f"nn.max_pool{n}d": partial(_pool, "max") for n in (1, 2)},
-    **{f"nn.avg_pool{n}d": partial(_pool, "sum") for n in (1, 2)},
+    **{f"nn.max_pool{n}d": partial(_pool, ops.maximum) for n in (1, 2)},
+    **{f"nn.avg_pool{n}d": partial(_pool, ops.add) for n in (1, 2)},
 }
 
 CONVERTERS = {name: if_float(convert) for name, convert in _FLOAT.items()}

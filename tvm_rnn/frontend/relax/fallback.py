@@ -9,6 +9,7 @@ import tvm
 
 from tvm_rnn.frontend.relax.call import tensors_in
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
@@ -18,7 +19,7 @@ _UNCHECKED = {
     *("gather_elements", "gather_nd", "scatter_elements", "scatter_nd", "index_tensor"),
     *("index_put", "dynamic_strided_slice", "nn.nll_loss", "reverse_sequence"),
 }
-NUMBERS = ("float32", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+NUMBERS = (FLOAT32, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 
 
 def through_tvm(call: ForeignCall) -> Value | list[Value]:
@@ -26,7 +27,7 @@ def through_tvm(call: ForeignCall) -> Value | list[Value]:
     require(call.name not in _UNCHECKED, "its indices cannot be checked; use take")
     require(not call.name.startswith("call_"), "it calls code from outside Relax")
     tensors = list(tensors_in(call.args))
-    is_other_float = any(x.dtype in ("float16", "float64") for x in tensors + call.results)
+    is_other_float = any(x.dtype in (FLOAT16, FLOAT64) for x in tensors + call.results)
     require(not is_other_float, "the only float type supported is float32")
 
     def body(_builder: Any, operands: list[Any]) -> Any:
@@ -46,7 +47,7 @@ def through_tvm(call: ForeignCall) -> Value | list[Value]:
 
 def if_float(convert: Converter) -> Converter:
     """For our forms that are for float32 only. TVM compiles the rest."""
-    return if_typed(("float32",), convert)
+    return if_typed((FLOAT32,), convert)
 
 
 def if_typed(dtypes: Container[str], convert: Converter) -> Converter:

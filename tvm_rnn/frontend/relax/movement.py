@@ -9,6 +9,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.frontend.relax.call import numbers
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import INT32, INT64, UINT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import indexing, windows
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
@@ -63,8 +64,8 @@ def _take(call: ForeignCall) -> Value:
     if mode == "clip":
         indices = ops.clamp(indexing.saturated(indices), 0, length - 1)
     elif mode == "wrap":  # a negative remainder counts from the end
-        held = indices if indices.dtype in ("int32", "uint64") else ops.cast(indices, "int64")
-        indices = ops.binary("remainder", held, length)
+        held = indices if indices.dtype in (INT32, UINT64) else ops.cast(indices, INT64)
+        indices = ops.remainder(held, length)
     return indexing.gather(x, indices, axis, from_end=mode == "wrap")
 
 

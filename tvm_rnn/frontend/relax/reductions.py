@@ -22,17 +22,23 @@ def _axes(call: ForeignCall) -> list[int]:
     return list(range(len(call.args[0].shape))) if axes is None else numbers(axes)
 
 
-def _reduce(kind: str, call: ForeignCall) -> Value:
+def _reduce(combine: ops.Elementwise, call: ForeignCall) -> Value:
+    x, axes = call.args[0], _axes(call)
+    y = ops.cast(ops.reduce(combine, [x], axes), x.dtype) if axes else x
+    return ops.reshape(y, call.results[0].shape)
+
+
+def _mean(call: ForeignCall) -> Value:
+    x, axes = call.args[0], _axes(call)
+    return ops.reshape(statistics.mean([x], axes) if axes else x, call.results[0].shape)
+
+
+def _variance(call: ForeignCall) -> Value:
     x, axes = call.args[0], _axes(call)
     if not axes:
-        return ops.binary("multiply", x, int(kind != "variance"))
-    if kind == "mean":
-        y = statistics.mean([x], axes)
-    elif kind == "variance":
-        y = statistics.mean([ops.binary("subtract", x, statistics.mean([x], axes))] * 2, axes)
-    else:
-        y = ops.cast(ops.reduce(kind, [x], axes), x.dtype)
-    return ops.reshape(y, call.results[0].shape)
+        return ops.multiply(x, 0)
+    centred = ops.subtract(x, statistics.mean([x], axes))
+    return ops.reshape(statistics.mean([centred, centred], axes), call.results[0].shape)
 
 
 def _along(parameter: Value, x: Value, axes: Sequence[int]) -> Value:
@@ -43,8 +49,8 @@ def _along(parameter: Value, x: Value, axes: Sequence[int]) -> Value:
 
 
 def _gain_and_bias(y: Value, gain: Value, bias: Value, attrs: Any) -> Value:
-    y = ops.binary("multiply", y, gain) if attrs.scale else y
-    return ops.binary("add", y, bias) if attrs.center else y
+    y = ops.multiply(y, gain) if attrs.scale else y
+    return ops.add(y, bias) if attrs.center else y
 
 
 def _layer_norm(call: ForeignCall) -> Value:
@@ -58,8 +64,8 @@ def _batch_norm(call: ForeignCall) -> list[Value]:
     require(not call.attrs.training, "it is in training mode; pass training=False")
     x, axes = call.args[0], [int(call.attrs.axis)]
     gain, bias, mean, variance = (_along(parameter, x, axes) for parameter in call.args[1:])
-    deviation = ops.elementwise("sqrt", [ops.binary("add", variance, float(call.attrs.epsilon))])
-    y = ops.binary("multiply", ops.binary("subtract", x, mean), statistics.reciprocal(deviation))
+    deviation = ops.sqrt(ops.add(variance, float(call.attrs.epsilon)))
+    y = ops.multiply(ops.subtract(x, mean), statistics.reciprocal(deviation))
     return [_gain_and_bias(y, gain, bias, call.attrs), *call.args[3:]]
 
 
@@ -72,7 +78,8 @@ def _log_softmax(call: ForeignCall) -> Value:
 
 
 _FLOAT: dict[str, Converter] = {
-    **{kind: partial(_reduce, kind) for kind in ("mean", "variance")},
+    "mean": _mean,
+    "variance": _variance,
     "nn.softmax": _softmax,
     "nn.log_softmax": _log_softmax,
     "nn.layer_norm": _layer_norm,
@@ -81,5 +88,7 @@ _FLOAT: dict[str, Converter] = {
 
 CONVERTERS = {
     **{name: if_float(convert) for name, convert in _FLOAT.items()},
-    **{kind: if_typed(NUMBERS, partial(_reduce, kind)) for kind in ("sum", "max", "min")},
+    "sum": if_typed(NUMBERS, partial(_reduce, ops.add)),
+    "max": if_typed(NUMBERS, partial(_reduce, ops.maximum)),
+    "min": if_typed(NUMBERS, partial(_reduce, ops.minimum)),
 }

@@ -13,6 +13,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import Quant, composites
 from tvm_rnn.ops.linear import requantise
@@ -26,26 +27,26 @@ _BOUNDS = {
 
 #: The output quantisation that the integer kernels have built in.
 FIXED_OUTPUTS = {
-    ("sigmoid", "int8"): Quant(2**-8, -128),
-    ("tanh", "int8"): Quant(2**-7),
-    ("softmax", "int8"): Quant(2**-8, -128),
-    ("sigmoid", "int16"): Quant(2**-15),
-    ("tanh", "int16"): Quant(2**-15),
-    ("softmax", "int16"): Quant(2**-15),
+    (ops.Sigmoid, INT8): Quant(2**-8, -128),
+    (ops.Tanh, INT8): Quant(2**-7),
+    (ops.Softmax, INT8): Quant(2**-8, -128),
+    (ops.Sigmoid, INT16): Quant(2**-15),
+    (ops.Tanh, INT16): Quant(2**-15),
+    (ops.Softmax, INT16): Quant(2**-15),
 }
 
 
 def activate(x: Value, activation: int, quant: Quant) -> Value:
     """Apply a fused activation."""
-    if activation == Activation.TANH and x.dtype == "float32":
-        return ops.elementwise("tanh", [x])
+    if activation == Activation.TANH and x.dtype == FLOAT32:
+        return ops.tanh(x)
     require(activation in _BOUNDS, f"fused activation {activation} is not supported for {x.dtype}")
     return _clamp(x, _BOUNDS[activation], quant)
 
 
 def _clamp(x: Value, bounds: tuple[float | None, float | None], quant: Quant) -> Value:
     def stored(bound: float | None) -> float | None:
-        if bound is None or x.dtype == "float32":
+        if bound is None or x.dtype == FLOAT32:
             return bound
         steps = np.clip(bound / quant.scale, -(2**17), 2**17).astype(np.float32)
         limits = np.iinfo(x.dtype)
@@ -59,45 +60,45 @@ def finish(call: Call, x: Value) -> Value:
     return activate(x, call.option("FusedActivationFunction"), quant)
 
 
-def operands(call: Call, dtypes: Sequence[str], count: int = 2) -> list[Value]:
+def operands(call: Call, dtypes: Sequence[DType], count: int = 2) -> list[Value]:
     """All inputs, of the result's type."""
     require_count(call.operator.inputs, count, "inputs")
     return [call.operand(i, dtypes) for i in range(count)]
 
 
-def _binary(op: str, call: Call) -> Value:
+def _binary(op: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     a, _ = inputs = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
     quants = call.quants(0, 1)
-    if quants and op in ("minimum", "maximum"):
+    if quants and isinstance(op, ops.Extreme):
         # The reference compares stored values, which is only right on one scale.
         pairs = zip(inputs, quants, strict=False)
-        return ops.elementwise(op, [ops.convert(x, q, quants[2], x.dtype) for x, q in pairs])
+        return op(*[ops.convert(x, q, quants[2], x.dtype) for x, q in pairs])
     require(
-        a.dtype != "int16" or not any(q.zero_point for q in quants),
+        a.dtype != INT16 or not any(q.zero_point for q in quants),
         "int16 tensors must have the zero point 0",
     )
-    return finish(call, ops.elementwise(op, inputs, quants))
+    return finish(call, ops.with_scales(op, inputs, quants))
 
 
 def _add_n(call: Call) -> Value:
     """float32, int8 and integers."""
-    parts = operands(call, ("float32", "int8", *INTEGER_TYPES), len(call.operator.inputs) or 1)
-    if call.result.dtype != "int8":
-        return reduce(partial(ops.binary, "add"), parts)
+    parts = operands(call, (FLOAT32, INT8, *INTEGER_TYPES), len(call.operator.inputs) or 1)
+    if call.result.dtype != INT8:
+        return reduce(ops.add, parts)
     *sources, target = call.quants(*range(len(parts)))
     require(len(set(sources)) == 1, "its inputs must share one scale and zero point")
     half = Multiplier.of(0.5)  # the reference halves each term, to keep bits in hand
     terms = [ops.rescale(centred(x, sources[0], 2**20), half) for x in parts]
-    total = reduce(partial(ops.binary, "add"), terms)
+    total = reduce(ops.add, terms)
     factor = Multiplier.of(2 * sources[0].scale / (2**20 * target.scale))
-    return requantise(total, factor, target, "int8")
+    return requantise(total, factor, target, INT8)
 
 
 def centred(x: Value, quant: Quant, gain: int = 1) -> Value:
     """The stored values less their zero point, in int32."""
-    wide = ops.binary("subtract", ops.cast(x, "int32"), quant.zero_point)
-    return wide if gain == 1 else ops.binary("multiply", wide, gain)
+    wide = ops.subtract(ops.cast(x, INT32), quant.zero_point)
+    return wide if gain == 1 else ops.multiply(wide, gain)
 
 
 def _squared_difference(call: Call) -> Value:
@@ -105,22 +106,22 @@ def _squared_difference(call: Call) -> Value:
     a, b = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
     quants = call.quants(0, 1)
     if not quants:
-        difference = ops.binary("subtract", a, b)
-        return ops.binary("multiply", difference, difference)
+        difference = ops.subtract(a, b)
+        return ops.multiply(difference, difference)
     *sources, target = quants
-    gain, common = 2**7 if a.dtype == "int8" else 1, 2 * max(q.scale for q in sources)
+    gain, common = 2**7 if a.dtype == INT8 else 1, 2 * max(q.scale for q in sources)
     aligned = [
         ops.rescale(centred(x, quant, gain), Multiplier.of(quant.scale / common))
         for x, quant in zip((a, b), sources, strict=True)
     ]
-    difference = ops.elementwise("subtract", aligned)
+    difference = ops.subtract(*aligned)
     factor = Multiplier.of(common**2 / (gain**2 * target.scale))
-    return requantise(ops.binary("multiply", difference, difference), factor, target, a.dtype)
+    return requantise(ops.multiply(difference, difference), factor, target, a.dtype)
 
 
 def _negate(call: Call) -> Value:
     """float32 and integers."""
-    (x,) = operands(call, ("float32", *INTEGER_TYPES), 1)
+    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
     return composites.negative(x)
 
 
@@ -133,13 +134,13 @@ def require_output(call: Call, expected: Quant) -> None:
     )
 
 
-def _curve(op: str, call: Call) -> Value:
+def _curve(op: ops.Elementwise, call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
-    if x.dtype != "float32":
-        require_output(call, FIXED_OUTPUTS[op, x.dtype])
-        require(x.dtype == "int8" or not call.quant(0).zero_point, "its zero point must be 0")
-    return ops.elementwise(op, [x], call.quants(0))
+    if x.dtype != FLOAT32:
+        require_output(call, FIXED_OUTPUTS[type(op), x.dtype])
+        require(x.dtype == INT8 or not call.quant(0).zero_point, "its zero point must be 0")
+    return ops.with_scales(op, [x], call.quants(0))
 
 
 def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
@@ -155,42 +156,42 @@ def _softmax(call: Call) -> Value:
     beta = call.option("Beta", 1.0)
     require(0 < beta < math.inf, f"beta is {beta}, but must be positive")
     require(x.shape, "its input must not be a scalar")
-    if (x.dtype, dtype) == ("int8", "int16"):
+    if (x.dtype, dtype) == (INT8, INT16):
         require_output(call, Quant(2**-16, -32768))
     else:
         require(dtype == x.dtype, f"it turns {x.dtype} into {dtype}")
-        if dtype != "float32":
-            require_output(call, FIXED_OUTPUTS["softmax", dtype])
+        if dtype != FLOAT32:
+            require_output(call, FIXED_OUTPUTS[ops.Softmax, DType.of(dtype)])
     return ops.softmax(x, beta, call.quants(0), dtype)
 
 
 def _convert(call: Call) -> Value:
     """Between float32, int8, uint8 and int16; float16 and per-channel constants to float32."""
     x, tensor, dtype = call.value(0), call.tensor(0), call.result.dtype
-    if x.is_constant and len(tensor.scales) > 1 and dtype == "float32":
+    if x.is_constant and len(tensor.scales) > 1 and dtype == FLOAT32:
         channels = x.shape[checked_axis(tensor.quantised_axis, len(x.shape))]
         require_count(tensor.scales, channels, "scales")
         require(len(tensor.zero_points) in (1, channels), "its zero points do not fit its scales")
         per_channel = np.moveaxis(x.array, tensor.quantised_axis, -1).astype(np.float64)
         real = (per_channel - tensor.zero_points) * tensor.scales
-        return constant(np.moveaxis(real, -1, tensor.quantised_axis), "float32")
-    types = (*ARITHMETIC_TYPES, "uint8")
+        return constant(np.moveaxis(real, -1, tensor.quantised_axis), FLOAT32)
+    types = (*ARITHMETIC_TYPES, UINT8)
     require(dtype in types, f"its output is {dtype}; supported: {', '.join(types)}")
-    x = x if x.is_constant and dtype == "float32" else call.value(0, types)
+    x = x if x.is_constant and dtype == FLOAT32 else call.value(0, types)
     return ops.convert(x, call.quant(0), quant_of(call.result), dtype)
 
 
 CONVERTERS: dict[str, Converter] = {
-    "ADD": partial(_binary, "add"),
-    "SUB": partial(_binary, "subtract"),
-    "MUL": partial(_binary, "multiply"),
+    "ADD": partial(_binary, ops.add),
+    "SUB": partial(_binary, ops.subtract),
+    "MUL": partial(_binary, ops.multiply),
     "ADD_N": _add_n,
     "SQUARED_DIFFERENCE": _squared_difference,
-    "MINIMUM": partial(_binary, "minimum"),
-    "MAXIMUM": partial(_binary, "maximum"),
+    "MINIMUM": partial(_binary, ops.minimum),
+    "MAXIMUM": partial(_binary, ops.maximum),
     "NEG": _negate,
-    "LOGISTIC": partial(_curve, "sigmoid"),
-    "TANH": partial(_curve, "tanh"),
+    "LOGISTIC": partial(_curve, ops.sigmoid),
+    "TANH": partial(_curve, ops.tanh),
     "RELU": partial(_relu, (0.0, None)),
     "RELU6": partial(_relu, (0.0, 6.0)),
     "RELU_N1_TO_1": partial(_relu, (-1.0, 1.0)),

@@ -12,12 +12,13 @@ import numpy as np
 from tvm_rnn.frontend.shapes import integers, require, require_count
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Scope
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant
 
-ARITHMETIC_TYPES = ("float32", "int8", "int16")
+ARITHMETIC_TYPES = (FLOAT32, INT8, INT16)
 #: The integers that are plain numbers, never quantised.
-INTEGER_TYPES = ("int32", "int64", "uint32")
+INTEGER_TYPES = (INT32, INT64, UINT32)
 
 
 def quant_of(tensor: Tensor) -> Quant:
@@ -37,7 +38,7 @@ def quant_of(tensor: Tensor) -> Quant:
 
 
 def is_quantised(tensor: Tensor) -> bool:
-    return bool(tensor.dtype in ("int8", "uint8", "int16") and len(tensor.scales))
+    return bool(tensor.dtype in (INT8, UINT8, INT16) and len(tensor.scales))
 
 
 def stored_zero(tensor: Tensor) -> int:
@@ -104,7 +105,7 @@ class Call:
 
     def quants(self, *indices: int) -> list[Quant]:
         """Of these inputs and then the result, or nothing for an operator that is not quantised."""
-        if self.result.dtype not in ("int8", "int16"):
+        if self.result.dtype not in (INT8, INT16):
             return []
         return [*map(self.quant, indices), quant_of(self.result)]
 

@@ -13,6 +13,7 @@ from tvm_rnn.frontend.tflite.arithmetic import finish
 from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.dense import linear_of
 from tvm_rnn.frontend.tflite.integers import Int
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import windows
 from tvm_rnn.ops.linear import Dynamic, Linear
@@ -85,15 +86,15 @@ def _pooled(call: Call) -> tuple[Value, Window]:
 
 def _max_pool(call: Call) -> Value:
     """float32, int8 and int16x8."""
-    return finish(call, windows.pool("max", *_pooled(call)))
+    return finish(call, windows.pool(ops.maximum, *_pooled(call)))
 
 
 def _average_pool(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, window = _pooled(call)
-    total, counts = windows.pool("sum", x, window), windows.window_counts(x, window)
-    if x.dtype == "float32":
-        return finish(call, ops.binary("multiply", total, constant(1 / counts, "float32")))
+    total, counts = windows.pool(ops.add, x, window), windows.window_counts(x, window)
+    if x.dtype == FLOAT32:
+        return finish(call, ops.multiply(total, constant(1 / counts, FLOAT32)))
     return finish(call, Int(total).over_rounding(Int.of(counts)).saturated(x.dtype))
 
 

@@ -15,6 +15,7 @@ from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
 from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.ops import Quant
 from tvm_rnn.ops.foreign import foreign
@@ -34,12 +35,12 @@ def linear_of(
         f"its weights have the shape {values.shape}",
     )
     require(
-        values.dtype in ("int8", "float32" if x.dtype == "float32" else "int8"),
+        values.dtype in (INT8, FLOAT32 if x.dtype == FLOAT32 else INT8),
         f"{values.dtype} weights with {x.dtype} input are not supported",
     )
     weights = np.moveaxis(values.array, axis, 0)
     bias = _bias(call, bias_at, x, len(weights))
-    if values.dtype == "float32":
+    if values.dtype == FLOAT32:
         return Linear(weights, bias)
 
     scales = tensor.scales
@@ -50,12 +51,10 @@ def linear_of(
     )
     require((np.isfinite(scales) & (scales >= 0)).all(), "a scale of its weights is invalid")
     layer = Linear(weights, bias, scales if len(scales) > 1 else scales.reshape(()))
-    if x.dtype == "float32":
+    if x.dtype == FLOAT32:
         return replace(layer, mode=Dynamic(symmetric=not call.option("AsymmetricQuantizeInputs")))
-    narrow_bias = (
-        bias_at is not None and call.has(bias_at) and call.tensor(bias_at).dtype == "int32"
-    )
-    round_once = x.dtype == "int16" and not narrow_bias
+    narrow_bias = bias_at is not None and call.has(bias_at) and call.tensor(bias_at).dtype == INT32
+    round_once = x.dtype == INT16 and not narrow_bias
     return replace(
         layer, mode=Integer(call.quant(x_at), quant_of(call.result), x.dtype, round_once)
     )
@@ -63,13 +62,13 @@ def linear_of(
 
 def _bias(call: Call, index: int | None, x: Value, rows: int) -> Array:
     """Integer biases of one model share one type, so that its steps compare equal."""
-    types = {"float32": ["float32"], "int8": ["int32"], "int16": ["int64", "int32"]}[x.dtype]
+    types = {FLOAT32: [FLOAT32], INT8: [INT32], INT16: [INT64, INT32]}[x.dtype]
     if index is None or not call.has(index):
         return np.zeros(rows, types[0])
     bias = call.value(index, types)
     require(bias.size == rows, f"its bias has {bias.size} elements, not {rows}")
     data = call.fixed(index, "bias").array.reshape(rows)
-    require(bias.dtype != "int64" or np.abs(data).max() < 2**46, "its bias is out of range")
+    require(bias.dtype != INT64 or np.abs(data).max() < 2**46, "its bias is out of range")
     return data.astype(types[0])
 
 
@@ -85,13 +84,13 @@ def _fully_connected(call: Call) -> Value:
         require(x.size % columns == 0, f"its input {x.shape} is not made of rows of {columns}")
         x = ops.reshape(x, (x.size // columns, columns))
     late_bias = call.has(2) and not call.value(2).is_constant
-    if not weights.is_constant or (late_bias and x.dtype != "float32"):
+    if not weights.is_constant or (late_bias and x.dtype != FLOAT32):
         bias = ops.reshape(call.value(2), [rows]) if call.has(2) else None
         return finish(call, _product(call, x, swap_last_axes(weights), bias))
     dense = linear_of(call, x, 1, None if late_bias else 2)(x).node
     (y,) = dense.clone([x, weights, dense.inputs[2]])  # all steps then share one constant
     if late_bias:
-        y = ops.binary("add", y, ops.reshape(call.value(2, ["float32"]), [rows]))
+        y = ops.add(y, ops.reshape(call.value(2, [FLOAT32]), [rows]))
     return finish(call, y)
 
 
@@ -99,16 +98,16 @@ def _product(call: Call, a: Value, b: Value, bias: Value | None = None) -> Value
     """Of the first two inputs, where no matrix kernel applies."""
     require(a.dtype == b.dtype, f"a product of {a.dtype} and {b.dtype} needs one constant matrix")
     quants = call.quants(0, 1)
-    if a.dtype == "int16":
+    if a.dtype == INT16:
         require(bias is None, "a product of two int16 tensors cannot have a bias")
         return _int16_product(a, b, quants)
     total = matmul(a, b, [quant.zero_point for quant in quants[:2]])
     if bias is not None:
         require(bias.dtype == total.dtype, f"its bias is {bias.dtype}, not {total.dtype}")
-        total = ops.binary("add", total, bias)
+        total = ops.add(total, bias)
     if not quants:
         return total
-    return requantise(total, _factor(*quants), quants[-1], "int8")
+    return requantise(total, _factor(*quants), quants[-1], INT8)
 
 
 def _factor(left: Quant, right: Quant, target: Quant) -> Multiplier:
@@ -123,10 +122,10 @@ def _int16_product(a: Value, b: Value, quants: Sequence[Quant]) -> Value:
     bits = max(15 - int(factor.shift), 1)
 
     def body(_: Any, operands: list[Any]) -> Any:
-        op, wide = relax.op, partial(relax.const, dtype="int64")
-        total = op.multiply(op.matmul(*operands, "int64"), wide(int(factor.short_mantissa)))
+        op, wide = relax.op, partial(relax.const, dtype=INT64)
+        total = op.multiply(op.matmul(*operands, INT64), wide(int(factor.short_mantissa)))
         y = op.right_shift(op.add(op.right_shift(total, wide(bits - 1)), wide(1)), wide(1))
-        return op.astype(op.maximum(op.minimum(y, wide(2**15 - 1)), wide(-(2**15))), "int16")
+        return op.astype(op.maximum(op.minimum(y, wide(2**15 - 1)), wide(-(2**15))), INT16)
 
     return foreign("matmul", [a, b], body)[0]
 
@@ -137,7 +136,7 @@ def _batch_matmul(call: Call) -> Value:
     require(min(len(a.shape), len(b.shape)) >= 2, f"it cannot multiply {a.shape} by {b.shape}")
     a = swap_last_axes(a) if call.option("AdjX") else a
     is_matrix = b.is_constant and b.size == b.shape[-2] * b.shape[-1]
-    if not is_matrix or b.dtype != "int8" or call.tensor(1).zero_points.any():
+    if not is_matrix or b.dtype != INT8 or call.tensor(1).zero_points.any():
         return _product(call, a, swap_last_axes(b) if call.option("AdjY") else b)
     y = linear_of(call, a, 1, None, len(b.shape) - (2 if call.option("AdjY") else 1))(a)
     return ops.reshape(y, (1,) * (len(b.shape) - len(y.shape)) + y.shape)

@@ -13,13 +13,14 @@ from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
 from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, Converter
 from tvm_rnn.frontend.tflite.functions import floor
 from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
+from tvm_rnn.ir.dtypes import FLOAT32, INT16
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import Quant, composites
 
 
 def _operands(call: Call) -> list[Value]:
-    a, b = operands(call, ("float32", *INTEGER_TYPES))
-    require(b.dtype == "float32" or not b.is_constant or b.array.all(), "it divides by zero")
+    a, b = operands(call, (FLOAT32, *INTEGER_TYPES))
+    require(b.dtype == FLOAT32 or not b.is_constant or b.array.all(), "it divides by zero")
     return [a, b]
 
 
@@ -27,7 +28,7 @@ def _divide(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     if call.quants():
         return finish(call, _divide_quantised(call))
-    return finish(call, ops.elementwise("divide", _operands(call)))
+    return finish(call, ops.divide(*_operands(call)))
 
 
 def _divide_quantised(call: Call) -> Value:
@@ -37,7 +38,7 @@ def _divide_quantised(call: Call) -> Value:
     left, right, target = call.quants(0, 1)
 
     def of(x: Value, quant: Quant, formula: Callable[[Int], Int]) -> Int:
-        if dtype == "int16":
+        if dtype == INT16:
             return formula(Int(centred(x, quant)))
         table = formula(Int.of(np.arange(-128, 128) - quant.zero_point)).value.array
         return Int(ops.lookup(x, table))
@@ -72,15 +73,15 @@ def _divide_quantised(call: Call) -> Value:
 def _floor_divide(call: Call) -> Value:
     """float32 and integers."""
     a, b = _operands(call)
-    if a.dtype != "float32":
+    if a.dtype != FLOAT32:
         return composites.floor_divide(a, b)
     # The reference divides in double. In float, a quotient may round up to a whole number; the
     # remainder then shows a fraction of nearly 1 where the quotient shows none.
-    quotient = ops.binary("divide", a, b)
-    whole, fraction = floor(quotient), ops.binary("divide", composites.floor_remainder(a, b), b)
-    unseen = ops.binary("subtract", fraction, ops.binary("subtract", quotient, whole))
-    is_above = ops.binary("less", constant(0.5, a.dtype), unseen)
-    return ops.binary("subtract", whole, ops.cast(is_above, a.dtype))
+    quotient = ops.divide(a, b)
+    whole, fraction = floor(quotient), ops.divide(composites.floor_remainder(a, b), b)
+    unseen = ops.subtract(fraction, ops.subtract(quotient, whole))
+    is_above = ops.less(constant(0.5, a.dtype), unseen)
+    return ops.subtract(whole, ops.cast(is_above, a.dtype))
 
 
 def _floor_remainder(call: Call) -> Value:

@@ -16,13 +16,14 @@ from tvm_rnn.frontend.shapes import checked_axis
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root
+from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ops import Quant, composites, statistics
-from tvm_rnn.ops.composites import by_sign, unary
+from tvm_rnn.ops.composites import by_sign
 from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.ops.linear import requantise
 
-_FLOAT, _FLOAT_OR_INT8 = ["float32"], ["float32", "int8"]
+_FLOAT, _FLOAT_OR_INT8 = [FLOAT32], [FLOAT32, INT8]
 _EVERY_INT8 = np.arange(-128, 128)
 
 
@@ -63,10 +64,10 @@ def _lookup(x: Value, steps: Array, target: Quant) -> Value:
 def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool = False) -> Value:
     """float32 and int8."""
     x = call.operand(0, _FLOAT_OR_INT8)
-    if x.dtype == "float32":
+    if x.dtype == FLOAT32:
         return function(x)
     source, target = call.quants(0)
-    real = function(constant((_EVERY_INT8 - source.zero_point) * source.scale, "float32")).array
+    real = function(constant((_EVERY_INT8 - source.zero_point) * source.scale, FLOAT32)).array
     with np.errstate(over="ignore"):
         scale = np.float32(target.scale)
         steps = np.trunc(real / scale) if truncates else real * (1 / scale)
@@ -82,19 +83,19 @@ def _gelu(call: Call) -> Value:
 def _hard_swish(call: Call) -> Value:
     """float32."""
     x = call.operand(0, _FLOAT)
-    gate = ops.binary("multiply", ops.clamp(ops.binary("add", x, 3), 0, 6), 1 / 6)
-    return ops.binary("multiply", x, gate)
+    gate = ops.multiply(ops.clamp(ops.add(x, 3), 0, 6), 1 / 6)
+    return ops.multiply(x, gate)
 
 
 def _square(call: Call) -> Value:
     """float32 and integers."""
-    (x,) = operands(call, ("float32", *INTEGER_TYPES), 1)
-    return ops.binary("multiply", x, x)
+    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
+    return ops.multiply(x, x)
 
 
 def _sign(call: Call) -> Value:
     """float32 and integers."""
-    (x,) = operands(call, ("float32", *INTEGER_TYPES), 1)
+    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
     return composites.sign(x)
 
 
@@ -103,8 +104,8 @@ def _power(call: Call) -> Value:
     x, exponent = operands(call, _FLOAT)
     is_number = exponent.is_constant and exponent.size == 1 and len(exponent.shape) <= len(x.shape)
     if is_number and exponent.array.item() in (2, 3):
-        square = ops.binary("multiply", x, x)
-        return square if exponent.array.item() == 2 else ops.binary("multiply", square, x)
+        square = ops.multiply(x, x)
+        return square if exponent.array.item() == 2 else ops.multiply(square, x)
     return _from_tvm("power", np.power, x, exponent)
 
 
@@ -112,24 +113,24 @@ def _abs(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     (x,) = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES), 1)
     if not call.quants():
-        return unary("abs", x)
+        return ops.absolute(x)
     source, target = call.quants(0)
     factor = Multiplier.of(source.scale / target.scale)
-    if x.dtype == "int8":
+    if x.dtype == INT8:
         return _lookup(x, factor.apply(np.abs(_EVERY_INT8 - source.zero_point)), target)
-    return requantise(unary("abs", centred(x, source)), factor, target, x.dtype)
+    return requantise(ops.absolute(centred(x, source)), factor, target, x.dtype)
 
 
 def _rsqrt(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
-    if x.dtype == "float32":
-        return statistics.reciprocal(unary("sqrt", x))
+    if x.dtype == FLOAT32:
+        return statistics.reciprocal(ops.sqrt(x))
     source, target = call.quants(0)
     factor = Multiplier.of(1 / (math.sqrt(source.scale) * target.scale))
     factor = Multiplier(factor.mantissa, factor.shift - 20)
     # Zero gives the largest value, and so does a negative input, which the reference refuses.
-    if x.dtype == "int8":
+    if x.dtype == INT8:
         n = _EVERY_INT8 - source.zero_point
         roots = inverse_root(Int.of(np.maximum(n, 1))).value.array
         return _lookup(x, np.where(n > 0, factor.apply(roots), 256), target)
@@ -148,27 +149,27 @@ def _two_slopes(call: Call, x: Value, below: Value, factors: tuple[float, float]
 def _leaky_relu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, alpha = call.operand(), call.option("Alpha")
-    if x.dtype == "float32":
-        return by_sign(x, ops.binary("multiply", x, alpha), x)
+    if x.dtype == FLOAT32:
+        return by_sign(x, ops.multiply(x, alpha), x)
     source, target = call.quants(0)
     below, above = source.scale * alpha / target.scale, source.scale / target.scale
-    if x.dtype == "int8":
+    if x.dtype == INT8:
         n = _EVERY_INT8 - source.zero_point
         steps = np.where(n < 0, Multiplier.of(below).apply(n), Multiplier.of(above).apply(n))
         return _lookup(x, steps, target)
     wide = centred(x, source)
-    signed = wide if below >= 0 else ops.binary("multiply", wide, -1)
+    signed = wide if below >= 0 else ops.multiply(wide, -1)
     return _two_slopes(call, wide, signed, (abs(below), above))
 
 
 def _prelu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
-    if x.dtype == "float32":
-        return by_sign(x, ops.binary("multiply", x, call.value(1, _FLOAT)), x)
+    if x.dtype == FLOAT32:
+        return by_sign(x, ops.multiply(x, call.value(1, _FLOAT)), x)
     source, slope, target = call.quants(0, 1)
     wide = centred(x, source)
-    below = ops.binary("multiply", wide, centred(call.value(1, ["int8", x.dtype]), slope))
+    below = ops.multiply(wide, centred(call.value(1, [INT8, x.dtype]), slope))
     factors = source.scale * slope.scale / target.scale, source.scale / target.scale
     return _two_slopes(call, wide, below, factors)
 
@@ -185,8 +186,8 @@ CONVERTERS: dict[str, Converter] = {
     "POW": _power,
     "CUMSUM": _cumulative_sum,
     "RSQRT": _rsqrt,
-    "SQRT": partial(_tabulated, partial(unary, "sqrt"), truncates=True),  # as LiteRT does
-    "EXP": partial(_tabulated, partial(unary, "exp")),
-    "LOG": partial(_tabulated, partial(unary, "log")),
+    "SQRT": partial(_tabulated, ops.sqrt, truncates=True),  # as LiteRT does
+    "EXP": partial(_tabulated, ops.exp),
+    "LOG": partial(_tabulated, ops.log),
     **{op.upper(): partial(_float_only, op) for op in ("sin", "cos", "floor", "ceil", "round")},
 }

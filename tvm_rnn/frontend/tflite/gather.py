@@ -10,6 +10,7 @@ import numpy as np
 from tvm_rnn import limits, ops
 from tvm_rnn.frontend.shapes import checked_axis, require, require_rank
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.limits import check_shape
@@ -17,7 +18,7 @@ from tvm_rnn.ops import indexing
 
 
 def _indices(call: Call, index: int) -> Value:
-    return call.value(index, ["int16", "int32", "int64"])
+    return call.value(index, [INT16, INT32, INT64])
 
 
 def _take(x: Value, indices: Value, axis: int = 0) -> Value:
@@ -57,14 +58,14 @@ def _embedding(call: Call) -> Value:
     rows = _take(table, indices)
     if table.dtype == call.result.dtype:
         return rows
-    require(table.dtype == "int8", f"it turns {table.dtype} into {call.result.dtype}")
+    require(table.dtype == INT8, f"it turns {table.dtype} into {call.result.dtype}")
     require(not tensor.zero_points.any(), "its table must have the zero point 0")
-    scales = constant(tensor.scales, "float32")
+    scales = constant(tensor.scales, FLOAT32)
     if scales.size != 1:
         per_row = scales.size == table.shape[0] and not tensor.quantised_axis
         require(per_row, "its table must have one scale, or one per row")
         scales = _take(ops.reshape(scales, (scales.size, *[1] * (len(table.shape) - 1))), indices)
-    return ops.binary("multiply", ops.cast(rows, "float32"), scales)
+    return ops.multiply(ops.cast(rows, FLOAT32), scales)
 
 
 def _flat_positions(coordinates: Value, shape: Shape) -> Value:
@@ -74,11 +75,9 @@ def _flat_positions(coordinates: Value, shape: Shape) -> Value:
     for axis, length in enumerate(shape):
         given = ops.take(coordinates, -1, axis)
         bounded = ops.clamp(given, 0, length - 1)
-        inside = ops.elementwise(
-            "select", [ops.binary("equal", given, bounded), inside, constant(False)]
-        )
-        total = ops.binary("add", ops.binary("multiply", total, length), bounded)
-    return ops.elementwise("select", [inside, total, constant(-1, "int32")])
+        inside = ops.select(ops.equal(given, bounded), inside, constant(False))
+        total = ops.add(ops.multiply(total, length), bounded)
+    return ops.select(inside, total, constant(-1, INT32))
 
 
 def _indexed_axes(coordinates: Value, shape: Shape) -> tuple[Shape, Shape]:
@@ -114,10 +113,10 @@ def _scatter_nd(call: Call) -> Value:
             return ops.reshape(indexing.scatter(zeros, positions, updates), shape)
     # Updates of the same row add up.
     positions = indexing.within(positions, 0, count - 1)
-    rows = constant(np.arange(count).reshape(count, 1), "int32")
-    hits = ops.binary("equal", ops.reshape(positions, (positions.size, 1, 1)), rows)
+    rows = constant(np.arange(count).reshape(count, 1), INT32)
+    hits = ops.equal(ops.reshape(positions, (positions.size, 1, 1)), rows)
     terms = [ops.cast(hits, updates.dtype), ops.reshape(updates, (positions.size, 1, width))]
-    return ops.reshape(ops.cast(ops.reduce("sum", terms, [0]), updates.dtype), shape)
+    return ops.reshape(ops.cast(ops.reduce(ops.add, terms, [0]), updates.dtype), shape)
 
 
 def _overwrite(x: Value, update: Value, starts: Sequence[int], axis: int = 0) -> Value:
@@ -134,13 +133,13 @@ def _update_slice(call: Call) -> Value:
     update = call.value(1, [x.dtype])
     require_rank(update, len(x.shape))
     require(call.value(2).shape == (len(x.shape),), "it needs one start for each axis")
-    room = constant([n - m for n, m in zip(x.shape, update.shape, strict=True)], "int32")
+    room = constant([n - m for n, m in zip(x.shape, update.shape, strict=True)], INT32)
     require((room.array >= 0).all(), f"its update {update.shape} is larger than {x.shape}")
-    starts = ops.binary("minimum", ops.clamp(indexing.saturated(_indices(call, 2)), 0, None), room)
+    starts = ops.minimum(ops.clamp(indexing.saturated(_indices(call, 2)), 0, None), room)
     if starts.is_constant:
         return _overwrite(x, update, starts.array.tolist())
     offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()
-    positions = ops.binary("add", constant(offsets, "int32"), _flat_positions(starts, x.shape))
+    positions = ops.add(constant(offsets, INT32), _flat_positions(starts, x.shape))
     return ops.reshape(indexing.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)
 
 

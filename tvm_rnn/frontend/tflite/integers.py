@@ -10,6 +10,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, multiply_q31, q31
 from tvm_rnn.arithmetic.transcendental import FIRST_GUESS
+from tvm_rnn.ir.dtypes import INT8, INT32
 from tvm_rnn.ir.graph import Array, Value, constant
 
 
@@ -21,29 +22,29 @@ class Int:
 
     @staticmethod
     def of(x: Int | int | Array) -> Int:
-        return x if isinstance(x, Int) else Int(constant(x, "int32"))
+        return x if isinstance(x, Int) else Int(constant(x, INT32))
 
-    def _with(self, op: str, other: Int | int) -> Int:
-        return Int(ops.binary(op, self.value, Int.of(other).value))
+    def _with(self, op: ops.Elementwise, other: Int | int) -> Int:
+        return Int(op(self.value, Int.of(other).value))
 
     def __add__(self, other: Int | int) -> Int:
-        return self._with("add", other)
+        return self._with(ops.add, other)
 
     def __sub__(self, other: Int | int) -> Int:
-        return self._with("subtract", other)
+        return self._with(ops.subtract, other)
 
     def __mul__(self, other: Int | int) -> Int:
-        return self._with("multiply", other)
+        return self._with(ops.multiply, other)
 
     def __abs__(self) -> Int:
-        return Int(ops.elementwise("abs", [self.value]))
+        return Int(ops.absolute(self.value))
 
     def __rshift__(self, bits: int) -> Int:
         return (self - (1 << bits - 1)).rounded(bits)
 
     def over(self, divisor: Int | int) -> Int:
         """Rounded towards zero."""
-        return self._with("divide", divisor)
+        return self._with(ops.divide, divisor)
 
     def over_rounding(self, divisor: Int | int) -> Int:
         """By positive numbers, with ties rounded away from zero."""
@@ -71,9 +72,9 @@ class Int:
         return Int(ops.clamp(self.value, low, high))
 
     def if_below(self, limit: Int | int, then: Int | int, otherwise: Int | int) -> Int:
-        condition = ops.binary("less", self.value, Int.of(limit).value)
+        condition = ops.less(self.value, Int.of(limit).value)
         choices = [Int.of(choice).value for choice in (then, otherwise)]
-        return Int(ops.elementwise("select", [condition, *choices]))
+        return Int(ops.select(condition, *choices))
 
     def count_reached(self, thresholds: Sequence[int]) -> Int:
         return sum((self.if_below(threshold, 0, 1) for threshold in thresholds), Int.of(0))
@@ -83,7 +84,7 @@ class Int:
         if self.value.is_constant:
             return Int.of(1 << self.value.array)
         table = 1 << np.clip(np.arange(-128, 128, dtype=np.int32), 0, 30)
-        return Int(ops.lookup(ops.cast(self.value, "int8"), table))
+        return Int(ops.lookup(ops.cast(self.value, INT8), table))
 
     def saturated(self, dtype: str) -> Value:
         return ops.cast(self.clamped(np.iinfo(dtype).min, np.iinfo(dtype).max).value, dtype)

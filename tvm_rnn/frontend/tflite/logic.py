@@ -15,13 +15,14 @@ from tvm_rnn.frontend.tflite.call import (
     Converter,
     is_quantised,
 )
+from tvm_rnn.ir.dtypes import BOOL, UINT8, UINT16
 from tvm_rnn.ir.graph import Value, constant
 
-_TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, "uint8", "uint16", "bool")
+_TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, UINT8, UINT16, BOOL)
 
 
 def _not(x: Value) -> Value:
-    return ops.binary("equal", x, False)
+    return ops.equal(x, False)
 
 
 def _comparable(call: Call) -> list[Value]:
@@ -36,35 +37,37 @@ def _comparable(call: Call) -> list[Value]:
     ]
 
 
-def _compare(op: str, call: Call, swapped: bool = False, negated: bool = False) -> Value:
+def _compare(
+    op: ops.Elementwise, call: Call, swapped: bool = False, negated: bool = False
+) -> Value:
     """float32, int8, int16x8, integers and bool."""
-    result = ops.elementwise(op, _comparable(call)[:: -1 if swapped else 1])
+    result = op(*_comparable(call)[:: -1 if swapped else 1])
     return _not(result) if negated else result
 
 
 def _and(call: Call) -> Value:
     """bool."""
-    a, b = call.value(0, ["bool"]), call.value(1, ["bool"])
-    return ops.elementwise("select", [a, b, constant(False)])
+    a, b = call.value(0, [BOOL]), call.value(1, [BOOL])
+    return ops.select(a, b, constant(False))
 
 
 def _or(call: Call) -> Value:
     """bool."""
-    a, b = call.value(0, ["bool"]), call.value(1, ["bool"])
-    return ops.elementwise("select", [a, constant(True), b])
+    a, b = call.value(0, [BOOL]), call.value(1, [BOOL])
+    return ops.select(a, constant(True), b)
 
 
 def _logical_not(call: Call) -> Value:
     """bool."""
-    return _not(call.value(0, ["bool"]))
+    return _not(call.value(0, [BOOL]))
 
 
 def _select(by_rows: bool, call: Call) -> Value:
     """float32, int8, int16x8, integers and bool."""
-    condition, a, b = call.value(0, ["bool"]), call.operand(1, _TYPES), call.operand(2, _TYPES)
+    condition, a, b = call.value(0, [BOOL]), call.operand(1, _TYPES), call.operand(2, _TYPES)
     if by_rows and len(condition.shape) == 1:
         condition = ops.reshape(condition, (condition.size, *[1] * (len(a.shape) - 1)))
-    chosen = ops.elementwise("select", [condition, a, b])
+    chosen = ops.select(condition, a, b)
     if condition.is_constant and condition.array.all() == condition.array.any():
         return ops.broadcast(a if condition.array.all() else b, chosen.shape)
     return chosen
@@ -78,12 +81,12 @@ def _cast(call: Call) -> Value:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "EQUAL": partial(_compare, "equal"),
-    "NOT_EQUAL": partial(_compare, "equal", negated=True),
-    "LESS": partial(_compare, "less"),
-    "LESS_EQUAL": partial(_compare, "less_equal"),
-    "GREATER": partial(_compare, "less", swapped=True),
-    "GREATER_EQUAL": partial(_compare, "less_equal", swapped=True),
+    "EQUAL": partial(_compare, ops.equal),
+    "NOT_EQUAL": partial(_compare, ops.equal, negated=True),
+    "LESS": partial(_compare, ops.less),
+    "LESS_EQUAL": partial(_compare, ops.less_equal),
+    "GREATER": partial(_compare, ops.less, swapped=True),
+    "GREATER_EQUAL": partial(_compare, ops.less_equal, swapped=True),
     "LOGICAL_AND": _and,
     "LOGICAL_OR": _or,
     "LOGICAL_NOT": _logical_not,

@@ -11,6 +11,7 @@ from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import checked_axis, one_number, require, require_count
 from tvm_rnn.frontend.tflite.call import Call, Converter, is_quantised, quant_of, stored_zero
 from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.layout import common_shape
 from tvm_rnn.limits import check_shape
 
 
@@ -158,7 +159,7 @@ def _range(call: Call) -> Value:
 
 def _broadcast_args(call: Call) -> Value:
     given = [call.integers(i, "shapes") for i in range(2)]
-    return constant(ops.common_shape(*given), call.result.dtype)
+    return constant(common_shape(*given), call.result.dtype)
 
 
 def _broadcast_to(call: Call) -> Value:

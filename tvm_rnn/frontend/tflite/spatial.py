@@ -14,6 +14,7 @@ from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import one_number, require, require_rank
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, stored_zero
 from tvm_rnn.frontend.tflite.integers import Int
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import check_shape
 from tvm_rnn.ops import indexing, windows
@@ -89,7 +90,7 @@ def _resize_nearest(call: Call) -> Value:
 def _neighbours(call: Call, old: int, new: int) -> tuple[Array, Array, Array]:
     """The two old elements around each new one, and the weight of the second."""
     half_pixel = call.option("HalfPixelCenters")
-    if call.result.dtype == "float32":
+    if call.result.dtype == FLOAT32:
         places = _centres(call, old, new) - np.float32(0.5 * half_pixel)
         lower = np.maximum(np.floor(places), 0)
         return lower, np.ceil(places), places - lower
@@ -105,30 +106,30 @@ def _resize_bilinear(call: Call) -> Value:
     x = call.operand(0, ARITHMETIC_TYPES)
     both = call.option("AlignCorners") and call.option("HalfPixelCenters")
     require(not both, "align_corners and half_pixel_centers exclude each other")
-    if x.dtype == "float32":
+    if x.dtype == FLOAT32:
         return _interpolated(call, x)
-    if x.dtype == "int8":
-        return Int(_interpolated(call, x)).over_rounding(_ONE**2).saturated("int8")
+    if x.dtype == INT8:
+        return Int(_interpolated(call, x)).over_rounding(_ONE**2).saturated(INT8)
     # The sums of int16 need 36 bits, so its high and low bytes are interpolated apart.
-    whole = Int(ops.cast(x, "int32"))
+    whole = Int(ops.cast(x, INT32))
     parts = whole >> 8, whole - (whole >> 8) * 256
     high, low = (Int(_interpolated(call, part.value)) for part in parts)
     floor = high + (low >> 8)
     truncated = floor.if_below(0, high + (low + 255 >> 8), floor)
-    return truncated.over_rounding(_ONE**2 // 256).saturated("int16")
+    return truncated.over_rounding(_ONE**2 // 256).saturated(INT16)
 
 
 def _interpolated(call: Call, x: Value) -> Value:
     """Integers come out in int32, times `_ONE` for each axis."""
-    dtype, one = ("float32", 1) if x.dtype == "float32" else ("int32", _ONE)
+    dtype, one = (FLOAT32, 1) if x.dtype == FLOAT32 else (INT32, _ONE)
     for axis, new in _new_size(call):
         lower, upper, share = _neighbours(call, x.shape[axis], new)
         share = share.reshape(-1, *[1] * (3 - axis))
         terms = [
-            ops.binary("multiply", ops.cast(_pick(x, axis, order), dtype), constant(weight, dtype))
+            ops.multiply(ops.cast(_pick(x, axis, order), dtype), constant(weight, dtype))
             for order, weight in ((lower, one - share), (upper, share))
         ]
-        x = ops.elementwise("add", terms)
+        x = ops.add(*terms)
     return x
 
 

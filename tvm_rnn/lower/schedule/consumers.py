@@ -32,12 +32,12 @@ def _row_operands(graph: Graph, node: Node) -> list[Value]:
     """The tensors of which the node needs just one row for each row of its result."""
     if not node.outputs[0].shape:
         return []
-    if node.op == "dense":
-        whole = ops.is_addend(graph, node) or not node.attrs.get("per_row", True)
+    if isinstance(node.op, ops.Dense):
+        whole = ops.is_addend(graph, node) or not node.op.is_rowwise
         return [] if whole else [x for x, _ in ops.dense_terms(node)[0]]
-    if node.op == "concat":
-        return node.inputs if node.attrs["axis"] == len(node.output.shape) - 1 else []
-    if node.op == "softmax" or node.op in ops.ELEMENTWISE:
+    if isinstance(node.op, ops.Concat):
+        return node.inputs if node.op.axis == len(node.output.shape) - 1 else []
+    if isinstance(node.op, ops.Softmax | ops.Elementwise):
         return [x for x in node.inputs if not x.is_row]
     return []
 
@@ -45,9 +45,9 @@ def _row_operands(graph: Graph, node: Node) -> list[Value]:
 def _push(graph: Graph, node: Node, operands: list[Value]) -> Graph | None:
     for operand in operands:
         source = operand
-        while source.op == "view" and source.node.inputs[0].size == source.size:
+        while isinstance(source.op, ops.View) and source.node.inputs[0].size == source.size:
             source = source.node.inputs[0]
-        is_sequence = source.op == "scan" and source in ScanBuilder.rows_of(source.node)
+        is_sequence = isinstance(source.op, ops.Scan) and source in ScanBuilder.rows_of(source.node)
         if not is_sequence or operand.shape[:-1] != node.output.shape[:-1]:
             continue
         rows = _rows_by_trip(operand, source)
@@ -63,7 +63,7 @@ def _rows_by_trip(view: Value, sequence: Value) -> Indices | None:
         return None
     positions = np.arange(view.size)
     while view is not sequence:
-        positions = view.node.attrs["layout"].indices().reshape(-1)[positions]
+        positions = ops.View.of(view.node).layout.indices().reshape(-1)[positions]
         view = view.node.inputs[0]
     rows = positions.reshape(-1, width)
     order = np.argsort(rows[:, 0])
@@ -86,7 +86,7 @@ def _move(
         if (layout := _elements(rows, length)) is None:
             return None
         inner[x] = scan.read(ops.broadcast(x, (*positions, length)), layout)
-    scan.emitted.append(_rebuilt(node, inner, (*rows.shape[1:], width)))
+    scan.emitted.append(_rebuilt(node, inner))
     if not scan.read_directly(ScanBuilder.rows_of(loop)) or loop in ancestors(
         list(scan.captured.values())
     ):
@@ -103,12 +103,12 @@ def _move(
     return None
 
 
-def _rebuilt(node: Node, inner: dict[Value, Value], shape: tuple[int, ...]) -> Value:
-    if node.op == "concat":
+def _rebuilt(node: Node, inner: dict[Value, Value]) -> Value:
+    if isinstance(node.op, ops.Concat):
         return ops.concat([inner[x] for x in node.inputs], -1)
-    if node.op == "dense":
+    if isinstance(node.op, ops.Dense):
         x, weights, addend = node.inputs
-        addend = addend if addend.is_constant else _rebuilt(addend.node, inner, shape)
-        return node.clone([inner[x], weights, addend], shape)[0]
+        addend = addend if addend.is_constant else _rebuilt(addend.node, inner)
+        return node.clone([inner[x], weights, addend])[0]
     operands = [inner.get(x) or ops.reshape(x, x.shape[-1:]) for x in node.inputs]
-    return node.clone(operands, shape)[0]
+    return node.clone(operands)[0]

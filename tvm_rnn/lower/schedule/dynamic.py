@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, constant, label, rewrite
-from tvm_rnn.ops import Quant, binary
+from tvm_rnn.ir.dtypes import FLOAT32, INT8
+from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite
+from tvm_rnn.ops import Quant, label
 from tvm_rnn.ops.linear import Integer, Linear
-
-_MIN_RANGE = 1e-30  # keeps an input of zeros from dividing by zero
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,9 @@ def expand_dynamic(graph: Graph, per_row: bool) -> Graph:
     inputs_done: dict[object, _Quantised] = {}
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "dense" or node.attrs.get("per_row") != per_row:
+        if not isinstance(node.op, ops.HybridDense) or node.op.per_row != per_row:
             return None
-        x, symmetric = inputs[0], bool(node.attrs["symmetric"])
+        x, symmetric = inputs[0], node.op.symmetric
         if (x, symmetric) not in inputs_done:
             inputs_done[x, symmetric] = _quantise(x, symmetric, per_row)
         y = _product(node, inputs_done[x, symmetric], inputs[2])
@@ -38,54 +37,50 @@ def expand_dynamic(graph: Graph, per_row: bool) -> Graph:
 
 
 def _quantise(x: Value, symmetric: bool, per_row: bool) -> _Quantised:
-    if not per_row and x.op == "view" and x.node.inputs[0].size <= x.size:
+    if not per_row and isinstance(x.op, ops.View) and x.node.inputs[0].size <= x.size:
         # The windows of a convolution repeat their source, which is cheaper to quantise.
         whole = _quantise(x.node.inputs[0], symmetric, per_row)
-        return _Quantised(
-            ops.view(whole.values, x.node.attrs["layout"]), whole.scale, whole.zero_point
-        )
+        return _Quantised(ops.view(whole.values, x.op.layout), whole.scale, whole.zero_point)
 
-    def extreme(kind: str) -> Value:
-        found = ops.reduce(kind, [x], [-1] if per_row else range(len(x.shape)))
-        return binary(f"{kind}imum", found, 0)
+    def extreme(combine: ops.Extreme) -> Value:
+        found = ops.reduce(combine, [x], [-1] if per_row else range(len(x.shape)))
+        return combine(found, 0)
 
     def per_input(value: Value) -> Value:
         return ops.reshape(value, (*value.shape, 1)) if per_row else value
 
-    high, low = extreme("max"), extreme("min")
+    high, low = extreme(ops.maximum), extreme(ops.minimum)
     if symmetric:
-        span, levels = binary("maximum", high, binary("multiply", low, -1)), 127
+        span, levels = ops.maximum(high, ops.multiply(low, -1)), 127
     else:
-        span, levels = binary("subtract", high, low), 255
-    gain = binary("divide", constant(levels, "float32"), binary("maximum", span, _MIN_RANGE))
-    scaled, zero_point = binary("multiply", x, per_input(gain)), None
+        span, levels = ops.subtract(high, low), 255
+    gain = ops.divide(constant(levels, FLOAT32), ops.maximum(span, ops.MIN_DYNAMIC_RANGE))
+    scaled, zero_point = ops.multiply(x, per_input(gain)), None
     if not symmetric:
-        exact = binary("subtract", constant(-128, "float32"), binary("multiply", low, gain))
-        zero_point = per_input(ops.cast(_rounded(exact), "float32"))
-        scaled = binary("add", scaled, zero_point)
-    return _Quantised(_rounded(scaled), per_input(binary("divide", span, levels)), zero_point)
+        exact = ops.subtract(constant(-128, FLOAT32), ops.multiply(low, gain))
+        zero_point = per_input(ops.cast(_rounded(exact), FLOAT32))
+        scaled = ops.add(scaled, zero_point)
+    return _Quantised(_rounded(scaled), per_input(ops.divide(span, levels)), zero_point)
 
 
 def _rounded(x: Value) -> Value:
-    return ops.convert(x, Quant(), Quant(), "int8")
+    return ops.convert(x, Quant(), Quant(), INT8)
 
 
 def _product(node: Node, x: _Quantised, bias: Value) -> Value:
-    weights, scales = node.inputs[1].array, node.attrs["weight_scales"]
-    weight_zero = node.attrs["weight_zero_points"]
-    mode = Integer(Quant(), Quant(), "float32")
-    y = Linear(weights, None, scales, mode, role=node.attrs.get("role", "dense"))(x.values)
+    op, weights = ops.HybridDense.of(node), node.inputs[1].array
+    scales, weight_zero = op.weight_scales, op.weight_zero_points
+    mode = Integer(Quant(), Quant(), FLOAT32)
+    y = Linear(weights, None, scales, mode, role=op.role)(x.values)
 
     def less(total: Value, amount: Value, per_output: object) -> Value:
-        return binary(
-            "subtract", total, binary("multiply", amount, constant(per_output, "float32"))
-        )
+        return ops.subtract(total, ops.multiply(amount, constant(per_output, FLOAT32)))
 
     if weight_zero.any():
-        total = ops.cast(ops.reduce("sum", [x.values], [-1]), "float32")
+        total = ops.cast(ops.reduce(ops.add, [x.values], [-1]), FLOAT32)
         y = less(y, ops.reshape(total, (*total.shape, 1)), weight_zero * scales)
     if x.zero_point:
         row_sums = weights.sum(1, dtype=np.int64) - weights.shape[1] * weight_zero
         y = less(y, x.zero_point, row_sums * scales)
-    y = binary("multiply", y, x.scale)
-    return y if bias.is_zero else binary("add", y, bias)
+    y = ops.multiply(y, x.scale)
+    return y if bias.is_zero else ops.add(y, bias)

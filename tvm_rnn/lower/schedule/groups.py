@@ -7,7 +7,7 @@ from tvm_rnn.ir.graph import Graph, Node
 
 
 def is_pass_node(node: Node) -> bool:
-    return node.op in ("dense", "reduce") or node.op in ops.ELEMENTWISE
+    return isinstance(node.op, ops.Dense | ops.Reduce | ops.Elementwise)
 
 
 def _pass_key(node: Node) -> object:
@@ -20,8 +20,8 @@ def _fuses(node: Node, user: Node) -> bool:
     return (
         is_pass_node(node)
         and is_pass_node(user)
-        and user.op != "reduce"
-        and (user.op != "dense" or user.inputs[0] is not node.output)
+        and not isinstance(user.op, ops.Reduce)
+        and (not isinstance(user.op, ops.Dense) or user.inputs[0] is not node.output)
         and _pass_key(node) == _pass_key(user)
     )
 
@@ -35,11 +35,14 @@ def group_nodes(graph: Graph) -> list[list[Node]]:
     lead: dict[Node, int] = {}  # how many groups must follow
     for node in reversed(graph.nodes):
         users = [user for value in node.outputs for user in graph.users[value]]
-        gaps = (lead[user] + (node.op != "view" and not _fuses(node, user)) for user in users)
+        gaps = (
+            lead[user] + (not isinstance(node.op, ops.View) and not _fuses(node, user))
+            for user in users
+        )
         lead[node] = max(gaps, default=0)
     groups: dict[object, list[Node]] = {}
     for node in graph.nodes:
-        if node.op != "view":
+        if not isinstance(node.op, ops.View):
             key = (lead[node], _pass_key(node)) if is_pass_node(node) else node
             groups.setdefault(key, []).append(node)
     return sorted(groups.values(), key=lambda group: -lead[group[0]])

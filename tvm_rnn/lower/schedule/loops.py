@@ -32,9 +32,9 @@ def optimise_loops(graph: Graph) -> Graph:
 
 def _fuse(graph: Graph, second: Node) -> Graph | None:
     """Join a loop to an earlier one whose rows it reads in the order in which they are made."""
-    if second.op != "scan":
+    if not isinstance(second.op, ops.Scan):
         return None
-    for first in dict.fromkeys(x.node for x in second.inputs if x.op == "scan"):
+    for first in dict.fromkeys(x.node for x in second.inputs if isinstance(x.op, ops.Scan)):
         a, b = ScanBuilder.of(first), ScanBuilder.of(second)
         rows = ScanBuilder.rows_of(first)
         others = [state.initial for state in b.states]
@@ -62,7 +62,7 @@ def _without_unused_rows(graph: Graph) -> Graph:
     for node in graph.nodes:
         inputs = [replaced.get(x, x) for x in node.inputs]
         old = node.outputs
-        if node.op == "scan":
+        if isinstance(node.op, ops.Scan):
             rows = {
                 y: row
                 for y, row in ScanBuilder.rows_of(node).items()
@@ -79,15 +79,15 @@ def _without_unused_rows(graph: Graph) -> Graph:
 
 def _trim(graph: Graph, node: Node) -> Graph | None:
     """Drop one sequence that is unused, or of which only the last row is used."""
-    if node.op != "scan":
+    if not isinstance(node.op, ops.Scan):
         return None
     scan = ScanBuilder.of(node)
     finals, sequences = node.outputs[: len(scan.states)], node.outputs[len(scan.states) :]
     for position, (sequence, row) in enumerate(zip(sequences, scan.emitted, strict=True)):
         views = graph.users[sequence]
-        if sequence in graph.outputs or any(view.op != "view" for view in views):
+        if sequence in graph.outputs or any(not isinstance(view.op, ops.View) for view in views):
             continue
-        layouts = [view.attrs["layout"].within(row.size, scan.steps - 1) for view in views]
+        layouts = [ops.View.of(view).layout.within(row.size, scan.steps - 1) for view in views]
         if None in layouts:
             continue
         del scan.emitted[position], sequences[position]

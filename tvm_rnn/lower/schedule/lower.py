@@ -28,6 +28,7 @@ from tvm_rnn.lower.schedule.program import (
     loop_of,
 )
 from tvm_rnn.lower.schedule.stages import configured, workload_of
+from tvm_rnn.ops.foreign import CustomKernel, RelaxFunction
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.relax.tir import compile_foreign
 
@@ -74,19 +75,22 @@ class _Lowering:
         self._refs: dict[Value, Ref] = {}
         self._sums: dict[Node, list[Ref]] = {}
         self._tasks: list[Task] = []
-        joins = (wanted[node.output][0].buffer for node in graph.nodes if node.op == "concat")
+        joins = (
+            wanted[node.output][0].buffer for node in graph.nodes if isinstance(node.op, ops.Concat)
+        )
         self._waiting: dict[Buffer, list[Task]] = {buffer: [] for buffer in joins}
 
         self._single = {
-            "scan": self._scan,
-            "softmax": self._softmax,
-            "concat": self._concat,
-            "gather": self._gather,
-            "scatter": self._scatter,
-            "foreign": self._foreign,
+            ops.Scan: self._scan,
+            ops.Softmax: self._softmax,
+            ops.Concat: self._concat,
+            ops.Gather: self._gather,
+            ops.Scatter: self._scatter,
+            RelaxFunction: self._foreign,
+            CustomKernel: self._foreign,
         }
 
-        products = [node for node in graph.nodes if node.op == "dense"]
+        products = [node for node in graph.nodes if isinstance(node.op, ops.Dense)]
         #: Dense nodes that only start the sum of another; that one computes the whole chain.
         self._addends = {node.inputs[2].producer for node in products}
         self._siblings: dict[object, list[Node]] = defaultdict(list)
@@ -105,7 +109,7 @@ class _Lowering:
                 if members := [member for member in group if member not in self._addends]:
                     self._pass(members)
             else:
-                self._single[node.op](node)
+                self._single[type(node.op)](node)
         return self._tasks
 
     def _define(self, value: Value, ref: Ref, written: Collection[Ref] = ()) -> None:
@@ -119,8 +123,8 @@ class _Lowering:
                 )
                 (self._waiting[target.buffer] if waits else self._tasks).append(Copy(ref, target))
         for view in self._graph.users[value]:
-            if view.op == "view":
-                source, layout = ref, view.attrs["layout"]
+            if isinstance(view.op, ops.View):
+                source, layout = ref, view.op.layout
                 if source.layout.then(layout) is None:
                     source = self._packed_copy(ref)
                 placed = source.layout.then(layout)
@@ -157,9 +161,9 @@ class _Lowering:
         shape, members = nodes[0].output.shape, set(nodes)
         reads: dict[Value, Ref] = {}
         for node in nodes:
-            if node.op == "dense":
+            if isinstance(node.op, ops.Dense):
                 self._products(node)
-            elif node.op == "reduce":
+            elif isinstance(node.op, ops.Reduce):
                 terms = np.broadcast_shapes(*(x.shape for x in node.inputs))
                 self._sums[node] = [self._spread(x, terms) for x in node.inputs]
             else:
@@ -228,7 +232,10 @@ class _Lowering:
         self._define(node.output, target)
 
     def _foreign(self, node: Node) -> None:
-        function = node.attrs.get("function") or compile_foreign(node.attrs["module"])
+        if isinstance(node.op, CustomKernel):
+            function = node.op.function
+        else:
+            function = compile_foreign(RelaxFunction.of(node).module)
         inputs, results = [*map(self._packed, node.inputs)], [*map(self._packed_home, node.outputs)]
         scratch = [Ref.fresh((count,), dtype, "scratch") for dtype, count in function.scratch]
         self._tasks.append(Extern(node.layer, function, inputs, results, scratch))
@@ -248,8 +255,11 @@ class _Lowering:
         ]
         inputs, users = {}, scan.step.users
         for inner, outer in scan.captured.items():
-            layout, views = self._ref(outer).layout, (u for u in users[inner] if u.op == "view")
-            direct = all(layout.then(view.attrs["layout"]) for view in views)
+            layout, views = (
+                self._ref(outer).layout,
+                (u for u in users[inner] if isinstance(u.op, ops.View)),
+            )
+            direct = all(layout.then(ops.View.of(view).layout) for view in views)
             inputs[inner] = self._ref(outer) if direct else self._packed(outer)
         for state, home in zip(scan.states, homes, strict=False):
             initial, constants = state.initial, self._planner.constants

@@ -21,14 +21,14 @@ def destinations(graph: Graph, required: Sequence[tuple[Value, Ref]]) -> dict[Va
         wanted[value].append(ref)
     for node in reversed(graph.nodes):
         value = node.outputs[0]
-        if node.op == "concat":
+        if isinstance(node.op, ops.Concat):
             if not wanted[value]:
                 wanted[value].append(Ref.fresh(value.shape, value.dtype, "joined"))
-            axis, start = node.attrs["axis"], 0
+            axis, start = node.op.axis, 0
             for part in node.inputs:
                 wanted[part].append(wanted[value][0].sliced(axis, start, start + part.shape[axis]))
                 start += part.shape[axis]
-        elif node.op == "view" and node.inputs[0].producer:
+        elif isinstance(node.op, ops.View) and node.inputs[0].producer:
             for ref in list(wanted[value]):
                 if source := _place_of_source(node, ref):
                     wanted[value].remove(ref)
@@ -38,7 +38,7 @@ def destinations(graph: Graph, required: Sequence[tuple[Value, Ref]]) -> dict[Va
 
 def _place_of_source(view: Node, ref: Ref) -> Ref | None:
     """Where the view's source must lie for the view to appear at `ref`."""
-    source, layout = view.inputs[0], view.attrs["layout"]
+    source, layout = view.inputs[0], ops.View.of(view).layout
     if layout.size != source.size or layout.step:
         return None
     order = np.argsort(layout.indices(), axis=None)
@@ -52,7 +52,7 @@ def _place_of_source(view: Node, ref: Ref) -> Ref | None:
 def _readers(graph: Graph, value: Value) -> Iterator[tuple[Node, Value]]:
     """The nodes that read a value's memory, each with the operand through which it does."""
     for user in graph.users[value]:
-        if user.op == "view":
+        if isinstance(user.op, ops.View):
             yield from _readers(graph, user.output)
         else:
             yield user, value
@@ -64,7 +64,7 @@ def can_update_in_place(
     """Whether a loop state's new value can overwrite the old one as it is computed."""
     update = ops.unreshaped(update)
     writer = update.producer
-    if writer and writer.op == "scatter":
+    if writer and isinstance(writer.op, ops.Scatter):
         return (
             writer.inputs[0] is current
             and graph.is_private(current)
@@ -78,10 +78,10 @@ def can_update_in_place(
             continue
         if position[reader] > position[writer]:
             return False
-        if reader.op == "dense":
+        if isinstance(reader.op, ops.Dense):
             continue  # its product is finished before the pass starts
         if (
-            reader.op == "reduce"
+            isinstance(reader.op, ops.Reduce)
             or ops.unreshaped(operand) is not current
             or operand.shape != update.shape
         ):

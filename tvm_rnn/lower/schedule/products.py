@@ -10,6 +10,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.code.lanes import Config
+from tvm_rnn.ir.dtypes import FLOAT32, INT16, INT32, DType
 from tvm_rnn.ir.graph import Array, Layer, Node, Value, constant, stepwise_constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.lower.schedule.program import (
@@ -74,7 +75,7 @@ class ProductPlanner:
         matrices = [
             np.concatenate([terms[k][1].array for terms, _ in chains]) for k in range(len(operands))
         ]
-        if nodes[0].inputs[0].dtype == "float32":
+        if nodes[0].inputs[0].dtype == FLOAT32:
             biases = [bias for _, bias in chains]
             # Only the product that starts from one bias for all trips can work ahead.
             terms = sorted(
@@ -94,7 +95,7 @@ class ProductPlanner:
             ]
         works = [work for x, matrix in terms for work in self._chosen(layer, x, matrix, trips)]
         tasks = [work for work in works if isinstance(work, Matvec)]
-        if nodes[0].inputs[0].dtype == "float32":
+        if nodes[0].inputs[0].dtype == FLOAT32:
             self._chain(tasks, biases)
         results = dict.fromkeys(task.y for task in tasks)
         bounds = itertools.accumulate((node.output.shape[-1] for node in nodes), initial=0)
@@ -114,9 +115,7 @@ class ProductPlanner:
     def _chain(self, tasks: list[Matvec], biases: list[Value]) -> None:
         """The first product starts from the bias, and the others add to it in place."""
         first, width = tasks[0].y, max(task.y.layout.shape[-1] for task in tasks)
-        y = _sums(
-            (*first.layout.shape[:-1], width), "float32", first.buffer.ring, first.layout.steps
-        )
+        y = _sums((*first.layout.shape[:-1], width), FLOAT32, first.buffer.ring, first.layout.steps)
         steps = max(bias.array.size // bias.size for bias in biases)
         rows = np.hstack([np.broadcast_to(bias.array, (steps, bias.size)) for bias in biases])
         padded = np.pad(rows, ((0, 0), (0, width - rows.shape[1])))
@@ -155,12 +154,12 @@ class ProductPlanner:
             x=x,
             y=_sums(
                 (*x.layout.shape[:-1], padded_rows),
-                "float32" if dtype == "float32" else "int32",
+                FLOAT32 if dtype == FLOAT32 else INT32,
                 ring,
                 trips,
             ),
             init=None,
-            staged=Ref.fresh(staged, "int16" if variant.staged else dtype, "staged")
+            staged=Ref.fresh(staged, INT16 if variant.staged else dtype, "staged")
             if variant.staged or ring
             else None,
             macs=rows * x.layout.size,
@@ -177,7 +176,7 @@ class ProductPlanner:
         return [Copy(Ref(source, copy.layout), copy, is_preload=True)]
 
 
-def _sums(shape: Shape, dtype: str, ring: int | None, trips: int) -> Ref:
+def _sums(shape: Shape, dtype: DType, ring: int | None, trips: int) -> Ref:
     if ring is None:
         return Ref.fresh(shape, dtype, "sums")
     layout = Layout.per_step(shape, trips)

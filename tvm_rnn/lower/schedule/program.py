@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
-import numpy as np
-
 from tvm_rnn.code.lanes import Config
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.lower.schedule.workloads import Decision, Workload
@@ -23,7 +22,7 @@ Region = Literal["input", "output", "state", "workspace", "constant"]
 @dataclass(eq=False)
 class Buffer:
     region: Region
-    dtype: str
+    dtype: DType
     count: int
     role: str  # a word for its name in C
     position: int = 0  # the index of a port, or the byte offset in the state or the workspace
@@ -33,7 +32,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.count * np.dtype(self.dtype).itemsize
+        return self.count * self.dtype.itemsize
 
     @property
     def repeated_byte(self) -> int | None:
@@ -57,7 +56,7 @@ class Ref:
     layout: Layout
 
     @staticmethod
-    def fresh(shape: Shape, dtype: str, role: str = "tensor") -> Ref:
+    def fresh(shape: Shape, dtype: DType, role: str = "tensor") -> Ref:
         layout = Layout.packed(shape)
         return Ref(Buffer("workspace", dtype, layout.size, role), layout)
 

@@ -19,15 +19,18 @@ def loop_over_rows(graph: Graph) -> Graph:
     """Give a loop to each dense layer with many rows that has not joined one."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "dense" or not ops.is_rowwise(node) or (node.layer and node.layer.hidden):
+        if (
+            not isinstance(node.op, ops.Dense)
+            or not ops.is_rowwise(node)
+            or (node.layer and node.layer.hidden)
+        ):
             return None
         if ops.is_addend(graph, node):
             return None
-        *positions, width = node.output.shape
-        if math.prod(positions) <= _MAX_ROWS_AT_ONCE:
+        if math.prod(node.output.shape[:-1]) <= _MAX_ROWS_AT_ONCE:
             return None
         x, scan, order = _rows_of(inputs[0])
-        scan.emitted = node.clone([x, *inputs[1:]], (*x.shape[:-1], width))
+        scan.emitted = node.clone([x, *inputs[1:]])
         y = ops.reshape(scan.build()[0], [node.output.shape[axis] for axis in order])
         return [ops.transpose(y, np.argsort(order).tolist())]
 
@@ -42,7 +45,7 @@ def _rows_of(x: Value) -> tuple[Value, ScanBuilder, list[int]]:
     source = ops.unreshaped(x) if ops.unreshaped(x).shape[: len(positions)] == x.shape[:-1] else x
     count = math.prod(positions)
     every_row = Layout.per_step(source.shape[len(positions) :], count)
-    if source.op != "view" or source.node.attrs["layout"].then(every_row):
+    if not isinstance(source.op, ops.View) or source.op.layout.then(every_row):
         scan = ScanBuilder(count)
         return ops.reshape(scan.read(source, every_row), [width]), scan, order
     order.insert(0, order.pop(int(np.argmax(positions))))

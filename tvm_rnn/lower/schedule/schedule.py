@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tvm_rnn import limits
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Model, Value
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.lower.schedule import arena
@@ -29,7 +30,9 @@ def schedule(model: Model, cpu: Cpu, choose: Chooser = choose_by_heuristic) -> P
     given, results = graph.inputs[: len(model.inputs)], graph.outputs[: len(model.outputs)]
     inputs = [Buffer("input", x.dtype, x.size, "input", i) for i, x in enumerate(given)]
     outputs = [Buffer("output", y.dtype, y.size, "output", i) for i, y in enumerate(results)]
-    state = [Buffer("state", str(s.dtype), s.size, "state", data=s) for s in model.initial_state]
+    state = [
+        Buffer("state", DType.of(s.dtype), s.size, "state", data=s) for s in model.initial_state
+    ]
     # Until the order is settled, a state's old and new value are an input and an output.
     old = [Buffer("input", s.dtype, s.count, "state") for s in state]
     new = [Buffer("output", s.dtype, s.count, "state") for s in state]

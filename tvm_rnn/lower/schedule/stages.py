@@ -19,7 +19,7 @@ from tvm_rnn.lower.schedule.workloads import PassWorkload
 def workload_of(whole: Pass) -> PassWorkload:
     counts = Counter(f"{node.op}.{node.output.dtype}" for node in whole.nodes)
     operators = " ".join(f"{name}*{count}" for name, count in sorted(counts.items()))
-    stepwise = any(map(ops.is_stepwise, whole.nodes))
+    stepwise = any(node.is_stepwise for node in whole.nodes)
     return PassWorkload(math.prod(whole.shape), operators, len(_gates(whole)), stepwise)
 
 
@@ -55,7 +55,7 @@ def _gates(whole: Pass) -> list[list[Node]]:
     taken: set[Node] = set()
     gates = []
     for position, curve in enumerate(whole.nodes):
-        if curve.op not in ("sigmoid", "tanh"):
+        if not isinstance(curve.op, ops.Curve):
             continue
         needed = {curve.output}
         nodes: list[Node] = []
@@ -63,7 +63,7 @@ def _gates(whole: Pass) -> list[list[Node]]:
             if node.output in needed and node not in taken:
                 needed.update(node.inputs)
                 nodes.insert(0, node)
-        if any(node.op == "dense" for node in nodes) and written.isdisjoint(
+        if any(isinstance(node.op, ops.Dense) for node in nodes) and written.isdisjoint(
             needed - set(whole.reads)
         ):
             gates.append(nodes)

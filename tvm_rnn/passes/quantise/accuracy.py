@@ -10,6 +10,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.noise import Noise
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, rewrite
 from tvm_rnn.ops.scan import ScanBuilder, all_nodes
 from tvm_rnn.passes.quantise.simulate import Batch
@@ -33,7 +34,7 @@ def with_probes(model: Model) -> Probed:
     last: dict[Layer, Node] = {}
     looped = set(all_nodes(model.graph)).difference(model.graph.nodes)
     for node in all_nodes(model.graph):
-        if node.layer and node.outputs[0].dtype == "float32":
+        if node.layer and node.outputs[0].dtype == FLOAT32:
             is_side_step = (
                 node.layer.hidden and last.get(node.layer) in looped and node not in looped
             )
@@ -44,7 +45,7 @@ def with_probes(model: Model) -> Probed:
         return node.layer is not None and last.get(node.layer) is node
 
     def rule(node: Node, inputs: list[Value]) -> list[Value]:
-        if node.op != "scan":
+        if not isinstance(node.op, ops.Scan):
             results = node.clone(inputs)
             probes.update({node.layer: results[0]} if node.layer and is_last(node) else {})
             return results
@@ -90,9 +91,14 @@ def compare(exact: Iterable[Batch], rough: Iterable[Batch]) -> Comparison:
 
 def is_classifier(y: Value) -> bool:
     """Whether an output looks like scores of classes, or the probability of one."""
-    while y.op == "view" or (y.op == "reduce" and y.size == 1):
+    while isinstance(y.op, ops.View) or (isinstance(y.op, ops.Reduce) and y.size == 1):
         y = y.node.inputs[0]
     if y.size == 1 or y.shape[-1] == 1:
-        return y.op == "sigmoid"
-    is_log_softmax = y.op == "subtract" and ops.unreshaped(y.node.inputs[1]).op == "log"
-    return bool(y.op in ("softmax", "dense") or is_log_softmax) and np.dtype(y.dtype).kind == "f"
+        return isinstance(y.op, ops.Sigmoid)
+    is_log_softmax = isinstance(y.op, ops.Subtract) and isinstance(
+        ops.unreshaped(y.node.inputs[1]).op, ops.Log
+    )
+    return (
+        bool(isinstance(y.op, ops.Softmax | ops.Dense) or is_log_softmax)
+        and np.dtype(y.dtype).kind == "f"
+    )

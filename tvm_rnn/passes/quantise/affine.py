@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import FLOAT32, INT32, DType
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.ops import Quant
@@ -21,7 +22,7 @@ from tvm_rnn.passes.quantise.formats import FLOAT, Format, Stored
 
 _NARROW_PEAK = 2**15
 _FINE_STEPS = 64
-_ZERO = constant(0, "int32")
+_ZERO = constant(0, INT32)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Affine:
 
     @property
     def is_float(self) -> bool:
-        return all(term.value.dtype == "float32" for term in self.terms)
+        return all(term.value.dtype == FLOAT32 for term in self.terms)
 
     @property
     def reach(self) -> float:
@@ -119,9 +120,9 @@ class Affine:
     def _real(self) -> Value:
         total = None
         for term in self.terms:
-            part = _times(ops.cast(term.value, "float32"), term.factor)
-            total = part if total is None else ops.binary("add", total, part)
-        total = _plus(total, self.offset) if total else _compact(self.offset, "float32")
+            part = _times(ops.cast(term.value, FLOAT32), term.factor)
+            total = part if total is None else ops.add(total, part)
+        total = _plus(total, self.offset) if total else _compact(self.offset, FLOAT32)
         return ops.clamp(
             total, *(end if math.isfinite(end) else None for end in (self.low, self.high))
         )
@@ -146,14 +147,14 @@ class Affine:
         return ops.cast(ops.clamp(y, *limits), target.dtype)
 
     def _rounded_float(self, target: Format) -> Value:
-        if target.dtype != "int32":
+        if target.dtype != INT32:
             return ops.convert(self._real(), Quant(), Quant(), target.dtype)
-        return ops.saturate(ops.cast(self._real(), "int32"), target.bits)
+        return ops.saturate(ops.cast(self._real(), INT32), target.bits)
 
     def _rounded_sum(self, bits: int) -> Value:
-        terms = [term for term in self.terms if term.value.dtype != "float32"]
-        if floats := tuple(term for term in self.terms if term.value.dtype == "float32"):
-            held = Format("int32", 29, 2.0 ** max(bits - 24, 0))
+        terms = [term for term in self.terms if term.value.dtype != FLOAT32]
+        if floats := tuple(term for term in self.terms if term.value.dtype == FLOAT32):
+            held = Format(INT32, 29, 2.0 ** max(bits - 24, 0))
             terms += Affine.of(
                 Stored(Affine(self.shape, floats, np.zeros(())).at(held), held)
             ).terms
@@ -165,7 +166,7 @@ class Affine:
             widest = max([widest, *(4 * term.reach for term in terms)])
             coarse = math.frexp(widest * 1.0001)[1] - 31
 
-        total = _compact(np.rint(self.offset / 2**coarse), "int32")
+        total = _compact(np.rint(self.offset / 2**coarse), INT32)
         for term in terms:
             total = _multiply_add(_int32(term.value), term.factor / 2**coarse, total)
         if reach + len(terms) * 2**coarse < 2 ** (bits - 1):
@@ -184,7 +185,7 @@ def product(a: Term, b: Term) -> Affine:
         peak = a.peak * b.peak / 2**32 + 1
         return Affine.term(high, a.factor * b.factor * 2**32, -peak, peak)
     corners = [p * q for p in (a.low, a.high) for q in (b.low, b.high)]
-    exact = ops.binary("multiply", _int32(a.value), _int32(b.value))
+    exact = ops.multiply(_int32(a.value), _int32(b.value))
     return Affine.term(exact, factor, min(corners), max(corners))
 
 
@@ -198,13 +199,13 @@ def _raised(term: Term) -> Term:
 def _multiply_add(x: Value, factor: Array, total: Value) -> Value:
     if _is_whole(factor):
         if factor.flat[0] == -1:
-            return ops.binary("subtract", total, x)
+            return ops.subtract(total, x)
         part = _times(x, np.rint(factor))
-        return part if total.is_zero else ops.binary("add", part, total)
+        return part if total.is_zero else ops.add(part, total)
     # The high word scales by less than a half, so a larger factor starts with a shift.
     left = max(math.frexp(float(np.abs(factor).max()))[1] + 1, 0)
     mantissa = np.clip(np.rint(factor * 2.0 ** (32 - left)), 1 - 2**31, 2**31 - 1)
-    return ops.multiply_high(_times(x, 2**left), _compact(mantissa, "int32"), total)
+    return ops.multiply_high(_times(x, 2**left), _compact(mantissa, INT32), total)
 
 
 def _is_whole(factor: Array) -> bool:
@@ -212,10 +213,10 @@ def _is_whole(factor: Array) -> bool:
 
 
 def _int32(x: Value) -> Value:
-    return ops.cast(x, "int32")
+    return ops.cast(x, INT32)
 
 
-def _compact(data: ArrayLike, dtype: str) -> Value:
+def _compact(data: ArrayLike, dtype: DType) -> Value:
     """A constant, without the axes along which it does not vary."""
     array = np.asarray(data, dtype)
     for axis in range(array.ndim):
@@ -228,8 +229,8 @@ def _compact(data: ArrayLike, dtype: str) -> Value:
 
 def _times(x: Value, gain: ArrayLike) -> Value:
     is_one = bool((np.asarray(gain) == 1).all())
-    return x if is_one else ops.binary("multiply", x, _compact(gain, x.dtype))
+    return x if is_one else ops.multiply(x, _compact(gain, x.dtype))
 
 
 def _plus(x: Value, amount: ArrayLike) -> Value:
-    return ops.binary("add", x, _compact(amount, x.dtype)) if np.any(amount) else x
+    return ops.add(x, _compact(amount, x.dtype)) if np.any(amount) else x

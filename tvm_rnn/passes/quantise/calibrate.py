@@ -10,6 +10,8 @@ from operator import add
 
 import numpy as np
 
+from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Graph, Value
 from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.quantise.formats import Span
@@ -29,19 +31,21 @@ class Calibration:
         self._vectors: dict[object, dict[Value, None]] = defaultdict(dict)
         for node in all_nodes(graph):
             if (
-                node.op == "dense"
+                isinstance(node.op, ops.Dense)
                 and study_inputs
                 and node.inputs[0].shape[-1] <= _MAX_STUDIED_LENGTH
             ):
                 self._vectors[node.inputs[1].digest][node.inputs[0]] = None
-        self._multiplied = [node.inputs[0] for node in all_nodes(graph) if node.op == "dense"]
+        self._multiplied = [
+            node.inputs[0] for node in all_nodes(graph) if isinstance(node.op, ops.Dense)
+        ]
         self._studied = {x for vectors in self._vectors.values() for x in vectors}
         self._moments: dict[Value, Moments] = {}
         self._rounded: dict[object, Rounded] = {}
 
     def observe(self, held_out: Array, value: Value, array: Array) -> None:
         """Samples that are held out set no range, but do guide the rounding of the weights."""
-        if value.dtype != "float32":
+        if value.dtype != FLOAT32:
             return
         is_shared = len(array) < len(held_out)  # one row stands for all samples
         ranged = array if is_shared or not held_out.any() else array[~held_out]

@@ -8,16 +8,17 @@ from enum import Enum
 
 import numpy as np
 
+from tvm_rnn.ir.dtypes import FLOAT32, INT32, DType
 from tvm_rnn.ir.graph import Array, Value
 
 
 class Kind(Enum):
     """By type, bits in use, and the factor by which values may exceed those that were seen."""
 
-    INT8 = ("int8", 8, 1.125)  # what a matrix multiplies; every step counts
-    INT16 = ("int16", 16, 2.0)
-    WIDE = ("int32", 28, 64.0)  # states and other vectors between element-wise operators
-    FLOAT = ("float32", 0, 0.0)
+    INT8 = (DType.INT8, 8, 1.125)  # what a matrix multiplies; every step counts
+    INT16 = (DType.INT16, 16, 2.0)
+    WIDE = (DType.INT32, 28, 64.0)  # states and other vectors between element-wise operators
+    FLOAT = (DType.FLOAT32, 0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Span:
 class Format:
     """real = scale * (stored - zero_point), and stored values have `bits` bits with their sign."""
 
-    dtype: str
+    dtype: DType
     bits: int = 0
     scale: float = 1.0
     zero_point: int = 0
@@ -67,16 +68,16 @@ class Format:
         return Format.symmetric(dtype, bits, max(min(headroom * seen.peak, possible), seen.peak))
 
     @staticmethod
-    def symmetric(dtype: str, bits: int, peak: float) -> Format:
+    def symmetric(dtype: DType, bits: int, peak: float) -> Format:
         scale = max(peak, 1e-30) / 2 ** (bits - 1)
-        if dtype == "int32":  # with bits to spare, a power of two turns rescalings into shifts
+        if dtype == INT32:  # with bits to spare, a power of two turns rescalings into shifts
             scale = 2.0 ** math.ceil(math.log2(scale))
         return Format(dtype, bits, float(np.float32(scale)))
 
     @staticmethod
-    def of_port(dtype: str, scale: float, zero_point: int | None) -> Format:
+    def of_port(dtype: DType, scale: float, zero_point: int | None) -> Format:
         """An input or output uses all the bits of its type."""
-        return Format(dtype, np.iinfo(dtype).bits, scale, zero_point or 0)
+        return Format(dtype, dtype.bits, scale, zero_point or 0)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -89,7 +90,7 @@ class Format:
         return np.asarray(np.clip(np.rint(steps), *self.limits), self.dtype)
 
 
-FLOAT = Format("float32")
+FLOAT = Format(FLOAT32)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic import curves
+from tvm_rnn.ir.dtypes import BOOL, INT8, INT16, INT32
 from tvm_rnn.ir.graph import Array, Node, Value, constant
+from tvm_rnn.ir.operator import IntegerForm
 from tvm_rnn.ops import Quant, indexing
 from tvm_rnn.passes.quantise.affine import Affine, Term, product
 from tvm_rnn.passes.quantise.calibrate import Calibration
@@ -72,16 +74,16 @@ class Call:
 
 
 def has_integer_form(node: Node) -> bool:
-    if node.op == "divide":
+    if isinstance(node.op, ops.Divide):
         divisor = node.inputs[1]
         return divisor.is_constant and not divisor.is_stepwise and bool(divisor.array.all())
-    if node.op == "cast":
-        return node.inputs[0].dtype not in ops.FLOAT_TYPES
-    if node.op == "reduce":
-        return _sum_length(node) <= _MAX_SUM_LENGTH
-    if node.op == "softmax":
-        return bool(node.attrs["beta"] > 0)
-    return node.op in INTEGER_FORMS
+    if isinstance(node.op, ops.Cast):
+        return not node.inputs[0].dtype.is_float
+    if isinstance(node.op, ops.ReduceSum):
+        return node.op.terms(node) <= _MAX_SUM_LENGTH
+    if isinstance(node.op, ops.Softmax):
+        return bool(node.op.beta > 0)
+    return node.op.integer_form is not None
 
 
 def _dense(call: Call) -> Affine:
@@ -111,17 +113,13 @@ def _dense(call: Call) -> Affine:
     return total
 
 
-def _sum_length(node: Node) -> int:
-    return math.prod(np.broadcast_shapes(*(x.shape for x in node.inputs))[: node.attrs["axes"]])
-
-
-def _sum(call: Call) -> Affine:
-    node, count = call.node, _sum_length(call.node)
-    axes = range(node.attrs["axes"])
+def _reduction(call: Call) -> Affine:
+    node, op = call.node, ops.Reduce.of(call.node)
+    count, axes = op.terms(node), range(op.axes)
 
     def summed(parts: Sequence[Stored], gains: Array | float) -> Affine:
         total = ops.reduce(
-            "sum", [p.value for p in parts], axes, [p.format.zero_point for p in parts]
+            ops.add, [p.value for p in parts], axes, [p.format.zero_point for p in parts]
         )
         peak = count * math.prod(2 ** (p.format.bits - 1) + abs(p.format.zero_point) for p in parts)
         return Affine.term(total, math.prod(p.format.scale for p in parts) * gains, -peak, peak)
@@ -134,12 +132,17 @@ def _sum(call: Call) -> Affine:
             kept = weights.shape[len(axes) :]
             rows, total = weights.reshape(-1, math.prod(kept)).T, Affine.constant(0)
             for part in call.digits(rows, round_weights(rows)):
-                taps = Stored(constant(part.integers.T.reshape(weights.shape)), Format("int8", 8))
+                taps = Stored(constant(part.integers.T.reshape(weights.shape)), Format(INT8, 8))
                 total += summed([call.vectors(call.tensor(index)), taps], part.scales.reshape(kept))
             return total
     bits = min((32 - count.bit_length()) // 2, 15) + 1 - (count.bit_length() % 2 == 0)
-    formats = [Format.symmetric("int16", bits, 2 * call.tensor(k).span.peak) for k in (0, 1)]
+    formats = [Format.symmetric(INT16, bits, 2 * call.tensor(k).span.peak) for k in (0, 1)]
     return summed([Stored(call.tensor(k).at(held), held) for k, held in enumerate(formats)], 1.0)
+
+
+def _sum(call: Call) -> Affine:
+    a, b = call.form(0), call.form(1)
+    return a + (b if ops.Sum.of(call.node).sign > 0 else b * -1)
 
 
 def _multiply(call: Call) -> Affine:
@@ -152,7 +155,7 @@ def _multiply(call: Call) -> Affine:
         if any(narrow):
             return Affine.of(tensor.stored(tensor.natural)).terms[0]
         peak = min(_FACTOR_HEADROOM * tensor.span.peak or 1.0, tensor.form().reach)
-        held = Format.symmetric("int32", _FACTOR_BITS, peak)
+        held = Format.symmetric(INT32, _FACTOR_BITS, peak)
         return Affine.of(Stored(tensor.at(held), held)).terms[0]
 
     return product(*(narrow[k] or wide(call.tensor(k)) for k in (0, 1)))
@@ -163,14 +166,14 @@ def _divide(call: Call) -> Affine:
 
 
 def _curve(call: Call) -> Affine:
-    name = call.node.op
-    x = call.form(0, limited=True).at(Format("int32", curves.INPUT_BITS, curves.INPUT_SCALES[name]))
-    return Affine.term(ops.elementwise(name, [x]), curves.RESULT_SCALE, *curves.RESULT_RANGES[name])
+    op, name = ops.Curve.of(call.node), call.node.op.name
+    x = call.form(0, limited=True).at(Format(INT32, curves.INPUT_BITS, curves.INPUT_SCALES[name]))
+    return Affine.term(op(x), curves.RESULT_SCALE, *curves.RESULT_RANGES[name])
 
 
 def _softmax(call: Call) -> Affine:
     x = call.tensor(0).stored(Kind.INT16)
-    y = ops.softmax(x.value, call.node.attrs["beta"], [Quant(x.format.scale)])
+    y = ops.softmax(x.value, ops.Softmax.of(call.node).beta, [Quant(x.format.scale)])
     return Affine.term(y, curves.RESULT_SCALE, 0, 32767)
 
 
@@ -185,9 +188,9 @@ def _alike(call: Call, indices: Sequence[int]) -> tuple[list[Value], Format]:
 
 def _same_format(call: Call) -> Affine:
     """An operator whose result is one of its operands, or its negative."""
-    flags = [call.value(0)] if call.node.op == "select" else []
+    flags = [call.value(0)] if isinstance(call.node.op, ops.Select) else []
     operands, held = _alike(call, range(len(flags), len(call.operands)))
-    y = ops.elementwise(call.node.op, flags + operands)
+    y = ops.Elementwise.of(call.node)(*flags + operands)
     return Affine.term(y, held.scale, held.limits[0], -held.limits[0])
 
 
@@ -195,7 +198,9 @@ def _extreme(call: Call) -> Affine:
     for index in (0, 1):
         if (bound := call.fixed(1 - index)) is not None and bound.size == 1:
             ends = (
-                (bound.item(), math.inf) if call.node.op == "maximum" else (-math.inf, bound.item())
+                (bound.item(), math.inf)
+                if isinstance(call.node.op, ops.Maximum)
+                else (-math.inf, bound.item())
             )
             return replace(
                 call.form(index, limited=True).limited(*ends), shape=call.node.output.shape
@@ -204,14 +209,14 @@ def _extreme(call: Call) -> Affine:
 
 
 def _compare(call: Call) -> Value:
-    return ops.elementwise(call.node.op, _alike(call, (0, 1))[0])
+    return ops.Comparison.of(call.node)(*_alike(call, (0, 1))[0])
 
 
 def _cast(call: Call) -> Affine:
     x = call.value(0)
-    if x.dtype == "bool":
+    if x.dtype == BOOL:
         return Affine.term(x, 1.0, 0, 1)
-    x = indexing.saturated(x) if x.dtype in ops.WIDE_TYPES else x
+    x = indexing.saturated(x) if x.dtype.is_wide else x
     # Room for any int32 would leave none for fractions in the sums that follow.
     largest = _CAST_HEADROOM * call.calibration.spans[call.node.output].peak
     bits, limits = max(int(largest).bit_length() + 1, _MIN_CAST_BITS), np.iinfo(x.dtype)
@@ -221,20 +226,16 @@ def _cast(call: Call) -> Affine:
 
 
 #: Each gives a form, or a value if the result is not real.
-INTEGER_FORMS: dict[str, Callable[[Call], Affine | Value]] = {
-    "dense": _dense,
-    "reduce": _sum,
-    "add": lambda call: call.form(0) + call.form(1),
-    "subtract": lambda call: call.form(0) + call.form(1) * -1,
-    "multiply": _multiply,
-    "divide": _divide,
-    "sigmoid": _curve,
-    "tanh": _curve,
-    "softmax": _softmax,
-    "minimum": _extreme,
-    "maximum": _extreme,
-    "abs": _same_format,
-    "select": _same_format,
-    "cast": _cast,
-    **dict.fromkeys(ops.COMPARISONS, _compare),
+INTEGER_FORMS: dict[IntegerForm | None, Callable[[Call], Affine | Value]] = {
+    IntegerForm.MATRIX: _dense,
+    IntegerForm.REDUCTION: _reduction,
+    IntegerForm.SUM: _sum,
+    IntegerForm.PRODUCT: _multiply,
+    IntegerForm.QUOTIENT: _divide,
+    IntegerForm.CURVE: _curve,
+    IntegerForm.SOFTMAX: _softmax,
+    IntegerForm.BOUND: _extreme,
+    IntegerForm.SELECTION: _same_format,
+    IntegerForm.COMPARISON: _compare,
+    IntegerForm.CAST: _cast,
 }

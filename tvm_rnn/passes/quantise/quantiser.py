@@ -14,9 +14,10 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
-from tvm_rnn.ops.prune import prune
 from tvm_rnn.ops.scan import all_nodes
+from tvm_rnn.passes.prune import prune
 from tvm_rnn.passes.quantise.accuracy import Comparison, compare, is_classifier, with_probes
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import Format, Kind, Span
@@ -136,11 +137,11 @@ class Quantiser:
             graph.inputs[: len(self._model.inputs)],
             graph.outputs[: self._probed.results],
         )
-        ports = {x: Format.choose(kind, spans[x]) for x in inputs if x.dtype == "float32"}
+        ports = {x: Format.choose(kind, spans[x]) for x in inputs if x.dtype == FLOAT32}
         results = {
             o: _result_format(kind, y, spans[y])
             for o, y in enumerate(outputs)
-            if y.dtype == "float32"
+            if y.dtype == FLOAT32
         }
         for i, o in self._model.pairs.items():
             if o in results:
@@ -203,9 +204,7 @@ class Quantiser:
         model, left = translate(
             self._model, self._calibration, replace(self._ports, precisions=precisions)
         )
-        names = (
-            f"{n.attrs.get('role', n.op)} in {n.layer.name}" for n in reversed(left) if n.layer
-        )
+        names = (f"{n.op.caption} in {n.layer.name}" for n in reversed(left) if n.layer)
         return model, list(dict.fromkeys(names))
 
     def _measure(self, model: Model) -> Comparison:
@@ -290,23 +289,22 @@ def _sizes(graph: Graph) -> Counter[Layer]:
     """Roughly the multiplications of each layer, in the order of the graph."""
     sizes: Counter[Layer] = Counter()
     for node in graph.nodes:
-        if node.op == "scan":
-            sizes.update(
-                {k: n * node.attrs["steps"] for k, n in _sizes(node.attrs["step"]).items()}
-            )
+        if isinstance(node.op, ops.Scan):
+            sizes.update({k: n * node.op.steps for k, n in _sizes(node.op.step).items()})
         elif node.layer:
-            terms = node.inputs[0].shape[-1] if node.op == "dense" else 1
+            terms = node.inputs[0].shape[-1] if isinstance(node.op, ops.Dense) else 1
             sizes[node.layer] += max(
-                node.outputs[0].size * terms, node.inputs[0].size * (node.op == "reduce")
+                node.outputs[0].size * terms,
+                node.inputs[0].size * isinstance(node.op, ops.Reduce),
             )
     return sizes
 
 
 def _weighted(graph: Graph) -> set[Layer | None]:
-    return {node.layer for node in all_nodes(graph) if node.op in ("dense", "reduce")}
+    return {node.layer for node in all_nodes(graph) if isinstance(node.op, ops.Dense | ops.Reduce)}
 
 
 def _result_format(kind: Kind, y: Value, seen: Span) -> Format:
     """A probability must be able to reach 1, whether or not the data took it there."""
-    is_probability = ops.unreshaped(y).op in ("softmax", "sigmoid")
+    is_probability = isinstance(ops.unreshaped(y).op, ops.Softmax | ops.Sigmoid)
     return Format.choose(kind, Span(0, 1), 1) if is_probability else Format.choose(kind, seen)

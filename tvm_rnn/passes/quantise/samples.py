@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Model, Value
 from tvm_rnn.ops import FLOAT_TYPES
 from tvm_rnn.report import Streaming, describe_doubt
@@ -42,7 +43,7 @@ class Samples:
     def of(model: Model, arrays: Mapping[int, Array], is_random: bool = False) -> Samples:
         count = min(map(len, arrays.values()), default=_RANDOM_SAMPLES)
         given = (i for i in arrays if i not in state_inputs(model))
-        real = [i for i in given if model.graph.inputs[i].dtype == "float32"]
+        real = [i for i in given if model.graph.inputs[i].dtype == FLOAT32]
         return Samples(arrays, np.arange(count), np.zeros(count, bool), real, is_random)
 
     @property

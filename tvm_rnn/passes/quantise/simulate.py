@@ -9,9 +9,10 @@ from itertools import islice
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
+from tvm_rnn.ir.interpreter import Frame, evaluate, for_all_samples
 from tvm_rnn.ops.scan import all_nodes
-from tvm_rnn.passes.quantise.evaluate import evaluate, for_all_samples
 from tvm_rnn.passes.quantise.formats import Format
 from tvm_rnn.passes.quantise.samples import Samples
 
@@ -70,8 +71,8 @@ def quick_runs(model: Model, samples: Samples, runs: Runs, skip: int) -> Runs:
 
 
 def _operators(graph: Graph) -> int:
-    loops = (node.attrs for node in graph.nodes if node.op == "scan")
-    return 1 + len(graph.nodes) + sum(loop["steps"] * _operators(loop["step"]) for loop in loops)
+    loops = (node.op for node in graph.nodes if isinstance(node.op, ops.Scan))
+    return 1 + len(graph.nodes) + sum(loop.steps * _operators(loop.step) for loop in loops)
 
 
 def _lanes(model: Model) -> int:
@@ -99,7 +100,7 @@ def _side_by_side(
         inputs = [given[k][: len(positions)] for k in range(len(graph.inputs))]
         inputs[:ports] = map(_encoded, inputs, model.inputs, graph.inputs)
         held_out = samples.held_out[positions // samples.steps]
-        made = evaluate(graph, inputs, observe and partial(observe, held_out))
+        made = evaluate(graph, inputs, Frame(observe and partial(observe, held_out)))
         outputs = list(map(_decoded, for_all_samples([*made[:results], positions]), model.outputs))
         fed = {i: outputs[o].reshape(-1, *graph.inputs[i].shape) for i, o in model.pairs.items()}
         fed |= enumerate(made[results:], ports)
@@ -114,4 +115,4 @@ def _encoded(array: Array, port: Port, x: Value) -> Array:
 
 
 def _decoded(array: Array, port: Port) -> Array:
-    return array if port.scale is None else (array - (port.zero_point or 0)) * port.scale
+    return array if port.scale is None else (array - np.int64(port.zero_point or 0)) * port.scale

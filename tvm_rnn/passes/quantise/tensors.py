@@ -10,7 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from tvm_rnn.ir.graph import Array, Layer, Value, label
+from tvm_rnn.ir.graph import Array, Layer, Value
+from tvm_rnn.ops import label
 from tvm_rnn.passes.quantise import saturation
 from tvm_rnn.passes.quantise.affine import Affine
 from tvm_rnn.passes.quantise.formats import FLOAT, Format, Kind, Span, Stored

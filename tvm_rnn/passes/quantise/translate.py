@@ -9,7 +9,10 @@ from functools import cache
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, constant, label
+from tvm_rnn.ir.dtypes import FLOAT32
+from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, constant
+from tvm_rnn.ir.operator import IntegerForm
+from tvm_rnn.ops import label
 from tvm_rnn.ops.linear import Dynamic, Linear
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.quantise.affine import Affine
@@ -91,7 +94,7 @@ class _Translator:
 
     def _get(self, old: Value) -> New:
         if old.is_constant and old not in self._new:
-            self._new[old] = Constant(old) if old.dtype == "float32" else old
+            self._new[old] = Constant(old) if old.dtype == FLOAT32 else old
         return self._new[old]
 
     def _tensor(self, old: Value) -> Tensor:
@@ -104,14 +107,14 @@ class _Translator:
         return new.at(target) if isinstance(new, Tensor) else new
 
     def _given(self, old: Value, new: Value, title: str, held: Format = FLOAT) -> New:
-        return Given(self._spans[old], title, Stored(new, held)) if old.dtype == "float32" else new
+        return Given(self._spans[old], title, Stored(new, held)) if old.dtype == FLOAT32 else new
 
     def _title(self, node: Node) -> str:
-        what = "state" if node.outputs[0] in self._updates else node.attrs.get("role", node.op)
+        what = "state" if node.outputs[0] in self._updates else node.op.caption
         return f"{what} in {node.layer.name}" if node.layer else what
 
     def _carried(self, old: Value, span: Span, copies: dict[Kind, Stored], natural: Kind) -> None:
-        is_real = old.dtype == "float32"
+        is_real = old.dtype == FLOAT32
         self._new[old] = Carried(span, copies, natural) if is_real else copies[Kind.FLOAT].value
 
     def _carry(self, current: Value, update: Value) -> dict[Kind, Stored]:
@@ -119,7 +122,7 @@ class _Translator:
         span = self._spans[update] = self._spans[current] | self._spans[update]
         self._updates.add(update)
         formats = {kind: Format.choose(kind, span) for kind in Kind}
-        if current.dtype != "float32":
+        if current.dtype != FLOAT32:
             formats = {Kind.FLOAT: Format(current.dtype)}
         copies = {k: Stored(Value(current.shape, held.dtype), held) for k, held in formats.items()}
         self._carried(current, span, copies, Kind.WIDE)
@@ -129,7 +132,7 @@ class _Translator:
         in_float = self._float_nodes(graph)
         for node in graph.nodes:
             self._last_layer = node.layer or self._last_layer
-            if node.op == "scan":
+            if isinstance(node.op, ops.Scan):
                 self._scan(node)
             elif _is_movement(node):
                 self._new[node.output] = self._moved(node)
@@ -145,12 +148,12 @@ class _Translator:
         for node in reversed(graph.nodes):
             tensors = (*node.inputs, *node.outputs)
             users = [user for y in node.outputs for user in graph.users[y]]
-            is_cheap = node.op != "dense" and not (node.layer and node.layer.hidden)
+            is_cheap = not isinstance(node.op, ops.Dense) and not (node.layer and node.layer.hidden)
             only_feeds = bool(users) and is_cheap and feeding.issuperset(users)
-            if node.op == "scan" or _is_movement(node):
-                feeding.update([node] if only_feeds and node.op != "scan" else [])
+            if isinstance(node.op, ops.Scan) or _is_movement(node):
+                feeding.update([node] if only_feeds and not isinstance(node.op, ops.Scan) else [])
             elif (
-                all(x.dtype != "float32" for x in tensors)
+                all(x.dtype != FLOAT32 for x in tensors)
                 or self._precision(node) in _FLOAT_PRECISIONS
             ):
                 found.add(node)
@@ -173,31 +176,31 @@ class _Translator:
 
     def _is_unbounded(self, x: Value) -> bool:
         if x.is_constant:
-            return x.size > 1 and x.dtype == "float32" and not (np.abs(x.array) < _HUGE).all()
+            return x.size > 1 and x.dtype == FLOAT32 and not (np.abs(x.array) < _HUGE).all()
         return x in self._calibration.unbounded or self._spans[x].peak > _HUGE
 
     def _is_masking(self, node: Node) -> bool:
         """Whether a mask's large number, such as -10000, would take the steps of the scores."""
-        if node.op == "softmax":
-            return bool(self._spans[node.inputs[0]].low * node.attrs["beta"] < _MIN_SCORE)
+        if isinstance(node.op, ops.Softmax):
+            return bool(self._spans[node.inputs[0]].low * node.op.beta < _MIN_SCORE)
         # Data that mask nothing never show that number in a result.
         peak = self._spans[node.outputs[0]].peak
-        if node.op == "select" or (node.op == "multiply" and not peak):
-            numbers = (x.array for x in node.inputs if x.is_constant and x.dtype == "float32")
+        if isinstance(node.op, ops.Select) or (isinstance(node.op, ops.Multiply) and not peak):
+            numbers = (x.array for x in node.inputs if x.is_constant and x.dtype == FLOAT32)
             return any(np.abs(x).max() > _MAX_UNSEEN * max(peak, 1) for x in numbers)
         return False
 
     def _unchanged(self, node: Node) -> None:
         inputs = [self._at(x) for x in node.inputs]
-        if node.op == "dense" and self._precision(node) == "hybrid":
+        if isinstance(node.op, ops.Dense) and self._precision(node) == "hybrid":
             rounded = self._calibration.rounded(node.inputs[1])
             bias = inputs[2].array if inputs[2].is_constant and not inputs[2].is_stepwise else None
             bias = None if bias is None else np.asarray(bias + rounded.correction, np.float32)
             y = Linear(rounded.integers, bias, rounded.scales, Dynamic(symmetric=False))(inputs[0])
             if bias is None:
-                y = ops.binary("add", y, inputs[2])
+                y = ops.add(y, inputs[2])
                 if rounded.correction.any():
-                    y = ops.binary("add", y, constant(rounded.correction, "float32"))
+                    y = ops.add(y, constant(rounded.correction, FLOAT32))
             results = [label(y, node.layer)]
         else:
             results = node.clone([label(x, node.layer) for x in inputs])
@@ -206,9 +209,9 @@ class _Translator:
 
     def _integer(self, node: Node) -> None:
         operands = [self._get(x) for x in node.inputs]
-        if node.op in ops.COMPARISONS and all(self._is_float(x) for x in node.inputs):
+        if isinstance(node.op, ops.Comparison) and all(self._is_float(x) for x in node.inputs):
             return self._unchanged(node)  # rounding could only change the answer
-        result = INTEGER_FORMS[node.op](
+        result = INTEGER_FORMS[node.op.integer_form](
             Call(node, operands, self._precision(node), self._calibration)
         )
         if isinstance(result, Affine):
@@ -228,23 +231,21 @@ class _Translator:
 
     def _moved(self, node: Node) -> New:
         """An operator that only chooses among its inputs' elements works in any format."""
-        real = [x for x in node.inputs if x.dtype == "float32"]
+        real = [x for x in node.inputs if x.dtype == FLOAT32]
 
         def move(parts: Sequence[Value]) -> Value:
             remaining = iter(parts)
             inputs = [next(remaining) if x in real else self._at(x) for x in node.inputs]
-            if node.op in ("view", "concat"):
+            if isinstance(node.op, ops.Rearrangement):
                 return (ops.rebuild(node, inputs) or node.outputs)[0]
-            (moved,) = node.clone([label(x, node.layer) for x in inputs])
-            moved.dtype = inputs[0].dtype
-            return moved
+            return node.clone([label(x, node.layer) for x in inputs])[0]
 
         if not real:
             return move([])
         span, source = self._spans[node.output], self._tensor(real[0])
         if len(real) > 1:
             return Joined(span, [self._tensor(x) for x in real], move)
-        trips = node.attrs["layout"].steps if node.op == "view" else 1
+        trips = node.op.layout.steps if isinstance(node.op, ops.View) else 1
         size = node.output.size * trips
         if source.native and size <= real[0].size:  # convert only the part that is used
             part = replace(source.native, value=move([source.native.value]))
@@ -253,7 +254,7 @@ class _Translator:
         return Moved(span, source, cache(lambda x: move([x])), whole)
 
     def _scan(self, node: Node) -> None:
-        old, new = ScanBuilder.of(node), ScanBuilder(node.attrs["steps"])
+        old, new = ScanBuilder.of(node), ScanBuilder(ops.Scan.of(node).steps)
         layer = next((n.layer for n in old.step.nodes if n.layer), None)
         copies = [self._carry(state.current, state.update) for state in old.states]
         for inner, outer in old.captured.items():
@@ -302,19 +303,22 @@ def _scales_by_float(node: Node) -> bool:
     Such a gain, a power or a reciprocal, is large just where the tensor is small. Fixed point would
     need room for both at their largest, and float costs no more than converting the gain.
     """
-    if node.op != "multiply" or any(x.is_constant for x in node.inputs):
+    if not isinstance(node.op, ops.Multiply) or any(x.is_constant for x in node.inputs):
         return False
     for x in node.inputs:
-        while x.op == "view":
+        while isinstance(x.op, ops.View):
             x = x.node.inputs[0]
-        if x.op and x.op != "scan" and not (_is_movement(x.node) or has_integer_form(x.node)):
+        if (
+            x.op
+            and not isinstance(x.op, ops.Scan)
+            and not (_is_movement(x.node) or has_integer_form(x.node))
+        ):
             return True
     return False
 
 
 def _is_movement(node: Node) -> bool:
-    is_extreme = node.op == "reduce" and node.attrs["kind"] != "sum"
-    return is_extreme or node.op in ("view", "concat", "gather", "scatter")
+    return node.op.integer_form is IntegerForm.MOVEMENT
 
 
 def _described(port: Port, held: Format) -> Port:

@@ -16,9 +16,10 @@ from tvm.relax.dpl import DFPattern
 import relay_patterns  # noqa: F401  (our patterns are registered first, so that these win)
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Array, Graph, Value, apply
-from tvm_rnn.ops.foreign import CFunction, c_definition
+from tvm_rnn.ir.graph import Array, Graph, Value
+from tvm_rnn.ops.foreign import CFunction, c_definition, custom_kernel
 from tvm_rnn.relax.from_relax import Composite, CompositeRule
+from tvm_rnn.relax.to_relax import undefined_operators
 from tvm_rnn.targets.cpus import Cpu, Isa
 
 GROUP = "tvm_rnn.cells"
@@ -86,6 +87,8 @@ def register_custom_cells() -> Mapping[str, CustomCell]:
             cell = point.load()
             if not isinstance(cell, CustomCell):
                 raise TvmRnnError(f"it is a {type(cell).__name__}, not a tvm_rnn.CustomCell")
+            if unknown := undefined_operators():
+                raise TvmRnnError(f"there is no operator rnn.{unknown[0]}")
             if cell.name in cells:
                 raise TvmRnnError(f"another cell is already called {cell.name}")
         except Exception as error:
@@ -133,9 +136,8 @@ def _with_kernel(cell: CustomCell, composite: Composite, cpu: Cpu) -> list[Value
         return None
     if not isinstance(body, str):
         raise TvmRnnError(f"it returned a {type(body).__name__}, not C text or None")
-    attrs = {"role": cell.name, "function": _function(body, operands, results)}
-    types = [(value.shape, value.dtype) for value in results.values()]
-    computed = apply("foreign", list(operands.values()), types, attrs)
+    function = _function(body, operands, results)
+    computed = custom_kernel(cell.name, function, [*operands.values()], [*results.values()])
     replaced = dict(zip(results.values(), computed, strict=True))
     return ops.substitute(Graph([], composite.graph.outputs), replaced).outputs
 
@@ -160,7 +162,7 @@ def _check_operands_suffice(
 def _described(values: Mapping[str, Value]) -> dict[str, CellTensor]:
     return {
         name: CellTensor(
-            x.shape, x.dtype, x.array.copy() if x.is_constant and not x.is_stepwise else None
+            x.shape, str(x.dtype), x.array.copy() if x.is_constant and not x.is_stepwise else None
         )
         for name, x in values.items()
     }

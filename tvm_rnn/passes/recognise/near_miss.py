@@ -79,7 +79,7 @@ def _has_gates(result: Value) -> bool:
     near = {result.node}
     for _ in range(_MAX_GATE_DEPTH):
         near |= {x.node for node in near if node.op != "scan" for x in node.inputs if x.producer}
-    operators = Counter(node.op for node in near if _is_unrecognised(node))
+    operators = Counter(node.op.name for node in near if _is_unrecognised(node))
     gates = sum(operators[op] for op in ("sigmoid", "minimum", "lookup"))
     return operators["dense"] > 0 and min(gates, operators["multiply"]) > 1
 

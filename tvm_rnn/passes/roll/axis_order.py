@@ -14,8 +14,8 @@ from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
 
 def sink_transposes(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        movable = (node.op == "concat" and not _feeds_windows(graph, node.output)) or (
-            node.op in ops.ELEMENTWISE and node.op != "rescale"
+        movable = (isinstance(node.op, ops.Concat) and not _feeds_windows(graph, node.output)) or (
+            isinstance(node.op, ops.Elementwise) and not isinstance(node.op, ops.Rescale)
         )
         variable = [x for x in inputs if not x.is_constant]
         if not movable or not variable or (node.layer and node.layer.hidden):
@@ -26,10 +26,10 @@ def sink_transposes(graph: Graph) -> Graph:
         if order is None:
             return ops.rebuild(node, inputs)
         operands = [ops.transpose(x, order) for x in padded]
-        if node.op == "concat":
-            result = ops.concat(operands, order.index(node.attrs["axis"]))
+        if isinstance(node.op, ops.Concat):
+            result = ops.concat(operands, order.index(node.op.axis))
         else:
-            (result,) = node.clone(operands, tuple(node.output.shape[axis] for axis in order))
+            (result,) = node.clone(operands)
         return [ops.transpose(result, np.argsort(order).tolist())]
 
     return rewrite(graph, rule)
@@ -38,9 +38,9 @@ def sink_transposes(graph: Graph) -> Graph:
 def _feeds_windows(graph: Graph, value: Value) -> bool:
     """Whether this is the padded input of a convolution, which wants its channels side by side."""
     for user in graph.users[value]:
-        if user.op == "concat" and _feeds_windows(graph, user.output):
+        if isinstance(user.op, ops.Concat) and _feeds_windows(graph, user.output):
             return True
-        is_view = user.op == "view"
+        is_view = isinstance(user.op, ops.View)
         if is_view and (user.output.size > value.size or len(user.output.shape) > len(value.shape)):
             return True
     return False
@@ -48,9 +48,9 @@ def _feeds_windows(graph: Graph, value: Value) -> bool:
 
 def _stored_order(x: Value) -> list[int] | None:
     """The axes from the outermost in memory to the innermost, if that is not their own order."""
-    if x.op != "view":
+    if not isinstance(x.op, ops.View):
         return None
-    strides = x.node.attrs["layout"].strides
+    strides = x.op.layout.strides
     real = [axis for axis, length in enumerate(x.shape) if length > 1]
     stored = sorted(real, key=lambda axis: -abs(strides[axis]))
     if stored == real or not all(strides[axis] for axis in real):

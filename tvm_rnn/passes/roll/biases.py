@@ -12,14 +12,18 @@ from collections import defaultdict
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, label, rewrite
+from tvm_rnn.ir.dtypes import FLOAT32
+from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
+from tvm_rnn.ops import label
 
 
 def unfold_biases(graph: Graph) -> Graph:
     #: For each matrix, a bias with the constant that is added to the product afterwards.
     sums: dict[object, dict[object, tuple[Value, Value]]] = defaultdict(dict)
     for node in graph.nodes:
-        for product, term in itertools.permutations(node.inputs) if node.op == "add" else ():
+        for product, term in (
+            itertools.permutations(node.inputs) if isinstance(node.op, ops.Add) else ()
+        ):
             is_shared = _is_plain(graph, product.producer) and not graph.is_private(product)
             if is_shared and term.is_row:
                 _, weights, bias = product.node.inputs
@@ -30,7 +34,7 @@ def unfold_biases(graph: Graph) -> Graph:
             total = bias.array + term.array.reshape(-1)
             if inputs[2].digest != bias.digest and np.array_equal(inputs[2].array, total):
                 (product,) = node.clone([*inputs[:2], bias])
-                return [label(ops.elementwise("add", [product, term]), node.layer)]
+                return [label(ops.add(product, term), node.layer)]
         return ops.rebuild(node, inputs)
 
     return rewrite(graph, rule) if sums else graph
@@ -38,6 +42,6 @@ def unfold_biases(graph: Graph) -> Graph:
 
 def _is_plain(graph: Graph, node: Node | None) -> bool:
     """Whether it is a float product with a constant bias, and no part of a chain."""
-    if node is None or node.op != "dense" or ops.is_addend(graph, node):
+    if node is None or not isinstance(node.op, ops.Dense) or ops.is_addend(graph, node):
         return False
-    return node.inputs[1].dtype == "float32" and node.inputs[2].is_row
+    return node.inputs[1].dtype == FLOAT32 and node.inputs[2].is_row

@@ -26,14 +26,14 @@ def cut_template(
 ) -> list[Node]:
     """The operators that `result` needs beyond the `earlier` ones, if they can be a step."""
     nodes = ancestors([result], stop=earlier)
-    if len(nodes) > MAX_STEP_NODES or any(node.op == "scan" for node in nodes):
+    if len(nodes) > MAX_STEP_NODES or any(isinstance(node.op, ops.Scan) for node in nodes):
         return []
     members = set(nodes)
     # A part of an outer tensor is the step's input, and not one of its operators.
     return [
         node
         for node in nodes
-        if node.op != "view"
+        if not isinstance(node.op, ops.View)
         or node.inputs[0].producer in members
         or node.inputs[0] is state
         or node.output.size == node.inputs[0].size

@@ -9,18 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_half_away
+from tvm_rnn.arithmetic.fixed_point import round_half_away
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Node, Value, constant
+from tvm_rnn.ir.operator import Op, ZeroIf
 from tvm_rnn.ops import Quant
 from tvm_rnn.passes.roll.match import Instance, Matcher, Step, same_value
 
-#: An idle operator still runs, and zero times infinity is not zero.
-_MAY_BE_INFINITE = ("divide", "log", "exp", "sqrt", "foreign")
-_KEEPS_ZERO = ("view", "convert", "tanh", "add", "subtract", "concat")
+_Op = TypeVar("_Op", bound=Op)
 
 
 def _zeros_like(value: Value) -> Value:
@@ -29,10 +30,17 @@ def _zeros_like(value: Value) -> Value:
 
 def _is_zero(node: Node, zeros: Container[Value]) -> bool:
     zero = [x in zeros for x in node.inputs]
-    if node.op == "dense":
+    if isinstance(node.op, ops.Dense):
         return zero[0] and node.inputs[2].is_zero
-    is_product = node.op == "multiply" or (node.op == "reduce" and node.attrs["kind"] == "sum")
-    return (is_product and any(zero)) or (node.op in _KEEPS_ZERO and all(zero))
+    return (
+        any(zero) if node.op.zero_if is ZeroIf.ANY else node.op.zero_if is ZeroIf.ALL and all(zero)
+    )
+
+
+def _without_zero_points(op: _Op) -> _Op:
+    if isinstance(op, ops.Quantised | ops.IntegerSum):
+        return replace(op, zero_points=np.zeros_like(op.zero_points))
+    return op
 
 
 class FoldedMatcher(Matcher):
@@ -47,7 +55,11 @@ class FoldedMatcher(Matcher):
         self._zero = set(states)
         self._biases: set[Value] = set()  # products of a zero vector, of which the bias remains
         for node in template:
-            if node.op == "dense" and node.inputs[0] in self._zero and node.inputs[2].is_constant:
+            if (
+                isinstance(node.op, ops.Dense)
+                and node.inputs[0] in self._zero
+                and node.inputs[2].is_constant
+            ):
                 self._biases.add(node.output)
             if _is_zero(node, self._zero):
                 self._zero.add(node.output)
@@ -61,7 +73,7 @@ class FoldedMatcher(Matcher):
         zeros = set(self._states)
         for node in self.template:
             if node not in step.instances:
-                if node.op in _MAY_BE_INFINITE:
+                if not node.op.stays_finite:  # it still runs, and zero times infinity is not zero
                     return None
                 step.instances[node] = self._idle(node)
                 if _is_zero(node, zeros):
@@ -78,10 +90,10 @@ class FoldedMatcher(Matcher):
         second, third = self._second.values[leaf], self._third.values[leaf]
         if same_value(second, third):
             return second
-        if second.op == third.op == "view" and second.node.inputs == third.node.inputs:
-            (sequence,), layout = second.node.inputs, second.node.attrs["layout"]
-            row = replace(layout, offset=2 * layout.offset - third.node.attrs["layout"].offset)
-            if row.within(sequence.size, 0):
+        if isinstance(second.op, ops.View) and isinstance(third.op, ops.View):
+            (sequence,), layout = second.node.inputs, second.op.layout
+            row = replace(layout, offset=2 * layout.offset - third.op.layout.offset)
+            if third.node.inputs == [sequence] and row.within(sequence.size, 0):
                 return ops.view(sequence, row)
         return _zeros_like(leaf)
 
@@ -90,12 +102,10 @@ class FoldedMatcher(Matcher):
         borrowed = self._second.instances[node]
         if node.output not in self._zero:
             return borrowed
-        constants, attrs = list(borrowed.constants), dict(borrowed.attrs)
-        if "zero_points" in attrs:
-            attrs["zero_points"] = np.zeros_like(attrs["zero_points"])
-        if node.op == "dense":
+        constants = list(borrowed.constants)
+        if isinstance(node.op, ops.Dense):
             constants[2] = _zeros_like(node.inputs[2])
-        return Instance(constants, attrs)
+        return Instance(constants, _without_zero_points(borrowed.op))
 
     def _match(self, expected: Value, found: Value, step: Step) -> Step | None:
         if expected in self._zero and found.is_zero and expected.producer not in step.instances:
@@ -118,8 +128,8 @@ class FoldedMatcher(Matcher):
                 yield instance, []
             return
         yield from super()._readings(node, found)
-        if node.op in ("add", "subtract"):
-            for kept in (0, 1) if node.op == "add" else (0,):
+        if isinstance(node.op, ops.Sum):
+            for kept in (0, 1) if isinstance(node.op, ops.Add) else (0,):
                 yield from self._passed_through(node, kept, found)
 
     def _passed_through(
@@ -127,35 +137,36 @@ class FoldedMatcher(Matcher):
     ) -> Iterator[tuple[Instance, list[tuple[Value, Value]]]]:
         """Read a sum as one operand: the other is zero, or went into the bias of a product."""
         dropped = node.inputs[1 - kept]
-        in_bias = found.op == "dense" and (dropped.is_constant or dropped in self._biases)
+        in_bias = isinstance(found.op, ops.Dense) and (
+            dropped.is_constant or dropped in self._biases
+        )
         if node.inputs[kept].is_constant or not (in_bias or dropped in self._zero):
             return
         pairs = [(node.inputs[kept], found)]
         constants = list(self._second.instances[node].constants)
-        if found.dtype != "float32":
+        if isinstance(node.op, ops.Quantised):
             quants = [Quant(), Quant(), Quant()]
             quants[1 - kept] = Quant(0)
-            yield Instance(constants, ops.quantisation(*quants)), pairs
+            yield Instance(constants, node.op.with_quants(*quants)), pairs
             return
         if dropped.is_constant:
             constants[1 - kept] = _zeros_like(dropped)
-        yield Instance(constants, {}), [*pairs, (dropped, _zeros_like(dropped))]
+        yield Instance(constants, node.op), [*pairs, (dropped, _zeros_like(dropped))]
 
     def _bias_giving(self, node: Node, found: Value) -> Instance | None:
         """Parameters with which a product of the zero vector gives these stored values."""
         rows = found.array.reshape(-1, found.shape[-1])
         if (rows != rows[0]).any():
             return None
-        wanted, attrs = rows[0], dict(self._second.instances[node].attrs)
-        if found.dtype == "float32":
-            return Instance([None, node.inputs[1], constant(wanted)], attrs)
-        attrs["zero_points"] = np.zeros_like(attrs["zero_points"])
-        multiplier = Multiplier.of(dense_multiplier(attrs["scales"], attrs["weight_scales"]))
+        wanted, op = rows[0], self._second.instances[node].op
+        if found.dtype is FLOAT32 or not isinstance(op, ops.QuantisedDense):
+            return Instance([None, node.inputs[1], constant(wanted)], op)
+        op, multiplier = _without_zero_points(op), op.factor
         rescale, mantissa = multiplier.apply, multiplier.mantissa
-        if attrs["round_once"]:
+        if op.round_once:
             rescale, mantissa = multiplier.apply_once, multiplier.short_mantissa << 16
         factor = np.ldexp(np.maximum(mantissa, 1.0), multiplier.shift - 31)
         bias = round_half_away(np.clip(wanted / factor, -(2**29), 2**29))
         if (rescale(bias) != wanted).any():
             return None
-        return Instance([None, node.inputs[1], constant(bias, node.inputs[2].dtype)], attrs)
+        return Instance([None, node.inputs[1], constant(bias, node.inputs[2].dtype)], op)

@@ -19,7 +19,7 @@ def roll_mapped(graph: Graph) -> Graph:
 
 
 def _roll(graph: Graph, join: Node) -> Graph | None:
-    if join.op != "concat":
+    if not isinstance(join.op, ops.Concat):
         return None
     parts = [ops.unreshaped(part) for part in join.inputs]
     if len({part.size for part in parts}) > 1:
@@ -28,7 +28,7 @@ def _roll(graph: Graph, join: Node) -> Graph | None:
     # Some steps may lack a requantisation, so the longest is the template.
     templates = [cut_template(part, shared) for part in parts]
     template = max(templates, key=len)
-    if not template or all(node.op == "view" for node in template):
+    if not template or all(isinstance(node.op, ops.View) for node in template):
         return None
     matcher, result = Matcher(template), template[-1].output
     if result.size != parts[0].size:
@@ -40,10 +40,10 @@ def _roll(graph: Graph, join: Node) -> Graph | None:
         matches[t] = step
     steps = [matches[t] for t in range(len(parts))]
     inputs = [ops.stack([step.values[leaf] for step in steps]) for leaf in leaves(template)]
-    if any(sequence.op == "concat" for sequence in inputs):
+    if any(isinstance(sequence.op, ops.Concat) for sequence in inputs):
         return None  # gathering the inputs would cost more than the loop saves
     scan, inner = loop_of(Chain(template, {}, steps))
     scan.emitted.append(inner[result])
     (sequence,) = scan.build()
     rows = [ops.reshape(ops.take(sequence, 0, t), part.shape) for t, part in enumerate(join.inputs)]
-    return ops.substitute(graph, {join.output: ops.concat(rows, join.attrs["axis"])})
+    return ops.substitute(graph, {join.output: ops.concat(rows, join.op.axis)})

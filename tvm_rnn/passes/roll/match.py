@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import INT8
 from tvm_rnn.ir.graph import Node, Value, constant, stepwise_constant
+from tvm_rnn.ir.operator import Op
 from tvm_rnn.ops import Quant
 
 
@@ -19,11 +21,11 @@ class Instance:
     """What one step gives an operator of the template."""
 
     constants: list[Value | None]  # by input; None where the input is not constant
-    attrs: dict[str, Any]
+    op: Op
 
     @staticmethod
     def of(node: Node) -> Instance:
-        return Instance([x if x.is_constant else None for x in node.inputs], node.attrs)
+        return Instance([x if x.is_constant else None for x in node.inputs], node.op)
 
 
 @dataclass
@@ -43,14 +45,12 @@ def same_value(a: Value, b: Value) -> bool:
 
 def same_operator(a: Node, b: Node) -> bool:
     """Whether two nodes differ at most in their operands and in attributes that a loop can vary."""
+    varying = a.op.stepwise_ranks
     return (
-        (a.op, len(a.inputs), a.attrs.keys()) == (b.op, len(b.inputs), b.attrs.keys())
-        and (a.op != "dense" or same_value(a.inputs[1], b.inputs[1]))
-        and all(
-            np.array_equal(attr, b.attrs[key])
-            for key, attr in a.attrs.items()
-            if key not in ops.STEPWISE_ATTRS
-        )
+        type(a.op) is type(b.op)
+        and len(a.inputs) == len(b.inputs)
+        and a.op.key_without(varying) == b.op.key_without(varying)
+        and (not isinstance(a.op, ops.Dense) or same_value(a.inputs[1], b.inputs[1]))
     )
 
 
@@ -63,12 +63,11 @@ def merge_instances(node: Node, inputs: Sequence[Value | None], each: Sequence[I
             same = all(same_value(values[0], value) for value in values)
             operand = values[0] if same else stepwise_constant(np.stack([v.array for v in values]))
         operands.append(operand)
-    attrs = {
-        key: stepwise_constant(np.stack([step.attrs[key] for step in each])).array
-        for key in ops.STEPWISE_ATTRS
-        if key in node.attrs
+    tables: dict[str, Any] = {
+        name: stepwise_constant(np.stack([step.op.attributes[name] for step in each])).array
+        for name in node.op.stepwise_ranks
     }
-    return node.clone(operands, None, **attrs)[0]
+    return node.clone(operands, replace(node.op, **tables))[0]
 
 
 class Matcher:
@@ -119,20 +118,25 @@ class Matcher:
         if found.producer and same_operator(node, found.node):
             inputs, plain = found.node.inputs, Instance.of(found.node)
             yield plain, list(zip(node.inputs, inputs, strict=True))
-            if node.op in ops.COMMUTATIVE:
-                attrs = {key: attr[[1, 0, 2]] for key, attr in plain.attrs.items()}
-                swapped = Instance(plain.constants[::-1], attrs)
+            if node.op.is_commutative:
+                op = plain.op
+                if isinstance(op, ops.Quantised):
+                    op = op.with_quants(*map(op.quant, (1, 0, 2)))
+                swapped = Instance(plain.constants[::-1], op)
                 yield swapped, list(zip(node.inputs, inputs[::-1], strict=True))
-        if node.op == "convert" and not node.inputs[0].is_constant:
+        if isinstance(node.op, ops.Convert) and not node.inputs[0].is_constant:
             # Exporters leave a requantisation out of the steps that have the right scale already.
-            yield Instance([None], ops.quantisation(Quant(), Quant())), [(node.inputs[0], found)]
-        if node.op == "lookup" and found.dtype == "int8":
+            yield Instance([None], node.op.with_quants(Quant(), Quant())), [(node.inputs[0], found)]
+        if isinstance(node.op, ops.Lookup) and found.dtype == INT8:
             identity = np.arange(-128, 128, dtype=np.int8)
-            yield Instance([None], {"table": identity}), [(node.inputs[0], found)]
-        if node.op == "select" and not any(
+            yield Instance([None], ops.Lookup(identity)), [(node.inputs[0], found)]
+        if isinstance(node.op, ops.Select) and not any(
             x.is_constant or x.producer in self._members for x in node.inputs
         ):
             # A mask on a state that only the next step reads opens that step. The first has none.
             condition, *choices = node.inputs
             never = constant(np.zeros(condition.shape, condition.dtype))
-            yield Instance([None] * 3, {}), [(condition, never), *((x, found) for x in choices)]
+            yield (
+                Instance([None] * 3, node.op),
+                [(condition, never), *((x, found) for x in choices)],
+            )

@@ -15,6 +15,7 @@ import itertools
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite, stepwise_constant
 from tvm_rnn.ir.layout import Layout, Shape
 
@@ -32,7 +33,7 @@ def split_gates(graph: Graph) -> Graph:
         return pieces[old, columns]
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op == "view" and node.inputs[0] in wanted:
+        if isinstance(node.op, ops.View) and node.inputs[0] in wanted:
             columns = _sliced_columns(node)
             assert columns is not None
             return [ops.reshape(pieces[node.inputs[0], columns], node.output.shape)]
@@ -41,12 +42,8 @@ def split_gates(graph: Graph) -> Graph:
                 new if axis is None else piece(old, new, axis, columns)
                 for old, new, axis in zip(node.inputs, inputs, _column_axes(node), strict=True)
             ]
-            attrs = dict(node.attrs)
-            for key in ("weight_scales", "weight_zero_points"):
-                if np.ndim(attrs.get(key, 0)):
-                    attrs[key] = attrs[key][slice(*columns)]
-            shape = (*node.output.shape[:-1], columns[1] - columns[0])
-            (pieces[node.output, columns],) = node.clone(operands, shape, **attrs)
+            op = node.op.outputs(slice(*columns)) if isinstance(node.op, ops.Dense) else node.op
+            (pieces[node.output, columns],) = node.clone(operands, op)
         return ops.rebuild(node, inputs)
 
     return rewrite(graph, rule)
@@ -54,14 +51,14 @@ def split_gates(graph: Graph) -> Graph:
 
 def _column_axes(node: Node) -> list[int | None]:
     """For each input, the axis that runs along the result's columns, if any."""
-    if node.op == "dense":
+    if isinstance(node.op, ops.Dense):
         return [None, 0, -1]
     return [-1 if x.shape[-1:] == node.output.shape[-1:] else None for x in node.inputs]
 
 
 def _sliced_columns(view: Node) -> Columns | None:
     """The columns that a view takes from every row, if that is all it does besides reshaping."""
-    source, layout = view.inputs[0], view.attrs["layout"]
+    source, layout = view.inputs[0], ops.View.of(view).layout
     width, remainder = divmod(layout.size * source.shape[-1], source.size)
     start, stop = layout.offset, layout.offset + width
     if remainder or stop > source.shape[-1]:
@@ -74,7 +71,7 @@ def _wanted_columns(graph: Graph) -> dict[Value, list[Columns]]:
     wanted: dict[Value, list[Columns]] = {}
 
     def demands(value: Value, user: Node) -> list[Columns] | None:
-        if user.op == "view":
+        if isinstance(user.op, ops.View):
             columns = _sliced_columns(user)
             return [columns] if columns else None
         if user.outputs[0] not in wanted:
@@ -86,7 +83,9 @@ def _wanted_columns(graph: Graph) -> dict[Value, list[Columns]]:
     outputs = set(graph.outputs)
     for node in reversed(graph.nodes):
         value = node.outputs[0]
-        if (node.op != "dense" and node.op not in ops.ELEMENTWISE) or value in outputs:
+        if (
+            not isinstance(node.op, ops.Dense) and not isinstance(node.op, ops.Elementwise)
+        ) or value in outputs:
             continue
         each = [demands(value, user) for user in graph.users[value]] if value.shape else [None]
         if None in each:
@@ -103,12 +102,7 @@ def merge_duplicates(graph: Graph) -> Graph:
     known: dict[object, list[Value]] = {}
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        attrs = (
-            (key, attr.tobytes() if isinstance(attr, np.ndarray) else attr)
-            for key, attr in node.attrs.items()
-        )
-        operands = (x.digest if x.is_constant else x for x in inputs)
-        key = (node.op, node.outputs[0].dtype, *operands, *attrs)
+        key = (node.op.key, *(x.digest if x.is_constant else x for x in inputs))
         if key not in known:
             kept = node.outputs if inputs == node.inputs else None
             known[key] = kept or ops.rebuild(node, inputs) or node.clone(inputs)
@@ -119,7 +113,10 @@ def merge_duplicates(graph: Graph) -> Graph:
 
 def reveal_constants(graph: Graph) -> Graph:
     return rewrite(
-        graph, lambda node, inputs: inputs if node.op == "opaque" else ops.rebuild(node, inputs)
+        graph,
+        lambda node, inputs: (
+            inputs if isinstance(node.op, ops.Opaque) else ops.rebuild(node, inputs)
+        ),
     )
 
 
@@ -127,7 +124,7 @@ def chain_products(graph: Graph) -> Graph:
     """Fold float sums of matrix products and constants into one chain with one bias."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "add" or node.output.dtype != "float32":
+        if not isinstance(node.op, ops.Add) or node.output.dtype != FLOAT32:
             return None
         if moved := _bias_moved_inwards(graph, node, inputs):
             return [moved]
@@ -157,12 +154,12 @@ def _bias_moved_inwards(graph: Graph, node: Node, inputs: list[Value]) -> Value 
         ):
             if _is_float_product(part, node.output.shape) and graph.is_private(old_part):
                 terms, own = ops.dense_terms(part.node)
-                return ops.elementwise("add", [_chain(terms, [own, bias]), rest])
+                return ops.add(_chain(terms, [own, bias]), rest)
     return None
 
 
 def _is_float_product(x: Value, shape: Shape) -> bool:
-    return x.op == "dense" and x.node.inputs[1].dtype == "float32" and x.shape == shape
+    return isinstance(x.op, ops.Dense) and x.node.inputs[1].dtype == FLOAT32 and x.shape == shape
 
 
 def _chain(terms: list[tuple[Value, Value]], biases: list[Value]) -> Value:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_half_away
+from tvm_rnn.arithmetic.fixed_point import round_half_away
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16
 from tvm_rnn.ir.graph import Graph, Node, Value, apply, constant, rewrite
+from tvm_rnn.ir.interpreter import fold
 from tvm_rnn.ops import Quant
-
-_HAVE_INTEGER_FORMS = ("add", "subtract", "multiply", "sigmoid", "tanh")
-
-
-def _quant(convert: Node, operand: int) -> Quant:
-    return Quant(
-        float(convert.attrs["scales"][operand]), int(convert.attrs["zero_points"][operand])
-    )
 
 
 def normalise_integers(graph: Graph) -> Graph:
@@ -34,13 +30,17 @@ def cancel_round_trips(graph: Graph) -> Graph:
     """Drop a dequantisation that is quantised again to the same scale."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op == "view" and inputs[0].op == "convert" and inputs[0].dtype == "float32":
+        if (
+            isinstance(node.op, ops.View)
+            and isinstance(inputs[0].op, ops.Convert)
+            and inputs[0].dtype == FLOAT32
+        ):
             # Rearrange the integers instead, which brings the two conversions together.
-            layout, convert = node.attrs["layout"], inputs[0].node
-            if all(user.op == "convert" for user in graph.users[node.output] or [node]):
-                return convert.clone([ops.view(convert.inputs[0], layout)], layout.shape)
-        if node.op == "convert" and inputs[0].op == "convert":
-            return [ops.convert(inputs[0], _quant(node, 0), _quant(node, 1), node.output.dtype)]
+            layout, convert = node.op.layout, inputs[0].node
+            if all(isinstance(user.op, ops.Convert) for user in graph.users[node.output] or [node]):
+                return convert.clone([ops.view(convert.inputs[0], layout)])
+        if isinstance(node.op, ops.Convert) and isinstance(inputs[0].op, ops.Convert):
+            return [ops.convert(inputs[0], node.op.quant(0), node.op.quant(1), node.output.dtype)]
         return ops.rebuild(node, inputs)
 
     return rewrite(graph, rule)
@@ -50,12 +50,16 @@ def tabulate_round_trips(graph: Graph) -> Graph:
     """Look up the result of dequantising int8 and quantising it to another scale."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "convert" or inputs[0].op != "convert" or inputs[0].dtype != "float32":
+        if (
+            not isinstance(node.op, ops.Convert)
+            or not isinstance(inputs[0].op, ops.Convert)
+            or inputs[0].dtype != FLOAT32
+        ):
             return None
         first = inputs[0].node
-        if (first.inputs[0].dtype, node.output.dtype) != ("int8", "int8"):
+        if (first.inputs[0].dtype, node.output.dtype) != (INT8, INT8):
             return None
-        source, target = _quant(first, 0), _quant(node, 1)
+        source, target = inputs[0].op.quant(0), node.op.quant(1)
         real = np.arange(
             -128 - source.zero_point, 128 - source.zero_point, dtype=np.float32
         ) * np.float32(source.scale)
@@ -70,12 +74,12 @@ def align_relus(graph: Graph) -> Graph:
     """Put a requantisation before every integer ReLU, since only some steps come with one."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "maximum" or node.output.dtype not in ("int8", "int16"):
+        if not isinstance(node.op, ops.Maximum) or node.output.dtype not in (INT8, INT16):
             return None
         x, floor = inputs
-        if x.op == "convert" or not floor.is_constant:
+        if isinstance(x.op, ops.Convert) or not floor.is_constant:
             return None
-        return node.clone([ops.elementwise("convert", [x], [Quant(), Quant()]), floor])
+        return node.clone([ops.converted(x, Quant(), Quant(), x.dtype), floor])
 
     return rewrite(graph, rule)
 
@@ -85,49 +89,44 @@ def fold_constant_products(graph: Graph) -> Graph:
 
     A quantiser gives a state of zeros a tiny scale, and may then change the first step's weights.
     """
-    return rewrite(graph, constant_product)
 
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
+        is_integer = isinstance(node.op, ops.QuantisedDense) and node.output.dtype is not FLOAT32
+        return [fold(node.op, inputs)] if is_integer and inputs[0].is_constant else None
 
-def constant_product(node: Node, inputs: list[Value]) -> list[Value] | None:
-    if node.op != "dense" or not inputs[0].is_constant or node.output.dtype == "float32":
-        return None
-    x, weights, bias = (value.array.astype(np.int64) for value in inputs)
-    attrs, limits = node.attrs, np.iinfo(node.output.dtype)
-    factor = Multiplier.of(dense_multiplier(attrs["scales"], attrs["weight_scales"]))
-    total = (x - attrs["zero_points"][0]) @ weights.T + bias
-    y = (factor.apply_once if attrs["round_once"] else factor.apply)(total)
-    return [
-        constant(np.clip(y + attrs["zero_points"][1], limits.min, limits.max), node.output.dtype)
-    ]
+    return rewrite(graph, rule)
 
 
 def fuse_conversions(graph: Graph) -> Graph:
     """Make a float operator between conversions an integer one. That is how ONNX writes those."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "convert" or (inputs[0].dtype, node.output.dtype) != ("float32", "int8"):
+        if not isinstance(node.op, ops.Convert) or (inputs[0].dtype, node.output.dtype) != (
+            FLOAT32,
+            INT8,
+        ):
             return None
-        real, target = inputs[0], _quant(node, 1)
+        real, target = inputs[0], node.op.quant(1)
         if not graph.is_private(node.inputs[0]):
             return None
-        if real.op == "dense" and "scales" in real.node.attrs:
-            attrs = real.node.attrs | ops.quantisation(_quant(real.node, 0), target)
-            return apply("dense", real.node.inputs, [(real.shape, "int8")], attrs)
-        if real.op not in _HAVE_INTEGER_FORMS:
+        if isinstance(real.op, ops.QuantisedDense):
+            fused = replace(real.op.with_quants(real.op.quant(0), target), dtype=INT8)
+            return apply(fused, real.node.inputs)
+        if not (isinstance(real.op, ops.Elementwise) and type(real.op) in ops.QUANTISED_FORMS):
             return None
         operands = [found for x in real.node.inputs if (found := _as_int8(x))]
         if len(operands) < len(real.node.inputs):
             return None
         values, quants = zip(*operands, strict=True)
-        return [ops.elementwise(real.op, values, [*quants, target])]
+        return [ops.with_scales(real.op, values, [*quants, target])]
 
     return rewrite(graph, rule)
 
 
 def _as_int8(x: Value) -> tuple[Value, Quant] | None:
     """The int8 tensor that a float one stands for exactly, if there is one."""
-    if x.op == "convert" and x.node.inputs[0].dtype == "int8":
-        return x.node.inputs[0], _quant(x.node, 0)
+    if isinstance(x.op, ops.Convert) and x.node.inputs[0].dtype == INT8:
+        return x.node.inputs[0], x.op.quant(0)
     if not x.is_constant or not np.isfinite(x.array).all():
         return None
     # A dequantised constant lies on a grid, of at most 255 steps.
@@ -137,7 +136,7 @@ def _as_int8(x: Value) -> tuple[Value, Quant] | None:
         steps = (x.array - levels[0]) / span * count
         zero = -levels[0] / span * count
         if np.abs(np.append(steps - np.round(steps), zero - round(zero))).max() < 1e-3:
-            return constant(round_half_away(steps) - 128, "int8"), Quant(
+            return constant(round_half_away(steps) - 128, INT8), Quant(
                 span / count, round(zero) - 128
             )
-    return None if span else (constant(x.array, "int8"), Quant())
+    return None if span else (constant(x.array, INT8), Quant())

@@ -32,13 +32,16 @@ def pull_producers(graph: Graph) -> Graph:
     """Compute a loop's input sequence one step at a time, inside the loop."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.op != "scan":
+        if not isinstance(node.op, ops.Scan):
             return None
         scan = ScanBuilder.of(node, inputs)
         old = dict(zip(scan.captured, node.inputs[len(scan.states) :], strict=True))
         for inner, outer in old.items():
             users = graph.users[outer]
-            shared = len(users) > 1 and (outer.op == "dense" or any(u.op != "scan" for u in users))
+            shared = len(users) > 1 and (
+                isinstance(outer.op, ops.Dense)
+                or any(not isinstance(u.op, ops.Scan) for u in users)
+            )
             if not shared and outer not in graph.outputs and _pull(scan, inner):
                 pulled.append(node)
         return scan.build() if node in pulled else None
@@ -53,12 +56,16 @@ def pull_producers(graph: Graph) -> Graph:
 def _pull(scan: ScanBuilder, inner: Value) -> bool:
     step, outer = scan.step, scan.captured[inner]
     views = step.users[inner]
-    if outer.producer is None or inner in step.outputs or any(v.op != "view" for v in views):
+    if (
+        outer.producer is None
+        or inner in step.outputs
+        or any(not isinstance(v.op, ops.View) for v in views)
+    ):
         return False
     computed: dict[Layout, Value] = {}
     replaced = {}
     for view in views:
-        layout = view.attrs["layout"]
+        layout = ops.View.of(view).layout
         if not layout.step or layout.size * scan.steps > outer.size:
             return False
         if (part := _part_inside(scan, outer.node, layout, computed)) is None:
@@ -72,7 +79,7 @@ def _part_inside(
     scan: ScanBuilder, node: Node, layout: Layout, computed: dict[Layout, Value]
 ) -> Value | None:
     """Compute inside the loop what `layout` takes from the node's result."""
-    if node.op in ops.ELEMENTWISE and node.op != "rescale":
+    if isinstance(node.op, ops.Elementwise) and not isinstance(node.op, ops.Rescale):
         if layout not in computed:
             operands = [
                 ops.reshape(x, ())
@@ -80,10 +87,12 @@ def _part_inside(
                 else scan.read(ops.broadcast(x, node.output.shape), layout)
                 for x in node.inputs
             ]
-            (computed[layout],) = node.clone(operands, layout.shape)
+            (computed[layout],) = node.clone(operands)
         return computed[layout]
     is_embedding = (
-        node.op == "gather" and node.inputs[0].is_constant and len(node.inputs[0].shape) == 2
+        isinstance(node.op, ops.Gather)
+        and node.inputs[0].is_constant
+        and len(node.inputs[0].shape) == 2
     )
     if not (is_embedding or ops.is_rowwise(node)) or not layout.shape:
         return None
@@ -105,5 +114,5 @@ def _part_inside(
         operands = [scan.read(x, source), *node.inputs[1:]]
         if is_embedding:
             operands = [node.inputs[0], ops.reshape(operands[0], rows.shape[:-1])]
-        (computed[rows],) = node.clone(operands, rows.shape)
+        (computed[rows],) = node.clone(operands)
     return ops.slice_axis(computed[rows], -1, slice(start, stop))

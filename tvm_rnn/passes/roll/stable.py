@@ -20,11 +20,9 @@ from typing import NamedTuple
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite
 from tvm_rnn.ops import composites, statistics
-from tvm_rnn.ops.composites import unary
 
 #: How many operators back the parts of an expression are looked for.
 _MAX_DEPTH = 12
-_OPPOSITES = {"minimum": "maximum", "maximum": "minimum"}
 
 #: Gives a better form of some function of a tensor, or None.
 _Form = Callable[[Value], Value | None]
@@ -41,25 +39,25 @@ class _Shifted(NamedTuple):
 
 
 def stabilise(graph: Graph) -> Graph:
-    if not any(node.op in ("log", "exp", "divide") for node in graph.nodes):
+    if not any(isinstance(node.op, ops.Log | ops.Exp | ops.Divide) for node in graph.nodes):
         return graph
     complement = _searching(_complement)
     uncancelled = _searching(partial(_uncancelled, complement))
     logarithms = _searching(_log_of_probability), _searching(_log_near_one)
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if node.outputs[0].dtype not in ops.FLOAT_TYPES:
+        if not node.outputs[0].dtype.is_float:
             return None
-        if node.op == "log":
+        if isinstance(node.op, ops.Log):
             x = uncancelled(inputs[0]) or inputs[0]
-            return [logarithms[0](x) or logarithms[1](x) or unary("log", x)]
-        if node.op == "divide":
+            return [logarithms[0](x) or logarithms[1](x) or ops.log(x)]
+        if isinstance(node.op, ops.Divide):
             return node.clone([inputs[0], uncancelled(inputs[1]) or inputs[1]])
-        if node.op in ("add", "subtract"):
+        if isinstance(node.op, ops.Sum):
             y = node.output if inputs == node.inputs else node.clone(inputs)[0]
             base, sign, offset = _shifted(y)
-            if base.op == "exp" and offset == -sign:
-                return [_signed(unary("expm1", base.node.inputs[0]), sign)]
+            if isinstance(base.op, ops.Exp) and offset == -sign:
+                return [_signed(ops.expm1(base.node.inputs[0]), sign)]
             return [y]
         return None
 
@@ -82,7 +80,7 @@ def _searching(step: _Step) -> _Form:
 
 def _with_number(x: Value) -> tuple[Value, float, int] | None:
     """Of an operator on a tensor and one finite number: those, and the number's position."""
-    if x.op in ("add", "subtract", "multiply", *_OPPOSITES):
+    if isinstance(x.op, ops.Sum | ops.Multiply | ops.Extreme):
         for position, given in enumerate(x.node.inputs):
             other = x.node.inputs[1 - position]
             if given.is_constant and given.size and other.shape == x.shape:
@@ -95,27 +93,27 @@ def _with_number(x: Value) -> tuple[Value, float, int] | None:
 def _shifted(x: Value) -> _Shifted:
     sign, offset = 1, Fraction()
     for _ in range(_MAX_DEPTH):
-        if x.op in _OPPOSITES or not (parts := _with_number(x)):
+        if isinstance(x.op, ops.Extreme) or not (parts := _with_number(x)):
             break
         base, number, position = parts[0], Fraction(parts[1]), parts[2]
-        if x.op == "multiply":
+        if isinstance(x.op, ops.Multiply):
             if number != -1:
                 break
             sign = -sign
-        elif x.op == "subtract" and position == 0:
+        elif isinstance(x.op, ops.Subtract) and position == 0:
             sign, offset = -sign, offset + sign * number
         else:
-            offset += sign * (number if x.op == "add" else -number)
+            offset += sign * (number if isinstance(x.op, ops.Add) else -number)
         x = base
     return _Shifted(x, sign, offset)
 
 
 def _rearranged(x: Value, form: _Form, plain: Callable[[Value], Value]) -> Value | None:
     """Apply `form` before a rearrangement. Parts of a join that it does not suit get `plain`."""
-    if x.op not in ("view", "concat", "gather"):
+    if not isinstance(x.op, ops.Rearrangement | ops.Gather):
         return None
     parts, indices = x.node.inputs, []
-    if x.op == "gather":
+    if isinstance(x.op, ops.Gather):
         parts, indices = parts[:1], parts[1:]
     found = [form(part) for part in parts]
     if not any(found):
@@ -129,20 +127,24 @@ def _signed(x: Value, sign: int) -> Value:
 
 
 def _one_minus(x: Value) -> Value:
-    return ops.binary("subtract", constant(1, x.dtype), x)
+    return ops.subtract(constant(1, x.dtype), x)
 
 
 def _complement(p: Value, further: _Form) -> Value | None:
     """`1 - p`."""
-    if p.op == "sigmoid":
-        return unary("sigmoid", composites.negative(p.node.inputs[0]))
-    if p.op == "softmax":
+    if isinstance(p.op, ops.Sigmoid):
+        return ops.sigmoid(composites.negative(p.node.inputs[0]))
+    if isinstance(p.op, ops.Softmax):
         # Only one share can be large, and what it leaves is the sum of the others.
-        is_large = ops.binary("less", constant(0.75, p.dtype), p)
-        others = ops.reduce("sum", [composites.select(is_large, constant(0, p.dtype), p)], [-1])
-        return composites.select(is_large, statistics.keeping_axes(others, p, [-1]), _one_minus(p))
-    if p.op in _OPPOSITES and (parts := _with_number(p)) and (inner := further(parts[0])):
-        return ops.binary(_OPPOSITES[p.node.op], inner, 1 - parts[1])
+        is_large = ops.less(constant(0.75, p.dtype), p)
+        others = ops.reduce(ops.add, [ops.select(is_large, constant(0, p.dtype), p)], [-1])
+        return ops.select(is_large, statistics.keeping_axes(others, p, [-1]), _one_minus(p))
+    if (
+        isinstance(p.op, ops.Extreme)
+        and (parts := _with_number(p))
+        and (inner := further(parts[0]))
+    ):
+        return p.op.opposite(inner, 1 - parts[1])
     return _rearranged(p, further, _one_minus)
 
 
@@ -150,7 +152,7 @@ def _uncancelled(complement: _Form, x: Value, further: _Form) -> Value | None:
     """`x` itself, with no probability subtracted from 1."""
     base, sign, offset = _shifted(x)
     if sign < 0 and offset >= 1 and (rest := complement(base)):
-        return rest if offset == 1 else ops.binary("add", rest, float(offset - 1))
+        return rest if offset == 1 else ops.add(rest, float(offset - 1))
     if (parts := _with_number(x)) and (inner := further(parts[0])):
         return x.node.clone([inner if each is parts[0] else each for each in x.node.inputs])[0]
     return _rearranged(x, further, lambda part: part)
@@ -158,29 +160,29 @@ def _uncancelled(complement: _Form, x: Value, further: _Form) -> Value | None:
 
 def _log_of_probability(p: Value, further: _Form) -> Value | None:
     """`log(p)`, where `p` cannot be negative."""
-    if p.op == "sigmoid":
+    if isinstance(p.op, ops.Sigmoid):
         return composites.log_sigmoid(p.node.inputs[0])
-    if p.op == "softmax":
-        (x,), beta = p.node.inputs, p.node.attrs["beta"]
-        return statistics.log_softmax(x if beta == 1 else ops.binary("multiply", x, beta), -1)
+    if isinstance(p.op, ops.Softmax):
+        (x,), beta = p.node.inputs, p.op.beta
+        return statistics.log_softmax(x if beta == 1 else ops.multiply(x, beta), -1)
     if (parts := _with_number(p)) and (inner := further(parts[0])):
         number = parts[1]
-        if p.op in ("multiply", *_OPPOSITES) and number > 0:
-            return ops.binary("add" if p.op == "multiply" else p.node.op, inner, math.log(number))
-        if p.op == "maximum" or (p.op == "add" and not number):
+        if isinstance(p.op, ops.Multiply | ops.Extreme) and number > 0:
+            return (ops.add if isinstance(p.op, ops.Multiply) else p.op)(inner, math.log(number))
+        if isinstance(p.op, ops.Maximum) or (isinstance(p.op, ops.Add) and not number):
             return inner
-    elif p.op == "multiply":
+    elif isinstance(p.op, ops.Multiply):
         a, b = map(further, p.node.inputs)
-        return a and b and ops.binary("add", a, b)
-    if p.op == "concat" and not all(map(further, p.node.inputs)):
+        return a and b and ops.add(a, b)
+    if isinstance(p.op, ops.Concat) and not all(map(further, p.node.inputs)):
         return None
-    return _rearranged(p, further, partial(unary, "log"))
+    return _rearranged(p, further, ops.log)
 
 
 def _log_near_one(x: Value, further: _Form) -> Value | None:
     base, sign, offset = _shifted(x)
     if offset != 1:
-        return _rearranged(x, further, partial(unary, "log"))
-    if base.op == "exp" and sign > 0:
+        return _rearranged(x, further, ops.log)
+    if isinstance(base.op, ops.Exp) and sign > 0:
         return composites.softplus(base.node.inputs[0])
-    return unary("log1p", _signed(base, sign))
+    return ops.log1p(_signed(base, sign))

@@ -52,10 +52,10 @@ def _chains(graph: Graph) -> Iterator[Chain]:
     unsure = []
     for anchor in _anchors(graph):
         for state in (source for x in anchor.node.inputs for source in _computed_sources(x, {})):
-            attempt = state, anchor.node.op == "dense"
+            attempt = state, isinstance(anchor.node.op, ops.Dense)
             chain = None if attempt in tried else _find_chain(graph, anchor, state)
             tried.add(attempt)
-            if chain and anchor.node.op == "dense":
+            if chain and isinstance(anchor.node.op, ops.Dense):
                 yield chain
             elif chain:
                 unsure.append(chain)
@@ -64,7 +64,9 @@ def _chains(graph: Graph) -> Iterator[Chain]:
 
 
 def _long_joins(graph: Graph) -> list[Node]:
-    joins = [node for node in graph.nodes if node.op == "concat" and len(node.inputs) > 2]
+    joins = [
+        node for node in graph.nodes if isinstance(node.op, ops.Concat) and len(node.inputs) > 2
+    ]
     return sorted(joins, key=lambda join: -len(join.inputs))[:_MAX_JOINS]
 
 
@@ -79,7 +81,7 @@ def _chain_of_rows(join: Node) -> Chain | None:
         return None
     updates = _states_between(template, before)
     for leaf in leaves(template):  # one that is read two steps later is handed on in between
-        if (older := before.values[leaf]) is not leaf and older.op != "view":
+        if (older := before.values[leaf]) is not leaf and not isinstance(older.op, ops.View):
             updates.update({older: leaf} if older in before.values else {})
     chain = Chain(template, updates, [])
     if not updates or _has_recurrent_matrix(chain):
@@ -93,7 +95,7 @@ def _has_recurrent_matrix(chain: Chain) -> bool:
         for node in chain.template:
             if from_state.intersection(node.inputs):
                 from_state.add(node.output)
-                if node.op == "dense" or from_product.intersection(node.inputs):
+                if isinstance(node.op, ops.Dense) or from_product.intersection(node.inputs):
                     from_product.add(node.output)
         if update in from_product:
             return True
@@ -107,13 +109,14 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
     others: dict[object, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         depth[node] = 1 + max((depth[x.producer] for x in node.inputs), default=0)
-        if node.op == "dense":
+        if isinstance(node.op, ops.Dense):
             matrices[ops.matrix_key(node)].append(node)
-        elif node.op in ("add", "subtract", "multiply"):
+        elif isinstance(node.op, ops.Sum | ops.Multiply):
             others[node.op, node.output.shape, node.output.dtype].append(node)
     # Steps share their matrices, unless one product for all steps was hoisted and is sliced.
     sliced = (
-        sum(u.op == "view" for u in graph.users[uses[0].output]) for uses in matrices.values()
+        sum(isinstance(u.op, ops.View) for u in graph.users[uses[0].output])
+        for uses in matrices.values()
     )
     if any(len(uses) > 1 for uses in matrices.values()) or any(count > 1 for count in sliced):
         ordered = [sorted(uses, key=depth.__getitem__) for uses in matrices.values()]
@@ -144,7 +147,7 @@ def _remote_products(graph: Graph, only_uses: set[Node]) -> set[Node]:
     remote = set()
     for node in graph.nodes:
         is_remote = all(x.is_constant or x.producer in behind for x in node.inputs)
-        if node in only_uses or (is_remote and node.op in ops.ELEMENTWISE):
+        if node in only_uses or (is_remote and isinstance(node.op, ops.Elementwise)):
             behind.add(node)
         if node in only_uses and is_remote:
             remote.add(node)
@@ -153,11 +156,13 @@ def _remote_products(graph: Graph, only_uses: set[Node]) -> set[Node]:
 
 def _computed_sources(value: Value, known: dict[Value, list[Value]]) -> list[Value]:
     """`known` keeps earlier answers, since joins may reach a value by countless paths."""
-    if value.op not in ("view", "concat", "convert", "lookup"):
+    if not isinstance(value.op, ops.Rearrangement | ops.Convert | ops.Lookup):
         return [] if value.op in (None, "scan") else [value]
     if value not in known:
         behind = dict.fromkeys(s for x in value.node.inputs for s in _computed_sources(x, known))
-        known[value] = [value, *behind] if value.op in ops.ELEMENTWISE and behind else [*behind]
+        known[value] = (
+            [value, *behind] if isinstance(value.op, ops.Elementwise) and behind else [*behind]
+        )
     return known[value]
 
 
@@ -165,11 +170,11 @@ def _candidate_steps(graph: Graph, anchor: Node, state: Value) -> Iterator[list[
     """The nodes between `state` and each later value that could be its successor."""
     earlier = set(ancestors([state]))
     later, seen, matrices = [anchor], {anchor}, set()
-    reach = MAX_STEP_NODES if anchor.op == "dense" else _ELEMENTWISE_REACH
+    reach = MAX_STEP_NODES if isinstance(anchor.op, ops.Dense) else _ELEMENTWISE_REACH
     for node in later:
-        if node.op == "scan" or len(later) > reach:
+        if isinstance(node.op, ops.Scan) or len(later) > reach:
             continue
-        if node.op == "dense":
+        if isinstance(node.op, ops.Dense):
             matrices.add(node.inputs[1].digest)
             if len(matrices) > _MAX_MATRICES:
                 continue
@@ -207,8 +212,10 @@ def _find_chain(graph: Graph, anchor: _Anchor, state: Value) -> Chain | None:
             if not (updates := _states_between(template, before)):
                 continue
             chain = _extend(matcher, Chain(template, updates, []))
-            is_cell = sum(node.op != "view" for node in template) > 1
-            if anchor.node.op == "dense" or (is_cell and _reads_a_sequence(chain, chain.steps[0])):
+            is_cell = sum(not isinstance(node.op, ops.View) for node in template) > 1
+            if isinstance(anchor.node.op, ops.Dense) or (
+                is_cell and _reads_a_sequence(chain, chain.steps[0])
+            ):
                 return chain
     return None
 
@@ -216,11 +223,13 @@ def _find_chain(graph: Graph, anchor: _Anchor, state: Value) -> Chain | None:
 def _reads_a_sequence(chain: Chain, earlier: Step) -> bool:
     """Tells a cell from arithmetic that merely repeats, such as an iteration or a long sum."""
     inputs = (leaf for leaf in leaves(chain.template) if leaf not in chain.updates)
-    return any(leaf.op == "view" and earlier.values[leaf] is not leaf for leaf in inputs)
+    return any(
+        isinstance(leaf.op, ops.View) and earlier.values[leaf] is not leaf for leaf in inputs
+    )
 
 
 def _folded_pair(template: list[Node], state: Value) -> Chain | None:
-    states = [leaf for leaf in leaves(template) if leaf.op in (*ops.ELEMENTWISE, "dense")]
+    states = [leaf for leaf in leaves(template) if isinstance(leaf.op, ops.Elementwise | ops.Dense)]
     last = _itself(template)
     first = FoldedMatcher(template, states, [last]).match({template[-1].output: state})
     if (

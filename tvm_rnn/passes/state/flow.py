@@ -11,15 +11,8 @@ from operator import and_, or_
 
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node, Value
+from tvm_rnn.ir.operator import ZeroIf
 from tvm_rnn.ops.scan import ScanBuilder
-
-#: These change only where a number lies, or how it is stored.
-_MOVES = frozenset({"view", "concat", "scatter", "convert", "cast"})
-#: A state survives these from one step to the next. An activation or a matrix makes a new value.
-_BLENDS = frozenset({"add", "subtract", "multiply", "divide", "select", "minimum", "maximum"})
-#: Zero in any operand, or in all of them, gives zero.
-_ZERO_IF_ANY = frozenset({"multiply", "reduce"})
-_ZERO_IF_ALL = _MOVES | {"add", "subtract", "tanh", "abs"}
 
 #: For each tensor, a set of the graph's inputs: bit `i` stands for input `i`.
 InputSets = dict[Value, int]
@@ -28,7 +21,7 @@ InputSets = dict[Value, int]
 def origin(y: Value) -> Value:
     """The tensor that `y` only repeats. Two outputs with one origin hold the same numbers."""
     while True:
-        if y.op in ("convert", "cast"):
+        if isinstance(y.op, ops.Convert | ops.Cast):
             y = y.node.inputs[0]
         elif (source := _final_state(ops.unreshaped(y))) is not y and source.size == y.size:
             y = source
@@ -38,20 +31,24 @@ def origin(y: Value) -> Value:
 
 def _final_state(y: Value) -> Value:
     """A loop's sequence of one of its states stands for that state's final value."""
-    if y.op == "scan" and (row := ScanBuilder.rows_of(y.node).get(y)):
+    if isinstance(y.op, ops.Scan) and (row := ScanBuilder.rows_of(y.node).get(y)):
         finals = zip(ScanBuilder.of(y.node).states, y.node.outputs, strict=False)
         return next((final for state, final in finals if origin(state.update) is origin(row)), y)
     return y
+
+
+def _is_moved(x: Value) -> bool:
+    return x.op is not None and x.op.only_moves
 
 
 def sources(y: Value) -> set[Value]:
     """The inputs and computed tensors of which `y` is only a rearrangement."""
     seen, pending = {y}, [y]
     while pending:
-        if (value := pending.pop()).op in _MOVES:
+        if _is_moved(value := pending.pop()):
             pending += set(value.node.inputs) - seen
             seen.update(value.node.inputs)
-    return {x for x in seen if x.op not in _MOVES and not x.is_constant}
+    return {x for x in seen if not _is_moved(x) and not x.is_constant}
 
 
 def readers(graph: Graph, values: Collection[Value]) -> Iterator[tuple[Node, Value]]:
@@ -59,7 +56,7 @@ def readers(graph: Graph, values: Collection[Value]) -> Iterator[tuple[Node, Val
     seen, pending = set(values), list(values)
     while pending:
         for node in graph.users[value := pending.pop()]:
-            if node.op not in _MOVES:
+            if not node.op.only_moves:
                 yield node, value
             elif node.output not in seen:
                 seen.add(node.output)
@@ -68,8 +65,8 @@ def readers(graph: Graph, values: Collection[Value]) -> Iterator[tuple[Node, Val
 
 def cell_of(y: Value) -> Layer | None:
     """The recurrent layer that computes `y`, if any does."""
-    if y.op == "scan":
-        y = origin(y.node.attrs["step"].outputs[y.node.outputs.index(y)])
+    if isinstance(y.op, ops.Scan):
+        y = origin(y.op.step.outputs[y.node.outputs.index(y)])
     layer = y.producer.layer if y.producer else None
     return layer if layer and layer.hidden else None
 
@@ -79,7 +76,7 @@ def started_states(graph: Graph, x: Value) -> list[Value]:
     return [
         final
         for node, operand in readers(graph, [x])
-        if node.op == "scan"
+        if isinstance(node.op, ops.Scan)
         for state, final in zip(ScanBuilder.of(node).states, node.outputs, strict=False)
         if state.initial is operand
     ]
@@ -96,14 +93,14 @@ def survivals(graph: Graph, starts: Collection[Value]) -> dict[Value, int]:
             continue
         found[x] = distance
         for node in graph.users[x]:
-            if node.op == "scan":
-                slots = zip(node.inputs[: node.attrs["states"]], node.outputs, strict=False)
+            if isinstance(node.op, ops.Scan):
+                slots = zip(node.inputs[: node.op.states], node.outputs, strict=False)
                 finals = [final for initial, final in slots if initial is x]
                 later = [y for y in node.outputs if _final_state(y) in finals]
             else:
-                later = node.outputs if node.op in _MOVES | _BLENDS else []
+                later = node.outputs if node.op.only_moves or node.op.blends else []
             for y in later:
-                heapq.heappush(heap, (distance + (node.op in _BLENDS), next(order), y))
+                heapq.heappush(heap, (distance + node.op.blends, next(order), y))
     return found
 
 
@@ -112,11 +109,11 @@ def zero_with(graph: Graph) -> InputSets:
     found = _each_input(graph)
     for node in graph.nodes:
         operands = [-1 if x.is_zero else found[x] for x in node.inputs]
-        if node.op in _ZERO_IF_ANY:
+        if node.op.zero_if is ZeroIf.ANY:
             found[node.output] = reduce(or_, operands)
-        elif node.op in _ZERO_IF_ALL:
+        elif node.op.zero_if is ZeroIf.ALL:
             found[node.output] = reduce(and_, operands)
-        elif node.op == "divide":
+        elif node.op.zero_if is ZeroIf.FIRST:
             found[node.output] = operands[0]
     return found
 
@@ -135,7 +132,9 @@ def dependencies(graph: Graph, states: Collection[Value]) -> tuple[InputSets, In
         for y in node.outputs:
             reached[y] = every
             behind_state[y] = every if y in states else behind
-            read_out[y] = every if cell_of(y) else beyond | (behind if node.op == "dense" else 0)
+            read_out[y] = (
+                every if cell_of(y) else beyond | (behind if isinstance(node.op, ops.Dense) else 0)
+            )
     return reached, defaultdict(int, read_out)
 
 

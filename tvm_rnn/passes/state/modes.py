@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Layer, Model, Port, constant, label
+from tvm_rnn.ir.graph import Graph, Layer, Model, Port, constant
+from tvm_rnn.ops import label
 
 
 def without_state(model: Model, cleared: Collection[int]) -> Model:

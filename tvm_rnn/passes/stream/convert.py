@@ -12,7 +12,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
 from tvm_rnn.ir.layout import Indices
-from tvm_rnn.ops.prune import prune
+from tvm_rnn.passes.prune import prune
 from tvm_rnn.passes.stream.history import History
 from tvm_rnn.passes.stream.memory import Clock
 from tvm_rnn.passes.stream.operation import Operand, Operation, Output

@@ -8,6 +8,7 @@ from collections.abc import Container, Mapping
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Layer, Value, constant
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.ops import indexing
@@ -46,7 +47,7 @@ class History:
         self.frames: dict[int, Value] = {}
         self._delays: dict[tuple[int, bytes], list[Slot]] = {}
 
-    def read(self, numbers: Indices, times: Indices, dtype: str, layer: Layer | None) -> Value:
+    def read(self, numbers: Indices, times: Indices, dtype: DType, layer: Layer | None) -> Value:
         """The value that on each call is the frame of `numbers`, [frame, ...], for that time.
 
         The last frame gives the rule, which goes on past the window. The first few may differ.
@@ -78,7 +79,7 @@ class History:
         return np.where(born == TIMELESS, 0, times[:, None] - born)
 
     def _by_rule(
-        self, numbers: Indices, times: Indices, dtype: str, usual: Container[int] | None = None
+        self, numbers: Indices, times: Indices, dtype: DType, usual: Container[int] | None = None
     ) -> tuple[Value, Array]:
         """What the last frame reads, and for each element of each frame, whether that is right.
 

@@ -11,11 +11,10 @@ from tvm_rnn.ir.graph import Layer, Node, Value, rewrite
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.stream.memory import Clock, Memory
-from tvm_rnn.passes.stream.prepare import stepwise_attrs
 
 
 def cell_of(loop: Node) -> Layer | None:
-    return next((n.layer for n in loop.attrs["step"].nodes if n.layer and n.layer.hidden), None)
+    return next((n.layer for n in ops.Scan.of(loop).step.nodes if n.layer and n.layer.hidden), None)
 
 
 def trip_reads(
@@ -24,23 +23,19 @@ def trip_reads(
     """The values in the step that depend on the window or move, as [trip, ...]."""
     step, reads = scan.step, {}
     for inner, outer in scan.captured.items():
-        views = [user for user in step.users[inner] if user.op == "view"]
+        views = [user for user in step.users[inner] if isinstance(user.op, ops.View)]
         if outer in timed and (inner in step.outputs or len(views) < len(step.users[inner])):
             reads[inner] = numbers(outer)[None]
         for view in views:
-            if outer in timed or view.attrs["layout"].step:
-                reads[view.output] = numbers(outer).reshape(-1)[view.attrs["layout"].indices()]
+            if outer in timed or ops.View.of(view).layout.step:
+                reads[view.output] = numbers(outer).reshape(-1)[ops.View.of(view).layout.indices()]
     return {x: np.broadcast_to(each, (scan.steps, *x.shape)) for x, each in reads.items()}
 
 
 def stepwise_nodes(scan: ScanBuilder, reads: Mapping[Value, Indices]) -> list[Node]:
     """Those that compute something else on each trip."""
-
-    def varies(node: Node) -> bool:
-        moves = node.op == "view" and node.attrs["layout"].steps > 1
-        return moves or bool(stepwise_attrs(node)) or any(x.is_stepwise for x in node.inputs)
-
-    return [node for node in scan.step.nodes if node.outputs[0] not in reads and varies(node)]
+    nodes = (node for node in scan.step.nodes if node.outputs[0] not in reads)
+    return [node for node in nodes if node.is_stepwise or node.op.trips - {1}]
 
 
 def one_trip(loop: Node, reads: Mapping[Value, Value], memory: Memory, clock: Clock) -> list[Value]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Array, Layer, Value, constant, label
+from tvm_rnn.ir.dtypes import INT32
+from tvm_rnn.ir.graph import Array, Layer, Value, constant
 from tvm_rnn.ir.layout import Indices
-from tvm_rnn.ops import indexing
+from tvm_rnn.ops import indexing, label
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Memory:
             return new
         if clock not in self._ticks:
             self._ticks[clock] = self._countdown(clock.first, clock.period)[1]
-        return label(ops.elementwise("select", [self._ticks[clock], new, otherwise]), layer)
+        return label(ops.select(self._ticks[clock], new, otherwise), layer)
 
     def held(self, clock: Clock, value: Value) -> Value:
         """The value that was made on the clock's latest call."""
@@ -76,10 +77,10 @@ class Memory:
         """`first` up to and including that call."""
         if call not in self._passed:
             slot = self.add(np.array(call + 1, np.int32))
-            lower = ops.clamp(ops.binary("subtract", slot.current, 1), 0, None)
+            lower = ops.clamp(ops.subtract(slot.current, 1), 0, None)
             slot.update = label(lower, self.layer)
-            self._passed[call] = label(ops.binary("equal", slot.current, 0), self.layer)
-        return label(ops.elementwise("select", [self._passed[call], later, first]), layer)
+            self._passed[call] = label(ops.equal(slot.current, 0), self.layer)
+        return label(ops.select(self._passed[call], later, first), layer)
 
     def recall(self, frame: Value, clock: Clock, ages: Indices, padding: Array) -> Value:
         """A row for each age: the frame of that many of the clock's calls ago.
@@ -95,14 +96,14 @@ class Memory:
             self._rings[key] = ring.update, position
         table, position = self._rings[key]
         # The position counts down, so older rows follow it. A negative index wraps around.
-        indices = ops.binary("add", position, constant(ages - length, "int32"))
+        indices = ops.add(position, constant(ages - length, INT32))
         return label(indexing.gather(table, indices), self.layer)
 
     def _countdown(self, start: int, period: int, clock: Clock = _ALWAYS) -> tuple[Value, Value]:
         """A counter that goes from 0 back to `period - 1`, and whether it is 0."""
         slot = self.add(np.array(start, np.int32))
-        is_zero = ops.binary("equal", slot.current, 0)
-        choices = [constant(period - 1, "int32"), ops.binary("subtract", slot.current, 1)]
-        lower = label(ops.elementwise("select", [is_zero, *choices]), self.layer)
+        is_zero = ops.equal(slot.current, 0)
+        choices = [constant(period - 1, INT32), ops.subtract(slot.current, 1)]
+        lower = label(ops.select(is_zero, *choices), self.layer)
         slot.update = self.on(clock, lower, slot.current, self.layer)
         return slot.current, is_zero

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Layer, Node, Port, Value
 from tvm_rnn.ir.layout import Indices
 
@@ -13,7 +14,7 @@ from tvm_rnn.ir.layout import Indices
 class Operand:
     #: As [frame, ...].
     numbers: Indices
-    dtype: str
+    dtype: DType
     #: Whether the operator would broadcast it.
     broadcasts: bool = False
 

@@ -29,22 +29,24 @@ class Places:
     @staticmethod
     def of(node: Node, numbers: Numbers, timed: set[Value]) -> Places:
         shape, call = node.outputs[0].shape, RelaxCall.of(node)
-        if node.op in ops.ELEMENTWISE or (call and call.function):
+        if isinstance(node.op, ops.Elementwise) or (call and call.function):
             operands = (
-                call.operands(node) if call else node.inputs[: 1 if node.op == "rescale" else None]
+                call.operands(node)
+                if call
+                else node.inputs[: 1 if isinstance(node.op, ops.Rescale) else None]
             )
             spread = [np.broadcast_to(numbers(x), shape) for x in operands]
             return Places(node, shape, operands, spread, broadcasts=True)
-        if node.op == "reduce":
-            whole, core = np.broadcast_shapes(*(x.shape for x in node.inputs)), node.attrs["axes"]
+        if isinstance(node.op, ops.Reduce):
+            whole, core = np.broadcast_shapes(*(x.shape for x in node.inputs)), node.op.axes
             spread = [np.broadcast_to(numbers(x), whole) for x in node.inputs]
             spread = [np.moveaxis(x, range(core), range(-core, 0)) for x in spread]
             return Places(node, shape, node.inputs, spread, broadcasts=True)
-        if node.op == "dense":
+        if isinstance(node.op, ops.Dense):
             shape, operands = shape[:-1], [x for x, _ in ops.dense_terms(node)[0]]
-        elif node.op == "softmax" or (call and call.is_running):
+        elif isinstance(node.op, ops.Softmax) or (call and call.is_running):
             shape, operands = shape[:-1], node.inputs
-        elif node.op == "gather" and node.inputs[0] not in timed:
+        elif isinstance(node.op, ops.Gather) and node.inputs[0] not in timed:
             shape, operands = node.inputs[1].shape, node.inputs[1:]
         else:
             shape, operands = (), [x for x in node.inputs if not x.is_constant]
@@ -53,17 +55,12 @@ class Places:
     @property
     def key(self) -> Hashable:
         """Equal for nodes that compute the same function of their operands."""
-        nodes = _chain(self.node) if self.node.op == "dense" else [self.node]
+        nodes = _chain(self.node) if isinstance(self.node.op, ops.Dense) else [self.node]
         inside = {*self.operands, *(node.outputs[0] for node in nodes)}
         return tuple(
             (
-                node.op,
-                node.outputs[0].shape,
-                node.outputs[0].dtype,
-                *(
-                    (k, v.tobytes() if isinstance(v, np.ndarray) else v)
-                    for k, v in node.attrs.items()
-                ),
+                node.op.key,
+                node.outputs[0].type,
                 *(None if x in inside else x.digest if x.is_constant else x for x in node.inputs),
             )
             for node in nodes
@@ -74,26 +71,25 @@ class Places:
     def cut(self, positions: Indices) -> list[Indices]:
         """The operands of the places at these flat positions, which are [frame, ...]."""
         parts = [x.reshape(-1, *x.shape[len(self.shape) :])[positions] for x in self.numbers]
-        if self.node.op == "reduce":
-            core = self.node.attrs["axes"]
+        if isinstance(self.node.op, ops.Reduce):
+            core = ops.Reduce.of(self.node).axes
             return [np.moveaxis(x, range(-core, 0), range(1, 1 + core)) for x in parts]
         return parts
 
     def build(self, kept: Shape, operands: list[Value], layer: Layer | None) -> list[Value]:
         """The operator for places of the shape `kept`."""
         node, call = replace(self.node, layer=layer), RelaxCall.of(self.node)
-        shape = kept + node.outputs[0].shape[len(self.shape) :] if self.shape else None
         if call and (call.function or call.is_running):
             return [call.again(node, operands)]
-        if node.op == "dense":
+        if isinstance(node.op, ops.Dense):
             total = ops.dense_terms(node)[1]
             for term, x in zip(_chain(node), operands, strict=True):
-                (total,) = replace(term, layer=layer).clone([x, term.inputs[1], total], shape)
+                (total,) = replace(term, layer=layer).clone([x, term.inputs[1], total])
             return [total]
         if self.broadcasts:
-            return node.clone([*operands, *node.inputs[len(operands) :]], shape)
+            return [ops.broadcast(node.clone([*operands, *node.inputs[len(operands) :]])[0], kept)]
         new = dict(zip(self.operands, operands, strict=True))
-        return node.clone([new.get(x, x) for x in node.inputs], shape)
+        return node.clone([new.get(x, x) for x in node.inputs])
 
 
 def _chain(dense: Node) -> list[Node]:

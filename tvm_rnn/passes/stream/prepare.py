@@ -12,13 +12,14 @@ import tvm
 from tvm import relax
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Layer, Node, Value, constant, label, rewrite
-from tvm_rnn.ops.foreign import foreign
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value, constant, rewrite
+from tvm_rnn.ir.interpreter import fold
+from tvm_rnn.ops import label
+from tvm_rnn.ops.foreign import RelaxFunction, foreign
 from tvm_rnn.ops.scan import ScanBuilder
-from tvm_rnn.passes.roll.quantised import constant_product
 
 #: The running operators, with the operator of one step and what it starts from.
-_RUNNING = {"cumsum": ("add", 0), "cumprod": ("multiply", 1)}
+_RUNNING = {"cumsum": (ops.add, 0), "cumprod": (ops.multiply, 1)}
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -27,19 +28,12 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def _folded(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
+    op = node.op
     if all(x.is_constant for x in inputs):
-        if ops.ELEMENTWISE.get(node.op) and not node.attrs:
-            return [ops.elementwise(node.op, inputs, dtype=node.output.dtype)]
-        if node.op == "dense" and inputs[1].dtype == "float32" and not ops.is_addend(graph, node):
-            x, weights, bias = (value.array for value in inputs)
-            return [constant(x @ weights.T + bias)]
-        if node.op == "dense" and "scales" in node.attrs:
-            return constant_product(node, inputs)
-        if node.op == "lookup":
-            return [constant(node.attrs["table"][inputs[0].array.astype(np.int64) + 128])]
-        if node.op == "convert" and inputs[0].dtype == "float32" and inputs[0].is_zero:
-            zero = node.attrs["zero_points"][1]
-            return [constant(np.full(node.output.shape, zero), node.output.dtype)]
+        is_plain = isinstance(op, ops.Elementwise) and not op.is_quantised
+        is_product = isinstance(op, ops.Dense) and not ops.is_addend(graph, node)
+        if is_plain or is_product or (isinstance(op, ops.Convert) and inputs[0].is_zero):
+            return [fold(op, inputs)]
     return ops.rebuild(node, inputs)
 
 
@@ -52,12 +46,10 @@ def unrolled(loop: Node) -> list[Value]:
     for trip in range(scan.steps):
 
         def rule(node: Node, inputs: list[Value], trip: int = trip) -> list[Value]:
-            if node.op == "view":
-                layout = node.attrs["layout"]
-                offset = layout.offset + trip * layout.step
-                return [ops.view(inputs[0], replace(layout, offset=offset, step=0, steps=1))]
-            if attrs := {k: node.attrs[k][trip] for k in stepwise_attrs(node)}:
-                own = replace(node, attrs=node.attrs | attrs)
+            if isinstance(node.op, ops.View):
+                return [ops.view(inputs[0], node.op.at(trip).layout)]
+            if node.op.stepwise:
+                own = replace(node, op=node.op.at(trip))
                 return _folded(step, own, inputs) or own.clone(inputs)
             key = (node, *(ops.unreshaped(x) for x in inputs))
             if key not in invariant:
@@ -72,11 +64,6 @@ def unrolled(loop: Node) -> list[Value]:
     return [*states, *map(ops.stack, zip(*rows, strict=True))]
 
 
-def stepwise_attrs(node: Node) -> list[str]:
-    """The attributes that differ between the trips of a loop."""
-    return [k for k, rank in ops.STEPWISE_ATTRS.items() if np.ndim(node.attrs.get(k, 0)) > rank]
-
-
 @dataclass(frozen=True)
 class RelaxCall:
     """The one Relax operator from which TVM compiles a `foreign` node."""
@@ -88,7 +75,7 @@ class RelaxCall:
 
     @staticmethod
     def of(node: Node) -> RelaxCall | None:
-        return _only_call(node.attrs["module"]) if "module" in node.attrs else None
+        return _only_call(node.op.module) if isinstance(node.op, RelaxFunction) else None
 
     @property
     def function(self) -> Any:
@@ -110,7 +97,7 @@ class RelaxCall:
                 return self.function(*arguments)
             return getattr(relax.op, self.name)(*arguments, -1, exclusive=self.attrs.exclusive)
 
-        return label(foreign(node.attrs["role"], operands, body)[0], node.layer)
+        return label(foreign(node.op.caption, operands, body)[0], node.layer)
 
     def as_loop(self, node: Node) -> Value:
         """A running operator as the recurrence that it is."""
@@ -121,7 +108,7 @@ class RelaxCall:
         total = scan.add_state(constant(np.full(row.shape, start, row.dtype)))
         assert node.layer
         cell = Layer(node.layer.kind, node.layer.name, hidden=max(row.shape, default=1))
-        total.update = label(ops.binary(op, total.current, row), cell)
+        total.update = label(op(total.current, row), cell)
         scan.emitted.append(total.current if self.attrs.exclusive else total.update)
         return ops.transpose(scan.build()[-1], np.argsort(order).tolist())
 

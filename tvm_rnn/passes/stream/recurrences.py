@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Layer
 from tvm_rnn.passes.stream.loops import cell_of
 from tvm_rnn.passes.stream.operation import Operation
@@ -30,7 +31,9 @@ def find_cells(
             known = (x.node.layer for x in cycle if x.node.layer and x.node.layer.hidden)
             hidden = max(x.node.outputs[0].shape[-1:] or (1,) for x in cycle)[0]
             layers.update(dict.fromkeys(cycle, next(known, Layer("custom", "custom", hidden))))
-    loops = [x for x in operations if x.node.op == "scan" and x.node.attrs["states"]]
+    loops = [
+        x for x in operations if isinstance(x.node.op, ops.Scan) and ops.Scan.of(x.node).states
+    ]
     if not layers and all(len(loop.times) == 1 for loop in loops):
         return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Node, Port
 
@@ -87,6 +88,6 @@ def _name(culprit: Node | Port, is_window: bool) -> str:
     """A loop holds its cell and the layers in front, of which only those have windows."""
     if isinstance(culprit, Port):
         return f"output {culprit.name!r}"
-    nodes = culprit.attrs["step"].nodes if culprit.op == "scan" else [culprit]
+    nodes = culprit.op.step.nodes if isinstance(culprit.op, ops.Scan) else [culprit]
     layers = sorted((n.layer for n in nodes if n.layer), key=lambda x: bool(x.hidden) == is_window)
     return f"layer {layers[0].name}" if layers else f"a {culprit.op}"

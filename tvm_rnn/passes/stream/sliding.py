@@ -59,20 +59,22 @@ def require_sliding(
 def _pools(each: Operation, born: list[Indices], moments: Indices, clock: Clock) -> bool:
     """Whether it flattens or pools evenly spaced frames. Weighing the steps is another matter."""
     timed = sum(x.max() != TIMELESS for x in born)
-    if not (each.node.op == "dense" or (each.node.op == "reduce" and timed == 1)):
+    if not (
+        isinstance(each.node.op, ops.Dense) or (isinstance(each.node.op, ops.Reduce) and timed == 1)
+    ):
         return False
     gaps = set(np.diff(moments).tolist())
-    is_window = len(moments) > 2 or each.node.attrs.get("role") == "conv"
+    is_window = len(moments) > 2 or each.node.op.caption == "conv"
     return gaps == {clock.period} or (len(gaps) == 1 and is_window)
 
 
 def _reason(each: Operation, spans_time: bool, is_far: bool, steps: int) -> str:
     node, call = each.node, RelaxCall.of(each.node)
-    if spans_time and node.op != "dense":
-        is_understood = node.op in (*ops.ELEMENTWISE, "reduce", "softmax") or (
+    if spans_time and not isinstance(node.op, ops.Dense):
+        is_understood = isinstance(node.op, ops.Elementwise | ops.Reduce | ops.Softmax) or (
             call and call.function
         )
         return refusals.WHOLE_WINDOW if is_understood else refusals.UNKNOWN_READS
     if is_far:
         return refusals.FIXED_STEP
-    return refusals.PER_STEP if "scales" in node.attrs else refusals.unequal_steps(steps)
+    return refusals.PER_STEP if node.op.is_quantised else refusals.unequal_steps(steps)

@@ -60,7 +60,7 @@ def _merged(steps: list[Operation], timeline: Timeline) -> Operation:
 
 
 def _commutes(operation: Operation) -> bool:
-    return operation.node.op in ops.COMMUTATIVE and not operation.node.attrs
+    return operation.node.op.is_commutative and not operation.node.op.is_quantised
 
 
 def _identity(numbers: Indices, timeline: Timeline) -> Indices:
@@ -109,7 +109,9 @@ class _Links:
     def add_first_steps(self) -> None:
         """Go on where a first step does the same as the second, but uses the result otherwise."""
         # A product is known by its matrix, whatever became of the operators in front of it.
-        products = {(x.key, self._time[x]): x for x in self._operations if x.node.op == "dense"}
+        products = {
+            (x.key, self._time[x]): x for x in self._operations if isinstance(x.node.op, ops.Dense)
+        }
         for each in reversed(self._operations):
             if each in self.later and each not in self.earlier:
                 time = 2 * self._time[each] - self._time[self.later[each]]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Model, Node, Value
 from tvm_rnn.ops.scan import all_nodes
@@ -28,8 +29,8 @@ def make_streaming(model: Model) -> tuple[Model, Streaming | None]:
     """The layers of `model` have names, which those that remain keep."""
     model = replace(model, graph=sink_transposes(model.graph))
     has_cell = any(node.layer and node.layer.hidden for node in all_nodes(model.graph))
-    loops = [node for node in model.graph.nodes if node.op == "scan" and node.attrs["states"]]
-    loops = [loop for loop in loops if loop.attrs["steps"] > 1]
+    loops = [node for node in model.graph.nodes if isinstance(node.op, ops.Scan) and node.op.states]
+    loops = [loop for loop in loops if ops.Scan.of(loop).steps > 1]
     if has_cell and not loops and _takes_one_step(model):
         note = "--streaming changes nothing: the model takes one step at a time already"
         return replace(model, notes=[*model.notes, note]), None
@@ -72,14 +73,18 @@ def _relabelled(model: Model) -> Model:
 
 def _takes_one_step(model: Model) -> bool:
     """Whether no cell's matrix is applied to several vectors, as in steps that were not rolled."""
-    products = [n for n in all_nodes(model.graph) if n.op == "dense" and n.layer and n.layer.hidden]
+    products = [
+        n
+        for n in all_nodes(model.graph)
+        if isinstance(n.op, ops.Dense) and n.layer and n.layer.hidden
+    ]
     return len({node.inputs[1].digest for node in products}) == len(products)
 
 
 def _candidates(model: Model, loops: list[Node]) -> Iterator[dict[int, int]]:
     """The possible axes of time of the inputs, the likeliest first."""
     inputs = model.graph.inputs[: len(model.inputs)]
-    steps = loops[0].attrs["steps"] if loops else 0
+    steps = ops.Scan.of(loops[0]).steps if loops else 0
     found = {
         (length < steps, length != steps, -x.size, axis, length)
         for x in inputs

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.ir.layout import Indices, Shape
 
@@ -41,8 +42,8 @@ def has_padding(numbers: Indices) -> bool:
     return bool((sources_of(numbers) == PADDING).any())
 
 
-def constants_of(numbers: Indices, dtype: str) -> Array:
-    return numbers.astype(f"u{np.dtype(dtype).itemsize}").view(dtype)
+def constants_of(numbers: Indices, dtype: DType) -> Array:
+    return numbers.astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def moments_of(times: Indices) -> Indices:

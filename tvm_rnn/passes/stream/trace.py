@@ -74,17 +74,21 @@ class Trace:
 
     def _of(self, value: Value) -> Indices:
         if value not in self._numbers:
-            is_moved = value.op in ("view", "concat")  # which shows that a repeated vector is one
+            is_moved = isinstance(
+                value.op, ops.Rearrangement
+            )  # which shows that a repeated vector is one
             numbers = self._moved(value.node) if is_moved else self.timeline.add_timeless(value)
             self._numbers[value] = np.asarray(numbers)
         return self._numbers[value]
 
     def _moved(self, node: Node) -> Indices:
-        if node.op == "concat":
-            return np.concatenate([self._of(x) for x in node.inputs], node.attrs["axis"])
-        if node.op == "gather":
+        if isinstance(node.op, ops.Concat):
+            return np.concatenate([self._of(x) for x in node.inputs], node.op.axis)
+        if isinstance(node.op, ops.Gather):
             return np.asarray(self._of(node.inputs[0])[node.inputs[1].array])
-        return np.asarray(self._of(node.inputs[0]).reshape(-1)[node.attrs["layout"].indices()[0]])
+        return np.asarray(
+            self._of(node.inputs[0]).reshape(-1)[ops.View.of(node).layout.indices()[0]]
+        )
 
     def _define(self, value: Value, numbers: Indices) -> None:
         self._numbers[value] = np.asarray(numbers).reshape(value.shape)
@@ -93,18 +97,20 @@ class Trace:
     def _follow(self, values: Sequence[Value]) -> None:
         nodes = ancestors(values, stop=self._seen)
         self._seen.update(nodes)
-        addends = {node.inputs[2].producer for node in nodes if node.op == "dense"}
+        addends = {node.inputs[2].producer for node in nodes if isinstance(node.op, ops.Dense)}
         for node in nodes:
             if not self.timed.intersection(node.inputs):
                 continue
             with blaming(node):
                 if node in addends:  # the last of the chain computes it
                     self.timed.add(node.output)
-                elif node.op == "view" or (node.op == "gather" and node.inputs[1].is_constant):
+                elif isinstance(node.op, ops.View) or (
+                    isinstance(node.op, ops.Gather) and node.inputs[1].is_constant
+                ):
                     self._define(node.output, self._moved(node))
-                elif node.op == "concat":
+                elif isinstance(node.op, ops.Concat):
                     self._join(node)
-                elif node.op == "scan":
+                elif isinstance(node.op, ops.Scan):
                     self._loop(node)
                 elif (call := RelaxCall.of(node)) and call.is_running:
                     self._running(node, call)
@@ -146,8 +152,8 @@ class Trace:
 
     def _join(self, node: Node) -> None:
         """A join across time only renumbers. Any other is made in each frame, to keep it whole."""
-        axis, numbers = node.attrs["axis"], self._moved(node)
-        born, key = self.timeline.times(numbers), (node.op, axis, numbers.shape)
+        axis, numbers = ops.Concat.of(node).axis, self._moved(node)
+        born, key = self.timeline.times(numbers), (node.op.key, axis, numbers.shape)
         along = np.moveaxis(born, axis, 0).reshape(born.shape[axis], -1).max(1)
         if len(moments_of(along)) > 1:
             front = (slice(None),) * axis + (slice(np.argmax(along != TIMELESS)),)
@@ -209,7 +215,7 @@ class Trace:
             Operand(part, x.dtype, places.broadcasts)
             for x, part in zip(places.operands, parts, strict=True)
         ]
-        if len(frames.times) > 1 and not node.attrs.get("per_row", True):
+        if len(frames.times) > 1 and isinstance(node.op, ops.Dense) and not node.op.is_rowwise:
             raise NotStreamableError(refusals.ONE_SCALE)
         if is_one_step:
             self._latest[key] = int(frames.times[0])
@@ -282,7 +288,7 @@ class Trace:
             raise NotStreamableError(refusals.BACKWARDS)
         if any(map(ends_in_padding, born)):
             raise NotStreamableError(refusals.LOOKS_AHEAD)
-        if any("scales" in node.attrs for node in stepwise_nodes(scan, reads)):
+        if any(node.op.is_quantised for node in stepwise_nodes(scan, reads)):
             raise NotStreamableError(refusals.PER_STEP)
         for state in scan.states:
             if self.timeline.times(self._of(state.initial)).max() == known[-1]:
@@ -311,9 +317,11 @@ class Trace:
 
     def _trip_by_trip(self, loop: Node, reads: Mapping[Value, Indices], times: Indices) -> None:
         sources = []
-        for k, (y, inner) in enumerate(zip(loop.outputs, loop.attrs["step"].outputs, strict=True)):
+        for k, (y, inner) in enumerate(
+            zip(loop.outputs, ops.Scan.of(loop).step.outputs, strict=True)
+        ):
             numbers = self.timeline.add(inner.shape, times)
-            self._define(y, numbers[-1] if k < loop.attrs["states"] else numbers)
+            self._define(y, numbers[-1] if k < ops.Scan.of(loop).states else numbers)
             sources.append(_source(numbers))
 
         def build(operands: list[Value], _: Layer | None) -> list[Value]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Value, ancestors
+from tvm_rnn.ops import Scan
 from tvm_rnn.passes.stream.steps import merge_steps
 from tvm_rnn.passes.stream.trace import Trace
 
@@ -23,8 +24,8 @@ def require_initial_states(trace: Trace) -> None:
                 read.append(timeline.timeless[source])
             elif each := makers.pop(source, None):
                 pending += each.operands
-                captured = each.node.inputs[each.node.attrs.get("states", len(each.node.inputs)) :]
-                read += [x for x in captured if x not in trace.timed]
+                if isinstance(loop := each.node.op, Scan):
+                    read += [x for x in each.node.inputs[loop.states :] if x not in trace.timed]
     read += [x for node in ancestors(read) for x in node.inputs]
     if not set(read).isdisjoint(model.graph.inputs[len(model.inputs) :]):
         raise TvmRnnError(

@@ -14,7 +14,7 @@ from tvm import ir, s_tir, tirx
 from tvm_ffi import structural_map
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ops.foreign import c_type
+from tvm_rnn.ir.dtypes import FLOAT16, FLOAT64, DType
 from tvm_rnn.relax.tir.integers import with_defined_integers
 
 #: The functions of <math.h> that TVM's operators use. Each is called with the suffix f.
@@ -35,7 +35,7 @@ class Loops:
     """`body` reads and writes `p0`, `p1` and so on: the parameters, then the temporaries."""
 
     body: str
-    temporaries: list[tuple[str, int]]  # type and number of elements
+    temporaries: list[tuple[DType, int]]  # type and number of elements
 
 
 def print_loops(function: Any) -> Loops:
@@ -126,7 +126,7 @@ class _Printer:
         self._literals: list[str] = []
         self._dtypes: set[str] = set()
         self._needs_runtime = False
-        self.temporaries: list[tuple[str, int]] = []
+        self.temporaries: list[tuple[DType, int]] = []
         for buffer in function.params:
             self._add_pointer(buffer)
 
@@ -145,8 +145,10 @@ class _Printer:
         # Only now: an exception that passes through structural_map corrupts TVM's heap.
         if self._needs_runtime:
             raise TvmRnnError("it needs TVM's runtime")
-        for dtype in sorted(self._dtypes):
-            c_type(dtype)
+        if unusual := self._dtypes - {
+            str(each) for each in DType if each not in (FLOAT16, FLOAT64)
+        }:
+            raise TvmRnnError(f"it computes in {min(unusual)}, which is not supported")
         function = tirx.PrimFunc(
             list(self._pointers.values()), body, ir.TupleType([]), self._function.attrs
         )
@@ -169,7 +171,9 @@ class _Printer:
 
     def _allocation(self, allocation: Any) -> Any:
         buffer = allocation.buffer
-        self.temporaries.append((str(buffer.ty.dtype), math.prod(map(int, buffer.ty.shape))))
+        self.temporaries.append(
+            (DType.of(str(buffer.ty.dtype)), math.prod(map(int, buffer.ty.shape)))
+        )
         return tirx.DeclBuffer(buffer, data=self._add_pointer(buffer))
 
     def _call(self, call: Any) -> Any:

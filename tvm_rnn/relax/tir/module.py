@@ -12,7 +12,8 @@ import tvm
 from tvm import ir, relax
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ops.foreign import CFunction, c_definition, c_type, legalise, tensor_type, tvm_failures
+from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.ops.foreign import CFunction, c_definition, legalise, tensor_type, tvm_failures
 from tvm_rnn.relax.tir.function import literal, print_loops
 
 #: Stands for the function's name, which is not known yet.
@@ -50,9 +51,9 @@ class _Writer:
         self._result = self._main.body.body
         while isinstance(self._bound.get(self._result), ir.Var):
             self._result = self._bound[self._result]
-        self._held: Counter[str] = Counter()
+        self._held: Counter[DType] = Counter()
         #: Elements in the one scratch buffer of each type.
-        self.scratch: Counter[str] = Counter()
+        self.scratch: Counter[DType] = Counter()
 
     def text(self) -> str:
         for var, value in self._bound.items():
@@ -61,7 +62,7 @@ class _Writer:
         shape, dtype = tensor_type(self._main.ret_ty)
         if (source := self._place(self._result)) != "y":
             self._calls.append(f"    memcpy(y, {source}, {math.prod(shape)} * sizeof *y);")
-        read = {self._places[param]: str(param.ty.dtype) for param in self._main.params}
+        read = {self._places[param]: tensor_type(param.ty).dtype for param in self._main.params}
         written = {"y": dtype, **{f"scratch_{each}": each for each in self.scratch}}
         entry = c_definition(_NAME, read, written, "\n".join(self._calls))
         return "\n".join([*self._definitions, entry])
@@ -79,10 +80,12 @@ class _Writer:
         name, dtype = f"{_NAME}_table{len(self._definitions)}", str(array.dtype)
         numbers = ", ".join(literal(number, dtype) for number in array.ravel().tolist() or [0])
         rows = textwrap.indent(textwrap.fill(numbers, 96, break_on_hyphens=False), "    ")
-        self._definitions.append(f"static const {c_type(dtype)} {name}[] = {{\n{rows}\n}};\n")
+        self._definitions.append(
+            f"static const {DType.of(dtype).c_type} {name}[] = {{\n{rows}\n}};\n"
+        )
         return name
 
-    def _reserve(self, held: Counter[str], dtype: str, count: int) -> str:
+    def _reserve(self, held: Counter[DType], dtype: DType, count: int) -> str:
         place = f"scratch_{dtype} + {held[dtype]}"
         held[dtype] += max(count, 1)
         self.scratch |= held
@@ -99,7 +102,9 @@ class _Writer:
         loops = print_loops(function)
         held = self._held.copy()  # the next call may reuse the temporaries
         temporaries = [self._reserve(held, *each) for each in loops.temporaries]
-        dtypes = [str(p.ty.dtype) for p in function.params] + [ty for ty, _ in loops.temporaries]
+        dtypes = [tensor_type(p.ty).dtype for p in function.params] + [
+            ty for ty, _ in loops.temporaries
+        ]
         params = [(f"p{i}", dtype) for i, dtype in enumerate(dtypes)]
         read, written = dict(params[: len(inputs)]), dict(params[len(inputs) :])
         name = f"{_NAME}_part{len(self._calls)}"

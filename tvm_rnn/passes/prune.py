@@ -38,9 +38,9 @@ def _prune_loops(graph: Graph) -> Graph:
 
 
 def _prune_loop(graph: Graph, node: Node) -> Graph | None:
-    if node.op != "scan":
+    if not isinstance(node.op, ops.Scan):
         return None
-    scan, step = ScanBuilder.of(node), node.attrs["step"]
+    scan, step = ScanBuilder.of(node), node.op.step
     live = _closure(step, len(scan.states), [_is_used(graph, y) for y in node.outputs])
     if len(live) == len(node.outputs):
         return None

@@ -1,0 +1,105 @@
+"""The plain integer operators from which fixed-point arithmetic is spelt out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from tvm_rnn.arithmetic.fixed_point import Multiplier
+from tvm_rnn.ir.dtypes import INT8, INT32, DType, Range
+from tvm_rnn.ir.graph import Array, Value, apply, constant
+from tvm_rnn.ops.base import Elementwise
+
+
+class Calibrated(NamedTuple):
+    """The name of a tensor, and the ends beyond which saturating it loses something."""
+
+    title: str
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Saturating(Elementwise):
+    arity = 1
+    #: The quantiser notes this, so that `validate` can say what its data saturate.
+    calibrated: Calibrated | None = field(default=None, kw_only=True)
+
+
+class OnInt32(Elementwise):
+    def takes(self, *operands: DType) -> bool:
+        return set(operands) == {INT32}
+
+
+@dataclass(frozen=True, eq=False)
+class Saturate(Saturating, OnInt32):
+    """(x): limited to the range of a signed integer of so many bits."""
+
+    name = "saturate"
+    bits: int
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(np.clip(x, *Range.signed(self.bits)))
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale(OnInt32):
+    """(x, mantissa, shift): x times a `Multiplier`, or one for each column."""
+
+    name = "rescale"
+    arity = 3
+    stepwise_ranks = MappingProxyType({"round_once": 0})
+    round_once: Array
+
+    def compute(self, x: Array, mantissa: Array, shift: Array) -> Array:
+        factor = Multiplier(mantissa.astype(np.int64), shift.astype(np.int64))
+        return (factor.apply_once if self.round_once else factor.apply)(x.astype(np.int64))
+
+
+class MultiplyHigh(OnInt32):
+    """(a, b, c): `a * b / 2**32 + c`, with ties rounded up. The sum must not overflow."""
+
+    name = "multiply_high"
+    arity = 3
+
+    def compute(self, a: Array, b: Array, c: Array) -> Array:
+        return np.asarray(((a.astype(np.int64) * b + 2**31) >> 32) + c)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Elementwise):
+    """(x): any function of int8, from its int8, int16 or int32 results for -128 to 127."""
+
+    name = "lookup"
+    arity = 1
+    stepwise_ranks = MappingProxyType({"table": 1})
+    table: Array
+
+    def result_type(self, *operands: DType) -> DType:
+        return DType.of(self.table.dtype)
+
+    def takes(self, *operands: DType) -> bool:
+        return operands[0] is INT8
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(self.table[x.astype(np.int64) + 128])
+
+
+multiply_high = MultiplyHigh()
+
+
+def saturate(x: Value, bits: int) -> Value:
+    return Saturate(bits)(x)
+
+
+def rescale(x: Value, factor: Multiplier, round_once: bool = False) -> Value:
+    """Rounded as TensorFlow Lite Micro does."""
+    parts = [constant(part, INT32) for part in (factor.mantissa, factor.shift)]
+    return apply(Rescale(np.array(round_once, np.int32)), [x, *parts])[0]
+
+
+def lookup(x: Value, table: Array) -> Value:
+    return apply(Lookup(table), [x])[0]
