@@ -22,28 +22,22 @@ from tvm_rnn.code.expressions import (
 )
 from tvm_rnn.code.routines import routines
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Array
 
 #: A value for each knob of a kernel or a pass.
 Config = Mapping[str, int | str]
 
-SUFFIXES = {
-    "bool": "u8",
-    "int8": "i8",
-    "uint8": "u8",
-    "int16": "i16",
-    "int32": "i32",
-    "float32": "f32",
-}
+SUFFIXES = {BOOL: "u8", INT8: "i8", UINT8: "u8", INT16: "i16", INT32: "i32", FLOAT32: "f32"}
 _LANE_TYPES = {"i32": "int32", "f32": "float32"}
 
 #: The index of the first lane's unit, and the pointers to a pass's parameters.
 UNIT, FIXED, STEP = Variable("i"), Variable("fixed"), Variable("step")
 
 
-def kind_of(dtype: str) -> str:
+def kind_of(dtype: DType) -> str:
     """The lane type that holds values of this type."""
-    return "f32" if dtype == "float32" else "i32"
+    return "f32" if dtype is FLOAT32 else "i32"
 
 
 def _narrowed(array: Array) -> Array:
@@ -85,7 +79,7 @@ class Lanes:
         #: The functions of libm that it applies to lanes, with the number of their operands.
         self.libm_calls: dict[str, int] = {}
 
-    def type_of(self, dtype: str) -> str:
+    def type_of(self, dtype: DType) -> str:
         """The C type of a variable."""
         return f"rnn_{kind_of(dtype)}"
 
@@ -120,20 +114,18 @@ class Lanes:
     def int16_curve(self, curve: str, u: Expr) -> Expr:
         return self.call(f"{curve}_by_{self.methods['int16_curves']}", u)
 
-    def load(self, dtype: str, base: Expr, index: Expr, stride: int = 1) -> Expr:
+    def load(self, dtype: DType, base: Expr, index: Expr, stride: int = 1) -> Expr:
         """The elements from `base[index]` on, or with a stride of 0 that one in every lane."""
         if stride:
             term = self._access("load", dtype, stride, Address(base, index))
         else:
             term = Element(base, index, kind=Kind.of(dtype), uniform=True)
-        if dtype in ("float32", "bool"):
-            return term if dtype == "float32" else term.within(0, 255)
-        return term.within(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+        return term if dtype.is_float else term.within(*dtype.limits)
 
-    def store(self, dtype: str, base: Expr, index: Expr, stride: int, term: Expr) -> Expr:
+    def store(self, dtype: DType, base: Expr, index: Expr, stride: int, term: Expr) -> Expr:
         return self._access("store", dtype, stride or 1, Address(base, index), term)
 
-    def _access(self, verb: str, dtype: str, stride: int, *arguments: Expr) -> Expr:
+    def _access(self, verb: str, dtype: DType, stride: int, *arguments: Expr) -> Expr:
         if dtype not in SUFFIXES:
             raise TvmRnnError(
                 f"computing in {dtype} is not supported. Export the model in float32."
@@ -148,7 +140,7 @@ class Lanes:
     def lookup(self, name: str, rows: Array, x: Expr) -> Expr:
         """A function of an int8 value, from an array of [trip, value + 128]."""
         centre = Address(self.table(name, rows), Affine(128))
-        found = self.call(f"lookup_{SUFFIXES[str(rows.dtype)]}", centre, x)
+        found = self.call(f"lookup_{SUFFIXES[DType.of(rows.dtype)]}", centre, x)
         return found.within(int(rows.min()), int(rows.max()))
 
     def parameter(self, name: str, values: ArrayLike) -> Expr:
@@ -164,7 +156,7 @@ class Lanes:
             return Member(
                 STEP, name, kind=Kind.of(str(array.dtype)), low=low, high=high, uniform=True
             )
-        term = self.load(str(array.dtype), self.table(name, array), Affine(0, [(UNIT, 1)]))
+        term = self.load(DType.of(array.dtype), self.table(name, array), Affine(0, [(UNIT, 1)]))
         if self.width % self.count:  # lanes beyond the end read as zero
             low, high = min(low, 0), max(high, 0)
         return term.within(low, high)

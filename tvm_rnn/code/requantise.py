@@ -9,18 +9,22 @@ import numpy as np
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN, Ints, Multiplier
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.code.lanes import Lanes
+from tvm_rnn.ir.dtypes import DType
 
 _HALF_RANGE = (-(2**30), 2**30 - 1)
 _NO_OFFSET = np.zeros((1, 1), np.int64)
 
 
-def bound(lanes: Lanes, op: str, x: Expr, limit: Expr) -> Expr:
-    """The "minimum" or "maximum" of two integers."""
-    pick = min if op == "minimum" else max
-    low, high = pick(x.low, limit.low), pick(x.high, limit.high)
-    if (x.high <= limit.low) if op == "minimum" else (x.low >= limit.high):
+def at_most(lanes: Lanes, x: Expr, limit: Expr) -> Expr:
+    if x.high <= limit.low:
         return x
-    return lanes.call(f"{op[:3]}_i32", x, limit).within(low, high)
+    return lanes.call("min_i32", x, limit).within(min(x.low, limit.low), min(x.high, limit.high))
+
+
+def at_least(lanes: Lanes, x: Expr, limit: Expr) -> Expr:
+    if x.low >= limit.high:
+        return x
+    return lanes.call("max_i32", x, limit).within(max(x.low, limit.low), max(x.high, limit.high))
 
 
 def clamp(lanes: Lanes, x: Expr, low: int, high: int) -> Expr:
@@ -28,14 +32,14 @@ def clamp(lanes: Lanes, x: Expr, low: int, high: int) -> Expr:
     if low == -high - 1 == -(2 ** (bits - 1)) and not x.fits(low, high):
         ends = (min(max(end, low), high) for end in (x.low, x.high))
         return lanes.call("saturate", x, bits).within(*ends)
-    return bound(lanes, "minimum", bound(lanes, "maximum", x, Expr.number(low)), Expr.number(high))
+    return at_most(lanes, at_least(lanes, x, Expr.number(low)), Expr.number(high))
 
 
-def saturate(lanes: Lanes, x: Expr, dtype: str) -> Expr:
-    return clamp(lanes, x, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+def saturate(lanes: Lanes, x: Expr, dtype: DType) -> Expr:
+    return clamp(lanes, x, *dtype.limits)
 
 
-def finish(lanes: Lanes, name: str, x: Expr, zero_point: Ints, dtype: str) -> Expr:
+def finish(lanes: Lanes, name: str, x: Expr, zero_point: Ints, dtype: DType) -> Expr:
     """Add the result's zero point and saturate."""
     return saturate(lanes, _offset(lanes, name, x, zero_point), dtype)
 

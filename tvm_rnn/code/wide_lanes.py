@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_rnn.code.c_text import c_type
 from tvm_rnn.code.expressions import Affine, Call, Cast, Element, Expr, Kind, Member
 from tvm_rnn.code.lanes import STEP, UNIT, Config, Lanes
+from tvm_rnn.ir.dtypes import DType
 
 
 class WideLanes(Lanes):
@@ -20,17 +20,17 @@ class WideLanes(Lanes):
     def __init__(self, name: str, width: int, methods: Config) -> None:
         super().__init__(name, width, 1, methods)
 
-    def type_of(self, dtype: str) -> str:
-        return c_type(dtype)
+    def type_of(self, dtype: DType) -> str:
+        return dtype.c_type
 
     def libm(self, name: str, *operands: Expr) -> Expr:
         """In double precision."""
         return Call(name, operands, kind=Kind.DOUBLE)
 
-    def load(self, dtype: str, base: Expr, index: Expr, stride: int = 1) -> Expr:
+    def load(self, dtype: DType, base: Expr, index: Expr, stride: int = 1) -> Expr:
         return Element(base, index, kind=Kind.of(dtype))
 
-    def store(self, dtype: str, base: Expr, index: Expr, stride: int, term: Expr) -> Expr:
+    def store(self, dtype: DType, base: Expr, index: Expr, stride: int, term: Expr) -> Expr:
         return Element(base, index).infix("=", term)
 
     def parameter(self, name: str, values: ArrayLike) -> Expr:
@@ -44,6 +44,6 @@ class WideLanes(Lanes):
         return Member(STEP, name, kind=kind)
 
 
-def converted(x: Expr, dtype: str) -> Expr:
+def converted(x: Expr, dtype: DType) -> Expr:
     """By C's own cast."""
-    return Cast(c_type(dtype), x, kind=Kind.of(dtype))
+    return Cast(dtype.c_type, x, kind=Kind.of(dtype))

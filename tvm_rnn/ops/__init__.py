@@ -6,14 +6,15 @@ in NumPy and C. The functions beside it build nodes, and fold what is constant.
 
 # ruff: noqa: F403
 from tvm_rnn.ops.arithmetic import *
-from tvm_rnn.ops.base import *
 from tvm_rnn.ops.casts import *
+from tvm_rnn.ops.elementwise import *
 from tvm_rnn.ops.fixed_point import *
 from tvm_rnn.ops.functions import *
 from tvm_rnn.ops.indexing import *
 from tvm_rnn.ops.logic import *
 from tvm_rnn.ops.products import *
 from tvm_rnn.ops.quantised import *
+from tvm_rnn.ops.quantised_arithmetic import *
 from tvm_rnn.ops.reductions import *
 from tvm_rnn.ops.scan import *
 from tvm_rnn.ops.views import *

@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 
+from tvm_rnn.code import requantise
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.code.lanes import Lanes
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.dtypes import BOOL, DType, Range
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, Range
 from tvm_rnn.ir.graph import Array, Node, Value
 from tvm_rnn.ir.operator import IntegerForm, ZeroIf
-from tvm_rnn.ops.base import Elementwise
+from tvm_rnn.ops.elementwise import Elementwise, Site
 
 
 class Arithmetic(Elementwise):
     arity = 2
     blends = True
+    #: C's operator, on expressions.
+    infix: ClassVar[Callable[..., Expr]]
 
     def result_type(self, *operands: DType) -> DType:
         if operands[0] is BOOL:
             raise TvmRnnError("it does arithmetic on truth values; cast them first")
         return operands[0]
+
+    def in_float(self, lanes: Lanes, *operands: Expr) -> Expr:
+        return type(self).infix(*operands)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        exact = type(self).infix(*operands)
+        if exact.fits(*INT32.limits):
+            return exact
+        # Signed overflow is undefined in C, so what may overflow is done without a sign.
+        unsigned = type(self).infix(*(lanes.reinterpret(x, "u32") for x in operands))
+        return lanes.reinterpret(unsigned, "i32").within(*INT32.limits)
 
 
 class Sum(Arithmetic):
@@ -36,6 +54,7 @@ class Sum(Arithmetic):
 class Add(Sum):
     name = "add"
     compute = np.add
+    infix = operator.add
     sign = 1
     is_commutative = True
 
@@ -43,12 +62,14 @@ class Add(Sum):
 class Subtract(Sum):
     name = "subtract"
     compute = np.subtract
+    infix = operator.sub
     sign = -1
 
 
 class Multiply(Arithmetic):
     name = "multiply"
     compute = np.multiply
+    infix = operator.mul
     is_commutative = True
     zero_if = ZeroIf.ANY
     integer_form = IntegerForm.PRODUCT
@@ -61,6 +82,7 @@ class Divide(Arithmetic):
     """Between integers it truncates, and gives 0 for a divisor of zero."""
 
     name = "divide"
+    infix = operator.truediv
     stays_finite = False
     zero_if = ZeroIf.FIRST
     integer_form = IntegerForm.QUOTIENT
@@ -72,6 +94,12 @@ class Divide(Arithmetic):
         a, b = operands
         peak = a.peak // max(b.low, -b.high, 1)
         return Range(0 if min(a.low, b.low) >= 0 else -peak, peak)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        (a, b), (lowest, highest) = operands, INT32.limits
+        peak = min(max(-a.low, a.high), highest)
+        quotient = a / b if b.uniform and b.low > 0 else lanes.call("divide", a, b)
+        return quotient.within(-peak - (a.low == lowest), peak)
 
 
 class Remainder(Arithmetic):
@@ -89,6 +117,20 @@ class Remainder(Arithmetic):
         peak = a.peak if b.low <= 0 <= b.high else b.peak - 1
         return Range(max(min(a.low, 0), -peak), min(max(a.high, 0), peak))
 
+    def in_float(self, lanes: Lanes, *operands: Expr) -> Expr:
+        return lanes.call("remainder_f32", *operands)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        a, b = operands
+        peak = INT32.limits.peak if b.low <= 0 <= b.high else max(-b.low, b.high) - 1
+        rest = lanes.call("remainder", a, b)
+        return rest.within(max(min(a.low, 0), -peak), min(max(a.high, 0), peak))
+
+    def in_wide(self, lanes: Lanes, dtype: DType, *operands: Expr) -> Expr:
+        if dtype is FLOAT64:
+            return lanes.libm("fmod", *operands)
+        return super().in_wide(lanes, dtype, *operands)
+
 
 class Extreme(Elementwise):
     """It compares stored values, and gives NaN if either is."""
@@ -97,26 +139,46 @@ class Extreme(Elementwise):
     is_commutative = True
     blends = True
     integer_form = IntegerForm.BOUND
+    #: The float routine for a second operand that cannot be NaN.
+    bounding: ClassVar[str]
 
     @property
     def opposite(self) -> Extreme:
         return maximum if isinstance(self, Minimum) else minimum
 
+    def emit(self, site: Site, *operands: Expr) -> Expr:
+        """A constant, as in a ReLU, spares one test for NaN."""
+        for bound, value in enumerate(site.node.inputs):
+            if value.dtype is FLOAT32 and value.is_constant and not np.isnan(value.array).any():
+                return site.lanes.call(self.bounding, operands[1 - bound], operands[bound])
+        return super().emit(site, *operands)
+
+    def in_float(self, lanes: Lanes, *operands: Expr) -> Expr:
+        return lanes.call(self.name, *operands)
+
 
 class Minimum(Extreme):
     name = "minimum"
     compute = np.minimum
+    bounding = "at_most"
 
     def bounds(self, node: Node, *operands: Range) -> Range:
         return Range(*map(min, *operands))
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        return requantise.at_most(lanes, *operands)
 
 
 class Maximum(Extreme):
     name = "maximum"
     compute = np.maximum
+    bounding = "at_least"
 
     def bounds(self, node: Node, *operands: Range) -> Range:
         return Range(*map(max, *operands))
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        return requantise.at_least(lanes, *operands)
 
 
 class Absolute(Elementwise):
@@ -128,6 +190,15 @@ class Absolute(Elementwise):
 
     def bounds(self, node: Node, *operands: Range) -> Range:
         return Range(0, operands[0].peak)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        (x,) = operands
+        return requantise.at_least(lanes, x, subtract.in_int32(lanes, Expr.number(0), x))
+
+    def in_wide(self, lanes: Lanes, dtype: DType, *operands: Expr) -> Expr:
+        if dtype is FLOAT64:
+            return lanes.libm("fabs", *operands)
+        return super().in_wide(lanes, dtype, *operands)
 
 
 add, subtract, multiply, divide, remainder = Add(), Subtract(), Multiply(), Divide(), Remainder()

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import arithmetic, functions, logic
-from tvm_rnn.ops.base import Elementwise
-from tvm_rnn.ops.quantised import Quant, with_scales
+from tvm_rnn.ops.elementwise import Elementwise
+from tvm_rnn.ops.quantised import Quant
+from tvm_rnn.ops.quantised_arithmetic import with_scales
 
 _BY_NAME = {
     x.name: x

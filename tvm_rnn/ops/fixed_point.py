@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tvm_rnn.arithmetic.fixed_point import Multiplier
+from tvm_rnn.code import requantise
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.code.lanes import Lanes
 from tvm_rnn.ir.dtypes import INT8, INT32, DType, Range
 from tvm_rnn.ir.graph import Array, Value, apply, constant
-from tvm_rnn.ops.base import Elementwise
+from tvm_rnn.ops.elementwise import Elementwise, Site
 
 
 class Calibrated(NamedTuple):
@@ -44,6 +47,9 @@ class Saturate(Saturating, OnInt32):
     def compute(self, x: Array) -> Array:
         return np.asarray(np.clip(x, *Range.signed(self.bits)))
 
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        return requantise.clamp(lanes, operands[0], *Range.signed(self.bits))
+
 
 @dataclass(frozen=True, eq=False)
 class Rescale(OnInt32):
@@ -58,6 +64,11 @@ class Rescale(OnInt32):
         factor = Multiplier(mantissa.astype(np.int64), shift.astype(np.int64))
         return (factor.apply_once if self.round_once else factor.apply)(x.astype(np.int64))
 
+    def emit(self, site: Site, *operands: Expr) -> Expr:
+        parts = (c.array.reshape(-1, c.size).astype(np.int64) for c in site.node.inputs[1:])
+        x, factor = operands[0], Multiplier(*np.broadcast_arrays(*parts))
+        return requantise.rescale_either_way(site.lanes, site.name, x, factor, self.round_once)
+
 
 class MultiplyHigh(OnInt32):
     """(a, b, c): `a * b / 2**32 + c`, with ties rounded up. The sum must not overflow."""
@@ -67,6 +78,16 @@ class MultiplyHigh(OnInt32):
 
     def compute(self, a: Array, b: Array, c: Array) -> Array:
         return np.asarray(((a.astype(np.int64) * b + 2**31) >> 32) + c)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        (a, b, c), (lowest, highest) = operands, INT32.limits
+        ends = [(int(p) * int(q) + 2**31) >> 32 for p in (a.low, a.high) for q in (b.low, b.high)]
+        y = (
+            lanes.call("high_round", a, b)
+            if c.is_number(0)
+            else lanes.call("high_round_add", a, b, c)
+        )
+        return y.within(max(min(ends) + c.low, lowest), min(max(ends) + c.high, highest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +107,9 @@ class Lookup(Elementwise):
 
     def compute(self, x: Array) -> Array:
         return np.asarray(self.table[x.astype(np.int64) + 128])
+
+    def emit(self, site: Site, *operands: Expr) -> Expr:
+        return site.lanes.lookup(f"{site.name}_table", np.atleast_2d(self.table), operands[0])
 
 
 multiply_high = MultiplyHigh()

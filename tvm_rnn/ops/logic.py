@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.code.lanes import kind_of
 from tvm_rnn.ir.dtypes import BOOL, DType, Range
 from tvm_rnn.ir.graph import Node
 from tvm_rnn.ir.operator import IntegerForm
-from tvm_rnn.ops.base import Elementwise
+from tvm_rnn.ops.elementwise import Elementwise, Site
 
 
 class Comparison(Elementwise):
@@ -19,6 +21,12 @@ class Comparison(Elementwise):
 
     def bounds(self, node: Node, *operands: Range) -> Range:
         return Range(0, 1)
+
+    def emit(self, site: Site, *operands: Expr) -> Expr:
+        dtype = site.node.inputs[0].dtype
+        if dtype.is_wide:
+            return self.in_wide(site.lanes, dtype, *operands).within(0, 1)
+        return site.lanes.call(f"{self.name}_{kind_of(dtype)}", *operands).within(0, 1)
 
 
 class Less(Comparison):
@@ -53,6 +61,13 @@ class Select(Elementwise):
 
     def bounds(self, node: Node, *operands: Range) -> Range:
         return Range.of(*operands[1], *operands[2])
+
+    def emit(self, site: Site, *operands: Expr) -> Expr:
+        (condition, a, b), dtype = operands, site.node.output.dtype
+        if dtype.is_wide:
+            return condition.choose(a, b).unbounded()
+        y = site.lanes.call(f"select_{kind_of(dtype)}", condition, a, b)
+        return y if dtype.is_float else y.within(min(a.low, b.low), max(a.high, b.high))
 
 
 less, less_equal, equal, select = Less(), LessEqual(), Equal(), Select()

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
 import numpy as np
 
-from tvm_rnn.arithmetic.fixed_point import Multiplier, dense_multiplier, round_half_away
-from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32
+from tvm_rnn.arithmetic.fixed_point import Ints, Multiplier, dense_multiplier, round_half_away
+from tvm_rnn.code import requantise
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, Range
 from tvm_rnn.ir.graph import Array, Graph, Node, Value, apply, constant
 from tvm_rnn.ir.interpreter import aligned
 from tvm_rnn.ir.operator import IntegerForm, Op, TensorType
+from tvm_rnn.ops.arithmetic import add
+from tvm_rnn.ops.elementwise import Site
 from tvm_rnn.ops.quantised import Quantised
 
 #: Keeps an input of zeros from dividing by zero when it is quantised at run time.
@@ -72,6 +77,14 @@ class Dense(Op):
         total = np.add(*aligned([product, addend]))
         return np.asarray(total, np.float32 if x.dtype.kind == "f" else np.int64)
 
+    def emit(self, site: Site, *sums: Expr) -> Expr:
+        """From the parts of `W x` that kernels have left. In float they have added all up."""
+        x, weights, _ = site.node.inputs
+        if x.dtype is FLOAT32:
+            return sums[0]
+        peak = int(np.abs(weights.array.astype(np.int64)).sum(1).max()) * x.dtype.limits.peak
+        return sum(sums[1:], sums[0]).within(-peak, peak)
+
 
 @dataclass(frozen=True, eq=False)
 class QuantisedDense(Dense, Quantised):
@@ -96,6 +109,60 @@ class QuantisedDense(Dense, Quantised):
         if self.round_once:
             return self._finished(self.factor.apply_once(total))
         return self._finished(self.factor.apply(total.astype(np.int32)))  # as the reference wraps
+
+    def emit(self, site: Site, *sums: Expr) -> Expr:
+        x, weights, bias = site.node.inputs
+        matrix, biases = weights.array.astype(np.int64), np.atleast_2d(bias.array).astype(np.int64)
+        zero_point, row_sums = self._zero_point(0), matrix.sum(1)
+        offset = biases - zero_point * row_sums
+        # The weights bound every sum, which rules out most saturations.
+        products = np.stack([matrix * end for end in x.dtype.limits])
+        lowest, highest = products.min(0).sum(1), products.max(0).sum(1)
+        low, high = min(int((lowest + offset).min()), 0), max(int((highest + offset).max()), 0)
+        real = self._scale(0) * self.weight_scales
+        factor = Multiplier.of(dense_multiplier(np.atleast_2d(self.scales), self.weight_scales))
+        if not Range.of(low, high, lowest.min(), highest.max()).fits(INT32):
+            return self._emit_long(site, sums, offset, real, factor)
+
+        total = sum(sums[1:], sums[0])
+        if len(np.unique(zero_point)) > 1 and 2 * len(np.unique(biases, axis=0)) <= len(zero_point):
+            # Folding each trip's zero point into the bias would need a row of biases for each.
+            total -= site.parameter("row_sum", row_sums) * site.parameter("a_zero", zero_point)
+            offset = biases
+        peak = max(np.abs(offset).max(), -lowest.min(), highest.max())
+
+        def times(gain: int) -> Expr:
+            """The sum with its bias. A larger bias would need a larger table for every trip."""
+            early = gain if len(np.unique(offset, axis=0)) == 1 and peak * gain < 2**30 else 1
+            bias = site.parameter(f"bias{f'_{early}x' * (early > 1)}", offset * early)
+            biased = (total * Expr.number(early) + bias).within(low * early, high * early)
+            return biased * Expr.number(gain // early)
+
+        if self.dtype is FLOAT32:
+            return site.lanes.call("to_float", times(1)) * site.parameter("scale", real)
+        if not self.round_once.any():
+            return self._requantise(site, times(1), factor, times)
+        y = requantise.rescale_either_way(site.lanes, site.name, times(1), factor, self.round_once)
+        return self._finish(site, y)
+
+    def _emit_long(
+        self, site: Site, sums: Sequence[Expr], offset: Ints, real: Array, factor: Multiplier
+    ) -> Expr:
+        """Where the sums could leave 32 bits."""
+        lanes, once = site.lanes, self.round_once
+        if self.dtype is FLOAT32:
+            parts = [lanes.call("to_float", part) for part in sums]
+            total = sum(parts, site.parameter("bias", offset.astype(np.float32)))
+            return total * site.parameter("scale", real)
+        wide = requantise.rescale_wide(lanes, site.name, sums, offset, factor)
+        # Where it rounds twice, the reference has only 32 bits, and wraps.
+        total = site.parameter("bias", offset.astype(np.int32))
+        for part in sums:
+            total = add.in_int32(lanes, part, total)
+        narrow = requantise.rescale(lanes, site.name, total, factor)
+        if once.any() and not once.all():
+            return self._finish(site, lanes.choice(f"{site.name}_rounds_once", once, wide, narrow))
+        return self._finish(site, wide if once.all() else narrow)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,23 +1,21 @@
-"""The quantised element-wise operators, equal to TensorFlow Lite Micro's reference to the bit."""
+"""What the quantised operators share, and the conversion between quantisations."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tvm_rnn.arithmetic import addition, curves, tables
 from tvm_rnn.arithmetic.fixed_point import Ints, Multiplier, round_half_away
-from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, DType, Range
+from tvm_rnn.code import requantise
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType, Range
 from tvm_rnn.ir.graph import Array, Node, Value, apply
-from tvm_rnn.ir.interpreter import aligned
 from tvm_rnn.ir.operator import Op, ZeroIf
-from tvm_rnn.ops.arithmetic import Add, Multiply, Subtract, Sum
-from tvm_rnn.ops.base import Elementwise
+from tvm_rnn.ops.elementwise import Elementwise, Site
 from tvm_rnn.ops.fixed_point import Saturating
-from tvm_rnn.ops.functions import Curve, Sigmoid, Tanh
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,12 @@ def quantisation(*operands: Quant) -> tuple[Array, Array]:
         np.array([q.scale for q in operands], np.float32),
         np.array([q.zero_point for q in operands], np.int32),
     )
+
+
+def centre(site: Site, x: Expr, zero_points: Array, operand: int) -> Expr:
+    """An operand less its zero point, in C."""
+    zero_point = np.atleast_2d(zero_points)[:, [operand]].astype(np.int64)
+    return x - site.parameter(f"{'ab'[operand]}_zero", zero_point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,23 @@ class Quantised(Op):
     def _finished(self, y: Ints) -> Array:
         return np.asarray(np.clip(y + self.zero_points[-1], *self.dtype.limits))
 
+    def _scale(self, operand: int) -> Array:
+        """As a column, with a row for each trip or one for all."""
+        return np.atleast_2d(self.scales)[:, [operand]].astype(np.float64)
+
+    def _zero_point(self, operand: int) -> Ints:
+        return np.atleast_2d(self.zero_points)[:, [operand]].astype(np.int64)
+
+    def _finish(self, site: Site, x: Expr) -> Expr:
+        return requantise.finish(site.lanes, site.name, x, self._zero_point(-1), self.dtype)
+
+    def _requantise(
+        self, site: Site, x: Expr, factor: Multiplier, times: Callable[[int], Expr] | None = None
+    ) -> Expr:
+        """Rescale and `_finish` at once, which is cheaper."""
+        y = requantise.rescale(site.lanes, site.name, x, factor, self._zero_point(-1), times)
+        return requantise.saturate(site.lanes, y, self.dtype)
+
 
 class QuantisedElementwise(Quantised, Elementwise):
     def result_type(self, *operands: DType) -> DType:
@@ -68,46 +89,6 @@ class QuantisedElementwise(Quantised, Elementwise):
 
     def takes(self, *operands: DType) -> bool:
         return {*operands, self.dtype} <= {INT8, INT16}
-
-
-class QuantisedSum(QuantisedElementwise, Sum):
-    def evaluate(self, *operands: Array) -> Array:
-        a, b = aligned(operands)
-        steps = addition.Rescalings.of(self.scales, self.dtype)
-        return self._finished(steps.apply(self._centred(a, 0), self.sign, self._centred(b, 1)))
-
-
-class QuantisedAdd(QuantisedSum, Add):
-    pass
-
-
-class QuantisedSubtract(QuantisedSum, Subtract):
-    pass
-
-
-class QuantisedMultiply(QuantisedElementwise, Multiply):
-    def evaluate(self, *operands: Array) -> Array:
-        a, b = aligned(operands)
-        left, right, result = self.scales.astype(np.float64)
-        factor = Multiplier.of(left * right / result)
-        return self._finished(factor.apply(self._centred(a, 0) * self._centred(b, 1)))
-
-
-class QuantisedCurve(QuantisedElementwise, Curve):
-    def evaluate(self, *operands: Array) -> Array:
-        (x,) = operands
-        if self.dtype is INT8:
-            (table,) = tables.int8_activation(self.name, self.scales[None], self.zero_points[None])
-            return np.asarray(table[x.astype(np.int64) + 128])
-        return curves.int16_activation(self.name, x.astype(np.int64), float(self.scales[0]))
-
-
-class QuantisedSigmoid(QuantisedCurve, Sigmoid):
-    pass
-
-
-class QuantisedTanh(QuantisedCurve, Tanh):
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,25 +116,19 @@ class Convert(QuantisedElementwise, Saturating):
             self._centred(x, 0) if source == target else factor.apply(self._centred(x, 0))
         )
 
-
-#: The quantised class of each operator that has one.
-QUANTISED_FORMS: Mapping[type[Op], type[QuantisedElementwise]] = {
-    Add: QuantisedAdd,
-    Subtract: QuantisedSubtract,
-    Multiply: QuantisedMultiply,
-    Sigmoid: QuantisedSigmoid,
-    Tanh: QuantisedTanh,
-}
-
-
-def with_scales(
-    op: Elementwise, inputs: Sequence[Value], quants: Sequence[Quant], dtype: str | None = None
-) -> Value:
-    """`op` on quantised tensors. `quants` has theirs and then the result's, or is empty."""
-    if not quants:
-        return op(*inputs)
-    form = QUANTISED_FORMS[type(op)](*quantisation(*quants), DType.of(dtype or inputs[0].dtype))
-    return apply(form, inputs)[0]
+    def emit(self, site: Site, *operands: Expr) -> Expr:
+        lanes, (x,), source = site.lanes, operands, site.node.inputs[0].dtype
+        if source is FLOAT32:
+            steps = x / site.parameter("scale", self._scale(1))
+            return self._finish(site, lanes.call("round", steps).within(-(2**17), 2**17))
+        if source is INT32 and self._zero_point(0).any():
+            x = requantise.clamp(lanes, x, *Range.signed(31))
+        centred = centre(site, x, self.zero_points, 0)
+        if self.dtype is FLOAT32:
+            return lanes.call("to_float", centred) * site.parameter("scale", self._scale(0))
+        if ((ratio := self._scale(0) / self._scale(1)) == 1).all():
+            return self._finish(site, centred)
+        return self._requantise(site, centred, Multiplier.of(ratio))
 
 
 def converted(x: Value, source: Quant, target: Quant, dtype: str) -> Value:

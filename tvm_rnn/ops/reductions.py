@@ -10,15 +10,17 @@ from types import MappingProxyType
 import numpy as np
 
 from tvm_rnn.arithmetic import curves
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.code.lanes import kind_of
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType, Range
 from tvm_rnn.ir.graph import Array, Node, Value, apply
 from tvm_rnn.ir.layout import common_shape
 from tvm_rnn.ir.operator import IntegerForm, Op, TensorType, ZeroIf
 from tvm_rnn.ops.arithmetic import Extreme, add, maximum, minimum, multiply
-from tvm_rnn.ops.base import Elementwise
+from tvm_rnn.ops.elementwise import Elementwise, Site
 from tvm_rnn.ops.products import Dense
-from tvm_rnn.ops.quantised import Quant
+from tvm_rnn.ops.quantised import Quant, centre
 from tvm_rnn.ops.views import reshape, transpose
 
 
@@ -46,6 +48,22 @@ class Reduce(Op):
     @property
     def combine(self) -> Elementwise:
         raise NotImplementedError
+
+    def term(self, site: Site, *loads: Expr) -> Expr:
+        """In C, from an element of each operand."""
+        return _step(site, multiply, *loads) if len(loads) > 1 else loads[0]
+
+    def accumulate(self, site: Site, total: Expr, term: Expr) -> Expr:
+        return _step(site, self.combine, total, term)
+
+
+def _step(site: Site, op: Elementwise, *operands: Expr) -> Expr:
+    lanes, dtype = site.lanes, site.node.output.dtype
+    if dtype.is_wide:
+        return op.in_wide(lanes, dtype, *operands)
+    if isinstance(op, Extreme):
+        return lanes.call(f"{op.name[:3]}_{kind_of(dtype)}", *operands)
+    return (op.in_float if dtype.is_float else op.in_int32)(lanes, *operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +107,10 @@ class IntegerSum(ReduceSum):
 
     def bounds(self, node: Node, *operands: Range) -> Range | None:
         return None if self.zero_points.any() else super().bounds(node, *operands)
+
+    def term(self, site: Site, *loads: Expr) -> Expr:
+        centred = (centre(site, x, self.zero_points, k) for k, x in enumerate(loads))
+        return super().term(site, *centred)
 
 
 def reduce(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,20 +14,10 @@ from tvm_rnn.code.expressions import Affine, Expr, Kind, Position, Variable
 from tvm_rnn.code.lanes import UNIT, Lanes, kind_of
 from tvm_rnn.code.printer import print_expr
 from tvm_rnn.code.wide_lanes import WideLanes
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.ir.layout import Layout, merge_axes
-from tvm_rnn.lower.emit import integer_ops, plain_ops, wide_ops
-from tvm_rnn.lower.emit.integer_ops import IntegerOp
 from tvm_rnn.lower.schedule.program import Buffer, Pass, Ref
-
-_QUANTISED: dict[str, Callable[..., Expr]] = {
-    "add": integer_ops.add,
-    "subtract": integer_ops.add,
-    "multiply": integer_ops.multiply,
-    "sigmoid": integer_ops.activation,
-    "tanh": integer_ops.activation,
-    "convert": integer_ops.convert,
-}
 
 #: A reduction with no more terms than this is written out, in place of a loop.
 _MAX_UNROLLED_TERMS = 10
@@ -87,8 +77,8 @@ class _PassWriter:
     def _has_unit_tables(self) -> bool:
         nodes, reads = self._task.nodes, self._task.reads
         return any(
-            "weight_scales" in node.attrs
-            if node.op in ("dense", "reduce")
+            node.op.is_quantised
+            if node in self._task.sums
             else any(x.is_constant and x.size > 1 and x not in reads for x in node.inputs)
             for node in nodes
         )
@@ -96,14 +86,14 @@ class _PassWriter:
     def function(self) -> PassFunction:
         lanes, task = self._lanes, self._task
         for index, node in enumerate(task.nodes):
-            name = f"{node.op}{index}"
+            name = f"{node.op.name}{index}"
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
         # Stores come last, because a state may be read and written in the same pass.
         lines = [
             print_expr(lanes.store(value.dtype, *self._address(ref), self._terms[value])) + ";"
             for value, ref in task.writes
         ]
-        for value in (value for value, _ in task.writes if value.dtype != "float32"):
+        for value in (value for value, _ in task.writes if value.dtype is not FLOAT32):
             term = self._terms[value]  # lanes beyond the end read as zero
             self._ranges[value] = min(term.low, 0), max(term.high, 0)
         # Where a range made an operand needless, nothing may remain of it for a warning to find.
@@ -168,50 +158,32 @@ class _PassWriter:
         return self._lanes.parameter(name, value.array.reshape(-1, value.size))
 
     def _compute(self, name: str, node: Node) -> Expr:
-        lanes = self._lanes
-        if node.op == "dense":
-            sums = [self._load(ref) for ref in self._task.sums[node]]
-            if "scales" in node.attrs:
-                return integer_ops.dense(IntegerOp(lanes, name, node), sums)
-            return plain_ops.dense(node, sums)
-        if node.op == "reduce":
-            return self._reduce(name, node)
-        if node.op == "rescale":
-            return plain_ops.rescale(lanes, name, node, self._operand(name, node.inputs[0]))
+        op, site = node.op, ops.Site(self._lanes, name, node)
+        if isinstance(op, ops.Dense):
+            return op.emit(site, *map(self._load, self._task.sums[node]))
+        if isinstance(op, ops.Reduce):
+            return self._reduce(op, site)
         operands = [self._operand(f"{name}_{'abc'[k]}", x) for k, x in enumerate(node.inputs)]
-        if self._is_wide:
-            return wide_ops.compute(lanes, node, operands)
-        if "scales" in node.attrs:
-            return _QUANTISED[node.op](IntegerOp(lanes, name, node), *operands)
-        return plain_ops.compute(lanes, name, node, operands)
+        return ops.Elementwise.of(node).emit(site, *operands)
 
-    def _reduce(self, name: str, node: Node) -> Expr:
-        lanes, refs, how = self._lanes, self._task.sums[node], node.attrs["kind"]
-        kind = kind_of(node.output.dtype)
-        taps = merge_axes([ref.layout.transposed(range(node.attrs["axes"])) for ref in refs])
-        count = taps[0].size
-
-        def term(loads: list[Expr]) -> Expr:
-            if "zero_points" in node.attrs:
-                loads = [IntegerOp(lanes, name, node).centred(x, k) for k, x in enumerate(loads)]
-            return combined("multiply", *loads) if len(loads) > 1 else loads[0]
-
-        def combined(op: str, a: Expr, b: Expr) -> Expr:
-            if self._is_wide:
-                return wide_ops.apply(lanes, op, node.output.dtype, [a, b])
-            return plain_ops.combine(lanes, op, kind, a, b)
-
-        joined = partial(combined, "add" if how == "sum" else f"{how}imum")
+    def _reduce(self, op: ops.Reduce, site: ops.Site) -> Expr:
+        lanes, name, node = site.lanes, site.name, site.node
+        refs, kind = self._task.sums[node], kind_of(node.output.dtype)
+        taps = merge_axes([ref.layout.transposed(range(op.axes)) for ref in refs])
+        count, is_sum = taps[0].size, isinstance(op, ops.ReduceSum)
+        term, joined = partial(op.term, site), partial(op.accumulate, site)
 
         offsets = [replace(layout, offset=0, step=0).indices().reshape(-1) for layout in taps]
         written_out = count if count <= _MAX_UNROLLED_TERMS else 1
         total, *others = (
-            term([self._load(ref, extra=int(at[k])) for ref, at in zip(refs, offsets, strict=True)])
+            term(
+                *(self._load(ref, extra=int(at[k])) for ref, at in zip(refs, offsets, strict=True))
+            )
             for k in range(written_out)
         )
         # In scalar code an extreme is NaN if its first term is. Helium's instructions drop that.
-        first, restores_nan = total, how != "sum" and kind == "f32" and lanes.count > 1
-        low, high = (end * (count if how == "sum" else 1) for end in (total.low, total.high))
+        first, restores_nan = total, not is_sum and kind == "f32" and lanes.count > 1
+        low, high = (end * (count if is_sum else 1) for end in (total.low, total.high))
         if kind == "i32" and not self._is_wide and not INT32_MIN <= low <= high <= INT32_MAX:
             low, high = INT32_MIN, INT32_MAX  # it may wrap
         for more in others:
@@ -223,8 +195,8 @@ class _PassWriter:
         positions = [
             [(Variable(f"k{a}"), stride) for a, stride in enumerate(x.strides)] for x in taps
         ]
-        more = term([self._load(ref, at) for ref, at in zip(refs, positions, strict=True)])
-        start = Expr.number(0.0 if kind == "f32" else 0) if how == "sum" else total
+        more = term(*map(self._load, refs, positions))
+        start = Expr.number(0.0 if kind == "f32" else 0) if is_sum else total
         result = Variable(name, kind=Kind.of(node.output.dtype), low=low, high=high)
         loop = [f"{name} = {print_expr(joined(result, more))};"]
         for axis, length in reversed(list(enumerate(taps[0].shape))):
