@@ -40,7 +40,7 @@ from tvm_rnn.report import (
     StatePair,
     Streaming,
 )
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Prepared:
     streaming: Streaming | None
 
     @property
-    def cpu(self) -> Cpu:
+    def cpu(self) -> Target:
         return self.options.core
 
     def schedule(self, choose: Chooser = choose_by_heuristic) -> Program:
@@ -106,7 +106,7 @@ def prepare(
     return Prepared(partitioned, options, original, model, interface, state, quantised, stream)
 
 
-def build(partitioned: tvm.IRModule, cpu: Cpu, module_name: str) -> Build:
+def build(partitioned: tvm.IRModule, cpu: Target, module_name: str) -> Build:
     """A part of a model that TVM has cut out, with the default options."""
     options = CompileOptions(cpu=cpu.name, module_name=module_name, is_fragment=True)
     return finish(prepare(partitioned, options))

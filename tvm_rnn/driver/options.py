@@ -16,7 +16,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.passes.quantise.options import Quantisation
 from tvm_rnn.passes.quantise.samples import Data
 from tvm_rnn.targets.boards import Board, find_board
-from tvm_rnn.targets.cpus import COMPILERS, Cpu, cpu_of_target, find_cpu
+from tvm_rnn.targets.cpus import COMPILERS, Target, cpu_of_target, find_cpu
 
 FilePath = str | os.PathLike[str]
 
@@ -87,7 +87,7 @@ class CompileOptions:
         return find_board(self.board)
 
     @cached_property
-    def core(self) -> Cpu:
+    def core(self) -> Target:
         """The CPU that is named, or else the board's."""
         named = self.cpu if self.target is None else cpu_of_target(self.target)
         return find_cpu(named or (self.found_board.target_cpu if self.found_board else None))

@@ -17,7 +17,7 @@ from tvm_rnn.lower.emit.interface import Interface, TensorInfo
 from tvm_rnn.lower.emit.module import Sources
 from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
 from tvm_rnn.report import CompileReport
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.version import __version__
 
 _CPU_DEVICE = 1
@@ -27,7 +27,7 @@ _NO_PARAMETERS = struct.pack("<4Q", 0xF7E58D4F05049CB7, 0, 0, 0)
 
 
 def archive_bytes(
-    report: CompileReport, interface: Interface, sources: Sources, cpu: Cpu, graph_text: str
+    report: CompileReport, interface: Interface, sources: Sources, cpu: Target, graph_text: str
 ) -> bytes:
     name, moment = interface.module, _export_time()
     metadata = {
@@ -62,7 +62,7 @@ def _export_time() -> datetime:
 
 
 def _module_metadata(
-    report: CompileReport, interface: Interface, cpu: Cpu, moment: datetime
+    report: CompileReport, interface: Interface, cpu: Target, moment: datetime
 ) -> dict[str, Any]:
     def sizes(tensors: list[TensorInfo], key: str) -> dict[str, Any]:
         return {getattr(t, key): {"size": t.size, "dtype": t.dtype} for t in tensors}

@@ -1,9 +1,12 @@
-"""The processors that code can be generated for."""
+"""The table of cores, for the compiler and the Project API servers alike."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Literal
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
 
 from tvm_rnn.errors import TvmRnnError
 
@@ -11,34 +14,42 @@ TARGET = "rnn-mcu"
 DEFAULT_COMPILER = "gcc"
 COMPILERS = (DEFAULT_COMPILER, "clang")
 
+#: The directories of `kernels/`. A core also runs those before its own.
 Isa = Literal["portable", "dsp", "helium"]
+ISAS: tuple[Isa, ...] = get_args(Isa)
 
 
 @dataclass(frozen=True)
-class Cpu:
-    """A core, and the directory of `kernels/` that serves it."""
+class Target:
+    """A row of `cores.json`."""
 
+    #: Its `-mcpu` name; None for portable C that may be built for any core.
     name: str | None
     isa: Isa
+    #: Which fitted prices of instructions, code and stack its estimates use.
+    prices: str
+    #: The FPUs that it can come with, and the flags that each adds to the compiler's.
+    fpus: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
+    #: The module of `api_server` that counts its cycles. Without one, a cost is in instructions.
+    cycle_model: str | None = None
     #: VFMA beats VMUL followed by VADD. On the Cortex-M4 and M33 it takes three cycles to two.
     fast_fma: bool = False
 
+    @property
+    def lanes(self) -> int:
+        """The 32-bit elements that one instruction works on."""
+        return 4 if self.isa == "helium" else 1
 
-ANY_CPU = Cpu(None, "portable")
+    def compiler_flags(self, fpu: str) -> list[str]:
+        """For GCC and Clang alike. `fpu` is one of `fpus`, or `none`."""
+        floats = ["-mfloat-abi=soft"] if fpu == "none" else ["-mfloat-abi=hard", *self.fpus[fpu]]
+        return [f"-mcpu={self.name}", "-mthumb", *floats]
 
+
+ANY_CPU = Target(None, "portable", prices="thumb2")
 CPUS = {
-    cpu.name: cpu
-    for cpu in (
-        Cpu("cortex-m0", "portable"),
-        Cpu("cortex-m0plus", "portable"),
-        Cpu("cortex-m3", "portable"),
-        Cpu("cortex-m23", "portable"),
-        Cpu("cortex-m4", "dsp"),
-        Cpu("cortex-m7", "dsp", fast_fma=True),
-        Cpu("cortex-m33", "dsp"),
-        Cpu("cortex-m55", "helium", fast_fma=True),
-        Cpu("cortex-m85", "helium", fast_fma=True),
-    )
+    name: Target(name, **row)
+    for name, row in json.loads(Path(__file__).with_name("cores.json").read_bytes()).items()
 }
 
 
@@ -48,13 +59,12 @@ def cpu_of_target(target: Any) -> str | None:
     return str(target.attrs["mcpu"]) if "mcpu" in target.attrs else None
 
 
-def find_cpu(name: str | None) -> Cpu:
+def find_cpu(name: str | None) -> Target:
     """Look up an `-mcpu` name; none means portable C."""
     if not name:
         return ANY_CPU
     if name.lower() not in CPUS:
         raise TvmRnnError(
-            f"unknown CPU {name!r}. Choose one of {', '.join(map(str, CPUS))}, "
-            "or name none for portable C."
+            f"unknown CPU {name!r}. Choose one of {', '.join(CPUS)}, or name none for portable C."
         )
     return CPUS[name.lower()]

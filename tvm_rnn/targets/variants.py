@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tvm_rnn.ir.graph import Array
-from tvm_rnn.targets.cpus import Cpu, Isa
+from tvm_rnn.targets.cpus import Isa, Target
 
 Knobs = Mapping[str, int]
 
@@ -77,11 +77,11 @@ class Variant:
     #: The time steps that share each load of a weight.
     vectors: int = 1
     #: Improves on the first value of each knob, given the CPU, the rows and the columns.
-    heuristic: Callable[[Cpu, int, int], Knobs] = lambda _cpu, _rows, _columns: {}
+    heuristic: Callable[[Target, int, int], Knobs] = lambda _cpu, _rows, _columns: {}
     #: Raise it when the code's speed changes, which makes earlier tuning records stale.
     version: int = 1
 
-    def default_knobs(self, cpu: Cpu, rows: int, columns: int) -> Knobs:
+    def default_knobs(self, cpu: Target, rows: int, columns: int) -> Knobs:
         usual = {knob: values[0] for knob, values in self.knobs.items()}
         return {**usual, **self.heuristic(cpu, rows, columns)}
 
@@ -90,7 +90,7 @@ def round_up(n: int, multiple: int) -> int:
     return n + -n % multiple
 
 
-def _dsp_float_heuristic(cpu: Cpu, rows: int, _columns: int) -> Knobs:
+def _dsp_float_heuristic(cpu: Target, rows: int, _columns: int) -> Knobs:
     # These cost nearly the same, so take one that needs no second kernel for leftover rows.
     per_pass = next((n for n in (12, 16, 10, 8) if rows % n == 0), 12)
     return {"rows": per_pass, "fma": int(cpu.fast_fma)}

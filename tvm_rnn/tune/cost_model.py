@@ -12,7 +12,7 @@ import xgboost
 
 from tvm_rnn.code.lanes import Config
 from tvm_rnn.lower.schedule.workloads import Workload
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.tune.tasks import Experience, Task
 
 _Features = dict[str, float]
@@ -30,7 +30,7 @@ _HISTORY_WEIGHT = 0.3
 class CostModel:
     """One set of trees for each kind of workload, shared by all of its shapes."""
 
-    def __init__(self, cpu: Cpu, history: Sequence[Experience], seed: int) -> None:
+    def __init__(self, cpu: Target, history: Sequence[Experience], seed: int) -> None:
         self._cpu, self._seed = cpu, seed
         self._history = [(e[0].name, list(self._samples(e, _HISTORY_WEIGHT))) for e in history]
         self._trees: dict[str, tuple[xgboost.Booster, list[str]]] = {}

@@ -15,7 +15,7 @@ import jinja2
 
 from tvm_rnn.farm.runner import module_name
 from tvm_rnn.lower.schedule.arena import ALIGNMENT
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.tune.trial import Trial
 
 #: Stands for the module's name, which depends on the trial's place in an image.
@@ -71,7 +71,7 @@ def _ram(codes: Sequence[Code]) -> tuple[int, int]:
     return state, max([ALIGNMENT, *(program.workspace_bytes for program in programs)])
 
 
-def image_bytes(cpu: Cpu, codes: Sequence[Code]) -> bytes:
+def image_bytes(cpu: Target, codes: Sequence[Code]) -> bytes:
     """With no trials, candidate 0 does nothing, which shows whether a board works at all."""
     state_bytes, workspace_bytes = _ram(codes)
     template = Path(__file__).with_name("image.c.j2").read_text(encoding="utf-8")

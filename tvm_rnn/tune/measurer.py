@@ -17,7 +17,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.runner import LocalRunner, Outcome
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.targets.boards import find_board
-from tvm_rnn.targets.cpus import ANY_CPU, Cpu
+from tvm_rnn.targets.cpus import ANY_CPU, Target
 from tvm_rnn.tune.image import Code
 from tvm_rnn.tune.pool import Pool, Timing
 from tvm_rnn.tune.tasks import Task
@@ -31,7 +31,7 @@ _NOMINAL_HZ = 100_000_000
 
 @dataclass(eq=False)
 class Candidate:
-    cpu: Cpu
+    cpu: Target
     task: Task
     index: int
 

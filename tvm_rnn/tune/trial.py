@@ -19,7 +19,7 @@ from tvm_rnn.lower.schedule.program import Buffer, Choice, Pass, Program, Ref, W
 from tvm_rnn.lower.schedule.stages import configured
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload
 from tvm_rnn.ops import FLOAT_TYPES
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.variants import MAX_VECTORS, ROW_MAGNITUDE_LIMIT
 
 #: A longer loop would cost a trial time, and show nothing new.
@@ -50,7 +50,7 @@ class Trial:
         ]
 
 
-def make_trial(cpu: Cpu, choice: Choice, config: Config) -> Trial:
+def make_trial(cpu: Target, choice: Choice, config: Config) -> Trial:
     """`choice` is from the `choices` of a model's program."""
     if isinstance(choice.workload, MatvecWorkload):
         return _matvec_trial(cpu, choice.workload, config)
@@ -58,7 +58,7 @@ def make_trial(cpu: Cpu, choice: Choice, config: Config) -> Trial:
     return _pass_trial(cpu, choice.whole, choice.trips, config)
 
 
-def _matvec_trial(cpu: Cpu, workload: MatvecWorkload, config: Config) -> Trial:
+def _matvec_trial(cpu: Target, workload: MatvecWorkload, config: Config) -> Trial:
     generator, shape = np.random.default_rng(0), (workload.rows, workload.columns)
     trips = min(workload.trips, _MAX_TRIPS)
     x_ref = _rows(workload, workload.input_type, workload.columns, trips)
@@ -90,7 +90,7 @@ def _rows(workload: MatvecWorkload, dtype: str, width: int, trips: int) -> Ref:
     )
 
 
-def _pass_trial(cpu: Cpu, whole: Pass, trips: int, config: Config) -> Trial:
+def _pass_trial(cpu: Target, whole: Pass, trips: int, config: Config) -> Trial:
     buffers: dict[Buffer, Buffer] = {}
     trips = min(trips, _MAX_TRIPS)
 
@@ -116,7 +116,7 @@ def _pass_trial(cpu: Cpu, whole: Pass, trips: int, config: Config) -> Trial:
 
 
 def _trial(
-    cpu: Cpu,
+    cpu: Target,
     trips: int,
     body: Sequence[Work],
     given: list[Buffer],

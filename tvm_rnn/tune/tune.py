@@ -22,7 +22,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.runner import LocalRunner, Runner
 from tvm_rnn.lower.schedule.workloads import Chooser
 from tvm_rnn.targets.boards import Board, find_board, list_boards
-from tvm_rnn.targets.cpus import Cpu, find_cpu
+from tvm_rnn.targets.cpus import Target, find_cpu
 from tvm_rnn.tune.farm import farm_runners
 from tvm_rnn.tune.measurer import Measurer
 from tvm_rnn.tune.pool import Pool, Timing
@@ -191,7 +191,7 @@ def _local_runners(
     return [LocalRunner(board, options)] * count
 
 
-def _require_same_cpu(named: Cpu, cpu: Cpu, board: str) -> None:
+def _require_same_cpu(named: Target, cpu: Target, board: str) -> None:
     if named.name and named != cpu:
         fitting = [b for b in list_boards() if b.platform and find_cpu(b.target_cpu) == named]
         example = f", such as {fitting[0].name}" if fitting else ""
@@ -201,7 +201,7 @@ def _require_same_cpu(named: Cpu, cpu: Cpu, board: str) -> None:
         )
 
 
-def _read_output(path: Path, cpu: Cpu) -> Log:
+def _read_output(path: Path, cpu: Target) -> Log:
     """Any file is appended to, so one that plainly is no log must be refused."""
     if not path.is_file():
         return Log()
@@ -239,7 +239,7 @@ def _resume(tasks: Sequence[Task], measurer: Measurer, records: Sequence[Record]
     return others
 
 
-def _add_baselines(tasks: Sequence[Task], cpu: Cpu, choose: Chooser) -> None:
+def _add_baselines(tasks: Sequence[Task], cpu: Target, choose: Chooser) -> None:
     for task in tasks:
         with contextlib.suppress(TvmRnnError):  # every configuration gave a wrong answer
             if (index := task.space.index(choose(cpu, task.workload).config)) not in task.baselines:
@@ -259,7 +259,9 @@ def _describe(record: Record, *, knobs: bool = False) -> str:
     return f"{subject}, {record.cost:,.0f} {'emulated ' * record.emulated}{record.unit}"
 
 
-def _task_result(index: int, task: Task, cpu: Cpu, before: Chooser, after: Chooser) -> TaskResult:
+def _task_result(
+    index: int, task: Task, cpu: Target, before: Chooser, after: Chooser
+) -> TaskResult:
     def cost(config: Config) -> float | None:
         found = task.costs.get(task.space.index(config), math.inf)
         return found * task.weight if math.isfinite(found) else None

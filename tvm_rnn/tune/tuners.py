@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.tune.tasks import Experience, Task
 
 #: AutoTVM's names for its losses and for features of TIR loops. There is one cost model here.
@@ -74,7 +74,7 @@ class GeneticTuner(Tuner):
 class ModelTuner(Tuner):
     """Tries first what a cost model, trained on all tasks and earlier records, thinks fastest."""
 
-    def __init__(self, seed: int, cpu: Cpu, history: Sequence[Experience]) -> None:
+    def __init__(self, seed: int, cpu: Target, history: Sequence[Experience]) -> None:
         from tvm_rnn.tune.cost_model import CostModel
 
         super().__init__(seed)
@@ -103,5 +103,5 @@ def check_tuner(name: str) -> None:
         raise TvmRnnError(f"unknown tuner {name!r}. Choose xgb, random, gridsearch or ga.")
 
 
-def make_tuner(name: str, seed: int, cpu: Cpu, history: Sequence[Experience] = ()) -> Tuner:
+def make_tuner(name: str, seed: int, cpu: Target, history: Sequence[Experience] = ()) -> Tuner:
     return ModelTuner(seed, cpu, history) if name in XGB_ALIASES else _PLAIN_TUNERS[name](seed)

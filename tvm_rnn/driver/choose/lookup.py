@@ -21,7 +21,7 @@ from tvm_rnn.driver.choose.records import (
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.lower.schedule.workloads import Decision, Workload
 from tvm_rnn.support.files import data_directory
-from tvm_rnn.targets.cpus import DEFAULT_COMPILER, Cpu
+from tvm_rnn.targets.cpus import DEFAULT_COMPILER, Target
 
 #: A configuration must cost less than this share of the usual one: anything closer may be noise.
 _CLEAR_GAIN = 0.997
@@ -51,7 +51,7 @@ class _Pick:
         return self.share is not None and other.share is not None and self.share < other.share
 
 
-def read_database(cpu: Cpu) -> Log:
+def read_database(cpu: Target) -> Log:
     path = data_directory("autotune_db") / f"{cpu.name}.jsonl"
     return read_records([path], cpu) if path.is_file() else Log()
 
@@ -61,7 +61,7 @@ class Lookup:
 
     def __init__(
         self,
-        cpu: Cpu,
+        cpu: Target,
         board: str | None = None,
         records: Iterable[Record] = (),
         compiler: str | None = None,
@@ -80,7 +80,7 @@ class Lookup:
         }
         self._allowed: dict[Workload, list[ConfigKey]] = {}
 
-    def __call__(self, cpu: Cpu, workload: Workload) -> Decision:
+    def __call__(self, cpu: Target, workload: Workload) -> Decision:
         assert cpu == self._cpu
         pick = (
             self._fastest(workload, self._shipped, "database")

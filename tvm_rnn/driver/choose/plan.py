@@ -19,7 +19,7 @@ from tvm_rnn.lower.schedule.program import Buffer, Matvec, Program, all_work
 from tvm_rnn.lower.schedule.schedule import schedule
 from tvm_rnn.lower.schedule.workloads import Chooser, Decision, Workload
 from tvm_rnn.report import Footprint
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 
 _MIN_CANDIDATES, _MAX_CANDIDATES = 40, 150
 _TABLE_BYTES_TO_SPEND = 4_000_000
@@ -27,7 +27,7 @@ _TABLE_BYTES_TO_SPEND = 4_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    cpu: Cpu
+    cpu: Target
     #: Its records count before those of other boards.
     board: str | None
     #: Likewise. None if the user has not said.
@@ -66,7 +66,7 @@ def make_plan(
         return Plan(program, sources, estimate_footprint(program, interface, sources))
 
     def following(selection: Selection) -> Chooser:
-        def choose(cpu: Cpu, workload: Workload) -> Decision:
+        def choose(cpu: Target, workload: Workload) -> Decision:
             fastest = lookup(cpu, workload)
             if selection.get(workload) in (None, config_key(fastest.config)):
                 return fastest

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from tvm_rnn.code.lanes import Config
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.lower.schedule.workloads import READERS, Workload
-from tvm_rnn.targets.cpus import ANY_CPU, CPUS, Cpu
+from tvm_rnn.targets.cpus import ANY_CPU, CPUS, Target
 
 #: A configuration as a dictionary key.
 ConfigKey = frozenset[tuple[str, int | str]]
@@ -74,7 +74,7 @@ class Setup(NamedTuple):
 class Record:
     """One trial. Its costs are for doing the work once, so for one trip of its loop."""
 
-    cpu: Cpu
+    cpu: Target
     board: str
     workload: Workload
     config: Config
@@ -131,7 +131,7 @@ def config_key(config: Config) -> ConfigKey:
 
 
 @cache
-def space_of(workload: Workload, cpu: Cpu) -> dict[ConfigKey, Config]:
+def space_of(workload: Workload, cpu: Target) -> dict[ConfigKey, Config]:
     """The workload's configurations, in their order."""
     return {config_key(config): config for config in workload.space(cpu)}
 
@@ -192,7 +192,7 @@ def append_records(path: str | os.PathLike[str], records: Iterable[Record]) -> N
         ) from error
 
 
-def read_records(paths: Iterable[str | os.PathLike[str]], cpu: Cpu | None = None) -> Log:
+def read_records(paths: Iterable[str | os.PathLike[str]], cpu: Target | None = None) -> Log:
     """The usable records, only those of `cpu` if given. An unreadable or huge file is an error."""
     log = Log()
     for path in paths:
@@ -257,7 +257,7 @@ def _rows(line: str) -> Iterator[Any]:
         done = len(line) - len(rest) + length
 
 
-def _decode(row: Any, wanted: Cpu | None) -> Record | str:
+def _decode(row: Any, wanted: Target | None) -> Record | str:
     """A record, or the reason to skip it."""
     try:
         if "v" in row:  # AutoTVM's first format
@@ -306,7 +306,7 @@ def _is_sound(record: Record) -> bool:
 
 
 @cache
-def _read_target(target: str) -> tuple[Cpu | None, str]:
+def _read_target(target: str) -> tuple[Target | None, str]:
     options = dict(re.findall(r"\s-(\w+)=(\S+)", target))
     return CPUS.get(options["mcpu"]) if "mcpu" in options else ANY_CPU, options.get("model", "")
 

@@ -10,7 +10,7 @@ from enum import IntEnum
 from tvm_rnn.lower.emit.assembly import Assembly
 from tvm_rnn.lower.emit.c_outline import Outline
 from tvm_rnn.lower.emit.unrolling import LOOP, count_unrollable
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 
 _CONSTRUCTS = {
     "operator": r"(?<=[\w)\]] )(?:[-+*/%&|^]|<<|>>)=? ",
@@ -73,11 +73,8 @@ _STACK = {
 }
 
 
-def core_of(cpu: Cpu) -> Core:
-    """Portable C for no CPU in particular is sized as for a Cortex-M3."""
-    if cpu.isa != "portable":
-        return Core.HELIUM if cpu.isa == "helium" else Core.DSP
-    return Core.THUMB1 if cpu.name in ("cortex-m0", "cortex-m0plus", "cortex-m23") else Core.THUMB2
+def core_of(cpu: Target) -> Core:
+    return Core[cpu.prices.upper()]
 
 
 def _copies(body: str) -> int:
@@ -86,7 +83,7 @@ def _copies(body: str) -> int:
 
 
 class CodeSizer:
-    def __init__(self, outline: Outline, cpu: Cpu) -> None:
+    def __init__(self, outline: Outline, cpu: Target) -> None:
         self._outline, self._core = outline, core_of(cpu)
         self._counts: dict[str, Counter[str]] = {}
 

@@ -10,12 +10,9 @@ from tvm_rnn.lower.emit.code_size import core_of
 from tvm_rnn.lower.emit.module import Sources
 from tvm_rnn.lower.schedule.program import Program
 from tvm_rnn.report import CostUnit
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 
-#: The only core with a model of its cycles, which is the one that the emulator applies too.
-_TIMED_CPU = "cortex-m4"
-
-#: Instructions for each `Core`, and then cycles on `_TIMED_CPU`. Those of assembly are exact. Those
+#: Instructions for each `Core`, and then cycles on a Cortex-M4. Those of assembly are exact. Those
 #: of C include the share of spills and moves that GCC 12 was seen to add. On Helium they lie
 #: between those of GCC 12 and Clang 19, which differ most there.
 _PRICES = {
@@ -62,9 +59,9 @@ def estimate_cost(program: Program, sources: Sources) -> Cost:
         for layer, counts in count_operations(outline).items()
     }
     layers = tuple(costs.get(number, 0) for number in range(len(program.layers)))
-    return Cost("cycles" if cpu.name == _TIMED_CPU else "instructions", sum(costs.values()), layers)
+    return Cost("cycles" if cpu.cycle_model else "instructions", sum(costs.values()), layers)
 
 
-def _prices(cpu: Cpu) -> dict[str, float]:
-    column = -1 if cpu.name == _TIMED_CPU else core_of(cpu)
+def _prices(cpu: Target) -> dict[str, float]:
+    column = -1 if cpu.cycle_model else core_of(cpu)
     return {operation: row[column] for operation, row in _PRICES.items()}

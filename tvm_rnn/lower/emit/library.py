@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tvm_rnn.lower.emit.code_size import Core, core_of
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 
 
 class _Function(NamedTuple):
@@ -39,7 +39,6 @@ _NO_ERRNO = {"floorf", "ceilf", "roundf", "rintf", "nearbyintf", "truncf", "next
 _NO_ERRNO |= {"atanf", "atan2f", "tanf"}
 #: newlib has other versions of these for a double-precision FPU, and only those set it.
 _ERRNO_WITH_DOUBLES = {"sinf", "cosf", "erff", "erfcf", "erfc"}
-_MAY_HAVE_DOUBLES = (None, "cortex-m7", "cortex-m55", "cortex-m85")
 _ERRNO_BYTES = 1080
 
 #: The routines that stand in for instructions, by `Core`, and the signs of their use: a function
@@ -73,7 +72,7 @@ class LibraryUse:
     max_stack: int
 
 
-def library_use(definitions: Collection[str], cpu: Cpu) -> LibraryUse:
+def library_use(definitions: Collection[str], cpu: Target) -> LibraryUse:
     """`definitions` has the text of each function and macro that the model reaches."""
     called = {name for text in definitions for name in re.findall(r"(\w+)\(", text)} & _LIBM.keys()
     rows = [
@@ -83,7 +82,7 @@ def library_use(definitions: Collection[str], cpu: Cpu) -> LibraryUse:
     ]
     core = core_of(cpu)
     weakest = core if cpu.name else Core.THUMB1
-    quiet = _NO_ERRNO if cpu.name in _MAY_HAVE_DOUBLES else _NO_ERRNO | _ERRNO_WITH_DOUBLES
+    quiet = _NO_ERRNO if "double" in cpu.fpus or not cpu.name else _NO_ERRNO | _ERRNO_WITH_DOUBLES
     errno = _ERRNO_BYTES if called - quiet else 0
     libm = errno + sum(
         _LIBM[name].with_fpu if core >= Core.DSP else _LIBM[name].without_fpu for name in called

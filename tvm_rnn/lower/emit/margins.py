@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from tvm_rnn.lower.emit.assembly import Assembly
 from tvm_rnn.lower.emit.code_size import CodeSizer, Core, core_of
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 
 
 @dataclass(frozen=True)
@@ -41,19 +41,19 @@ _SPILL_SHARE = 0.125
 _CALLER_STACK = 96
 
 
-def flash_margin(sizer: CodeSizer, bodies: Collection[str], tables: int, cpu: Cpu) -> int:
+def flash_margin(sizer: CodeSizer, bodies: Collection[str], tables: int, cpu: Target) -> int:
     """For functions with these bodies, and so many tables."""
     loops = sum(map(sizer.unrollable_loops, bodies))
     code = math.ceil(_margins(cpu).code_share * sum(_c_code_bytes(sizer, bodies)))
     return code + _UNROLLED_LOOP_BYTES * loops + _SECTION_BYTES * (len(bodies) + tables)
 
 
-def stack_margin(sizer: CodeSizer, bodies: Collection[str], cpu: Cpu) -> int:
+def stack_margin(sizer: CodeSizer, bodies: Collection[str], cpu: Target) -> int:
     spills = math.ceil(_SPILL_SHARE * max(_c_code_bytes(sizer, bodies)))
     return _margins(cpu).stack_bytes + spills + _CALLER_STACK
 
 
-def _margins(cpu: Cpu) -> _Margins:
+def _margins(cpu: Target) -> _Margins:
     return _MARGINS[core_of(cpu)] if cpu.name else _ANY_CPU
 
 

@@ -25,13 +25,11 @@ from tvm_rnn.lower.schedule.program import (
 )
 from tvm_rnn.ops.foreign import CFunction
 
-_LANES = {"portable": 1, "dsp": 1, "helium": 4}
-
 
 class TaskWriter:
     def __init__(self, program: Program, *, with_data: bool) -> None:
         self._with_data = with_data
-        self._lane_count = _LANES[program.cpu.isa]
+        self._lane_count = program.cpu.lanes
         self._layer_numbers = {layer: number for number, layer in enumerate(program.layers)}
         self._result_types = program.result_types
         self._ranges: Ranges = {}

@@ -24,7 +24,7 @@ from tvm_rnn.lower.schedule.program import (
     Work,
 )
 from tvm_rnn.lower.schedule.workloads import Chooser, MatvecWorkload, choose_by_heuristic
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.variants import ROW_MAGNITUDE_LIMIT, VARIANTS, round_up
 
 
@@ -62,7 +62,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class ProductPlanner:
-    cpu: Cpu
+    cpu: Target
     constants: Constants
     choose: Chooser = choose_by_heuristic
     choices: list[Choice] = field(default_factory=list)

@@ -13,7 +13,7 @@ from tvm_rnn.ir.graph import Array, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.lower.schedule.workloads import Decision, Workload
 from tvm_rnn.ops.foreign import CFunction
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.variants import Variant
 
 Region = Literal["input", "output", "state", "workspace", "constant"]
@@ -245,7 +245,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Program:
-    cpu: Cpu
+    cpu: Target
     tasks: list[Task]
     inputs: list[Buffer]
     outputs: list[Buffer]

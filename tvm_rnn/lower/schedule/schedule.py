@@ -18,10 +18,10 @@ from tvm_rnn.lower.schedule.program import Buffer, Program, Ref, all_work
 from tvm_rnn.lower.schedule.workloads import Chooser, choose_by_heuristic
 from tvm_rnn.ops.scan import count_operators, everywhere
 from tvm_rnn.passes.roll.axis_order import sink_transposes
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 
 
-def schedule(model: Model, cpu: Cpu, choose: Chooser = choose_by_heuristic) -> Program:
+def schedule(model: Model, cpu: Target, choose: Chooser = choose_by_heuristic) -> Program:
     limits.check_scheduled(count_operators(model.graph))
     # One scale for a whole tensor must be found before its rows go their own ways through a loop.
     graph = everywhere(model.graph, partial(expand_dynamic, per_row=False))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tvm_rnn.code.lanes import Config
-from tvm_rnn.targets.cpus import Cpu
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.variants import CURVE_METHODS, PASS_KNOBS, PASS_VERSION, VARIANTS, Variant
 
 #: On fewer columns, sharing weight loads among steps saves too little for the RAM that it takes.
@@ -56,7 +56,7 @@ class MatvecWorkload:
         sizes = map(_positive, (rows, columns, trips))
         return MatvecWorkload(str(input_type), *sizes, bool(ahead), bool(full_range))  # type: ignore[call-arg, arg-type]
 
-    def _variants(self, cpu: Cpu) -> list[Variant]:
+    def _variants(self, cpu: Target) -> list[Variant]:
         shares = self.ahead and self.columns in _SHARED_COLUMNS and self.rows <= _MAX_SHARED_ROWS
         return [
             variant
@@ -68,7 +68,7 @@ class MatvecWorkload:
             and (shares or variant.vectors == 1)
         ]
 
-    def space(self, cpu: Cpu) -> list[Config]:
+    def space(self, cpu: Target) -> list[Config]:
         # A copy in RAM is made on every run, so it can pay only in a loop.
         homes = ("flash", "ram") if self.trips > 1 else ("flash",)
         return [
@@ -79,7 +79,7 @@ class MatvecWorkload:
             )
         ]
 
-    def heuristic(self, cpu: Cpu) -> Config:
+    def heuristic(self, cpu: Target) -> Config:
         variant = next(v for v in self._variants(cpu) if -self.trips % v.vectors * 8 <= self.trips)
         knobs = variant.default_knobs(cpu, self.rows, self.columns)
         return {"kernel": variant.name, **knobs, "weights": "flash"}
@@ -139,10 +139,10 @@ class PassWorkload:
                 knobs[knob] = methods
         return knobs
 
-    def space(self, cpu: Cpu) -> list[Config]:
+    def space(self, cpu: Target) -> list[Config]:
         return list(_combinations(self._knobs()))
 
-    def heuristic(self, cpu: Cpu) -> Config:
+    def heuristic(self, cpu: Target) -> Config:
         return next(_combinations(self._knobs()))
 
     @staticmethod
@@ -178,8 +178,8 @@ class Decision:
     source: str = "heuristic"
 
 
-Chooser = Callable[[Cpu, Workload], Decision]
+Chooser = Callable[[Target, Workload], Decision]
 
 
-def choose_by_heuristic(cpu: Cpu, workload: Workload) -> Decision:
+def choose_by_heuristic(cpu: Target, workload: Workload) -> Decision:
     return Decision(workload.heuristic(cpu))

@@ -20,7 +20,7 @@ from tvm_rnn.ir.graph import Array, Graph, Value
 from tvm_rnn.ops.foreign import CFunction, c_definition, custom_kernel
 from tvm_rnn.relax.from_relax import Composite, CompositeRule
 from tvm_rnn.relax.to_relax import undefined_operators
-from tvm_rnn.targets.cpus import Cpu, Isa
+from tvm_rnn.targets.cpus import Isa, Target
 
 GROUP = "tvm_rnn.cells"
 _OUR_NAMES = ("gru", "lstm", "rnn", "custom")
@@ -103,7 +103,7 @@ def register_custom_cells() -> Mapping[str, CustomCell]:
     return cells
 
 
-def custom_kernels(cpu: Cpu) -> CompositeRule:
+def custom_kernels(cpu: Target) -> CompositeRule:
     """For reading a partitioned module: puts each custom cell's kernel in place of its nodes."""
 
     def rule(composite: Composite) -> list[Value] | None:
@@ -122,7 +122,7 @@ def _cause(error: Exception) -> str:
     return f"{kind}{error}".rstrip(".")
 
 
-def _with_kernel(cell: CustomCell, composite: Composite, cpu: Cpu) -> list[Value] | None:
+def _with_kernel(cell: CustomCell, composite: Composite, cpu: Target) -> list[Value] | None:
     if cell.kernel is None:
         return None
     written = {_RESULT: cell.pattern, **cell.other_results}
