@@ -102,9 +102,8 @@ class _Writer:
         loops = print_loops(function)
         held = self._held.copy()  # the next call may reuse the temporaries
         temporaries = [self._reserve(held, *each) for each in loops.temporaries]
-        dtypes = [tensor_type(p.ty).dtype for p in function.params] + [
-            ty for ty, _ in loops.temporaries
-        ]
+        dtypes = [DType.of(str(p.ty.dtype)) for p in function.params]
+        dtypes += [dtype for dtype, _ in loops.temporaries]
         params = [(f"p{i}", dtype) for i, dtype in enumerate(dtypes)]
         read, written = dict(params[: len(inputs)]), dict(params[len(inputs) :])
         name = f"{_NAME}_part{len(self._calls)}"
