@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.problems import printable
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.limits import check_shape
@@ -19,7 +20,7 @@ from tvm_rnn.limits import check_shape
 @dataclass(frozen=True)
 class DeclaredInput:
     name: str
-    dtype: str
+    dtype: DType
     shape: Shape | None  # -1 where a dimension is open; None if even the rank is
     batch_axis: int | None = 0
 

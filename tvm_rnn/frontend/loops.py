@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from tvm_rnn.frontend.import_budget import SAMPLED_TRIPS, ImportBudget
+from tvm_rnn.ir.dtypes import INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MAX_TRIPS
 
@@ -32,7 +33,7 @@ def count_trips(
     most = min(most, MAX_TRIPS + 1)
     with budget.dry_run() as forgive:
         for number in range(most - 1):
-            condition, later = trip(constant(number, "int64"), counters)
+            condition, later = trip(constant(number, INT64), counters)
             if not holds(condition):
                 if not number:
                     forgive()
@@ -63,7 +64,7 @@ def _at_once(trip: Trip, first: Sequence[Any], second: Sequence[Any], most: int)
         steps = numbers if start.dtype.kind == "f" else numbers.astype(a.dtype)
         guesses[k] = (start + steps * stride).astype(a.dtype)
     counters = [constant(guesses[k][:-1]) if k in guesses else x for k, x in enumerate(first)]
-    condition, later = trip(constant(numbers[:-1], "int64"), counters)
+    condition, later = trip(constant(numbers[:-1], INT64), counters)
     going = np.broadcast_to(condition.array.reshape(-1), most).astype(bool)
     trips = most if going.all() else int(going.argmin()) + 1
     is_right = all(

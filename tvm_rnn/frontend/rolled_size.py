@@ -19,7 +19,7 @@ from tvm_rnn.ir.graph import Node, Value, ancestors
 from tvm_rnn.ops.scan import count_operators
 
 #: These may well vanish before the model is scheduled.
-_FLEETING = {"view", "concat", "convert", "opaque"}
+_FLEETING = ops.Rearrangement | ops.Convert | ops.Opaque
 
 
 @dataclass(eq=False, slots=True)
@@ -47,28 +47,28 @@ class RolledSize:
             self._seen.add(node)
             inputs = [self._twins.get(x, x) for x in node.inputs]
             operands = [x if x.data is None else x.digest for x in inputs]
-            key = (node.op, node.attrs.get("layout"), node.attrs.get("step"), *operands)
+            key = (node.op.key, *operands)
             if (first := self._first.setdefault(key, node)) is node:
                 self._charge(node, inputs)
             else:
                 self._twins.update(zip(node.outputs, first.outputs, strict=False))
 
     def _charge(self, node: Node, inputs: list[Value]) -> None:
-        if node.op == "scan":  # loops do not nest, so this one is no part of a step
-            self.count += count_operators(node.attrs["step"])
+        if isinstance(node.op, ops.Scan):  # loops do not nest, so this one is no part of a step
+            self.count += count_operators(node.op.step)
             return
-        if node.op == "dense":
+        if isinstance(node.op, ops.Dense):
             seed = _Seed(ops.matrix_key(node))
             if self._first_vectors.setdefault(seed.kind, inputs[0]) is not inputs[0]:
                 self.shared_matrices.add(seed.kind)
-        elif node.op == "view" and node.output.size < inputs[0].size:
+        elif isinstance(node.op, ops.View) and node.output.size < inputs[0].size:
             seed = _Seed("slice")
         else:
             seeds = [self._seed_of(x) for x in inputs if x.data is None] or [_Seed("input")]
             seed = min(seeds, key=attrgetter("operators"))
         for result in node.outputs:
             self._seeds[result] = seed
-        if node.op not in _FLEETING:
+        if not isinstance(node.op, _FLEETING):
             seed.operators += 1
             if seed.operators > self._most[seed.kind]:
                 self._most[seed.kind] += 1

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tvm_rnn import ops
+from tvm_rnn.frontend import activations
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
-from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ops import binary, composites, select, statistics
-from tvm_rnn.ops.composites import by_sign
+from tvm_rnn.ir.graph import Value
+from tvm_rnn.ops import composites, statistics
 
 
 @dataclass(frozen=True)
@@ -26,57 +26,30 @@ class Activation:
         return self.function(call.floating(0), *parameters)
 
 
-def _unary(op: str) -> Callable[[Value], Value]:
-    return lambda x: ops.elementwise(op, [x])
-
-
-_sigmoid, _tanh, _abs = map(_unary, ("sigmoid", "tanh", "abs"))
-
-
-def _affine(x: Value, alpha: float, beta: float) -> Value:
-    return binary("add", binary("multiply", x, alpha), beta)
-
-
-def _leaky_relu(x: Value, slope: Value | float) -> Value:
-    return by_sign(x, binary("multiply", x, slope), x)
-
-
-def _thresholded_relu(x: Value, alpha: float) -> Value:
-    return select(binary("less", constant(alpha, x.dtype), x), x, constant(0, x.dtype))
-
-
-def _scaled_tanh(x: Value, alpha: float, beta: float) -> Value:
-    return binary("multiply", _tanh(binary("multiply", x, beta)), alpha)
-
-
-def _hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
-    return ops.clamp(_affine(x, alpha, beta), 0, 1)
-
-
 #: Those that LSTM, GRU and RNN accept.
 RECURRENT = {
-    "Sigmoid": Activation(_sigmoid),
-    "Tanh": Activation(_tanh),
+    "Sigmoid": Activation(ops.sigmoid),
+    "Tanh": Activation(ops.tanh),
     "Relu": Activation(lambda x: ops.clamp(x, 0, None)),
-    "LeakyRelu": Activation(_leaky_relu, {"alpha": 0.01}),
-    "ThresholdedRelu": Activation(_thresholded_relu, {"alpha": 1.0}),
-    "HardSigmoid": Activation(_hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "LeakyRelu": Activation(activations.leaky_relu, {"alpha": 0.01}),
+    "ThresholdedRelu": Activation(activations.thresholded_relu, {"alpha": 1.0}),
+    "HardSigmoid": Activation(activations.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "Elu": Activation(composites.elu, {"alpha": 1.0}),
-    "Softsign": Activation(lambda x: binary("divide", x, binary("add", _abs(x), 1))),
+    "Softsign": Activation(lambda x: ops.divide(x, ops.add(ops.absolute(x), 1))),
     "Softplus": Activation(composites.softplus),
-    "Affine": Activation(_affine, {"alpha": 1.0, "beta": 0.0}),
-    "ScaledTanh": Activation(_scaled_tanh, {"alpha": 1.0, "beta": 1.0}),
+    "Affine": Activation(activations.affine, {"alpha": 1.0, "beta": 0.0}),
+    "ScaledTanh": Activation(
+        lambda x, alpha, beta: ops.multiply(ops.tanh(ops.multiply(x, beta)), alpha),
+        {"alpha": 1.0, "beta": 1.0},
+    ),
 }
 _OPERATORS = {
     **{name: each for name, each in RECURRENT.items() if name not in ("Affine", "ScaledTanh")},
     "Selu": Activation(composites.selu, {"alpha": 1.6732632, "gamma": 1.050701}),
     "Celu": Activation(lambda x, alpha: composites.elu(x, alpha, alpha), {"alpha": 1.0}),
-    "HardSwish": Activation(lambda x: binary("multiply", x, _hard_sigmoid(x, 1 / 6, 0.5))),
-    "Swish": Activation(
-        lambda x, alpha: binary("multiply", x, _sigmoid(binary("multiply", x, alpha))),
-        {"alpha": 1.0},
-    ),
-    "Mish": Activation(lambda x: binary("multiply", x, _tanh(composites.softplus(x)))),
+    "HardSwish": Activation(activations.hard_swish),
+    "Swish": Activation(activations.swish, {"alpha": 1.0}),
+    "Mish": Activation(lambda x: ops.multiply(x, ops.tanh(composites.softplus(x)))),
 }
 
 
@@ -86,11 +59,11 @@ def _gelu(call: Call) -> Value:
 
 def _clip(call: Call) -> Value:
     x = call.value(0)
-    for position, name, op in ((1, "min", "maximum"), (2, "max", "minimum")):
+    for position, name, op in ((1, "min", ops.maximum), (2, "max", ops.minimum)):
         if call.has(position):
-            x = ops.elementwise(op, alike([x, call.value(position)]))
+            x = op(*alike([x, call.value(position)]))
         elif (bound := call.optional(name, float)) is not None:
-            x = binary(op, x, bound)
+            x = op(x, bound)
     return x
 
 
@@ -109,7 +82,7 @@ def _normalised(function: Callable[[Value, int], Value]) -> Converter:
 
 CONVERTERS: dict[str, Converter] = {
     **{name: activation.convert for name, activation in _OPERATORS.items()},
-    "PRelu": lambda call: _leaky_relu(*alike([call.floating(0), call.floating(1)])),
+    "PRelu": lambda call: activations.leaky_relu(*alike([call.floating(0), call.floating(1)])),
     "Gelu": _gelu,
     "Clip": _clip,
     "Softmax": _normalised(statistics.softmax),

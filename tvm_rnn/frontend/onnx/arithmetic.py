@@ -126,22 +126,22 @@ def _where(call: Call) -> Value:
     return ops.select(condition, a, b)
 
 
-def _cast_to(call: Call, dtype: str) -> Item:
+def _cast_to(call: Call, name: str) -> Item:
     call.without_effect("saturate", "round_mode")  # they concern only 8-bit floats
-    item = call.item(0)
-    if isinstance(item, DynamicSums) and dtype == FLOAT32:
+    item, dtype, is_short = call.item(0), held_as(name), name in SHORT_FLOATS
+    if isinstance(item, DynamicSums) and dtype is FLOAT32 and not is_short:
         return item
-    x, held = call.value(0), held_as(dtype)
+    x = call.value(0)
     if isinstance(item, Shortened):
-        if item.dtype == dtype:
+        if item.type_name == name:
             return item
         x = item.rounded()
-    elif x.dtype == dtype:
+    elif x.dtype is dtype and not is_short:
         return item
-    if dtype in SHORT_FLOATS:
+    if is_short:
         if x.is_constant:
-            return constant(x.array.astype(dtype), held)
-        return Shortened(ops.cast(x, held), dtype)
+            return constant(x.array.astype(name), dtype)
+        return Shortened(ops.cast(x, dtype), name)
     if x.dtype.is_float and dtype in (INT8, UINT8, INT16, UINT16, UINT32):
         # ONNX leaves open what a float that does not fit becomes. ONNX Runtime wraps it.
         x = ops.cast(x, INT64 if dtype == UINT32 else INT32)
@@ -182,5 +182,5 @@ CONVERTERS: dict[str, Converter] = {
     "Xor": _of_two(lambda a, b: _not(ops.equal(_truth(a), b))),
     "Where": _where,
     "Cast": _cast,
-    "CastLike": lambda call: _cast_to(call, call.value(1).dtype),
+    "CastLike": lambda call: _cast_to(call, str(call.value(1).dtype)),
 }

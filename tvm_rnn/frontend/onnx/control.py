@@ -16,6 +16,7 @@ from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
 from tvm_rnn.frontend.onnx.trips import holds, trips_ahead
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
+from tvm_rnn.ir.dtypes import FLOAT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MAX_TRIPS
 
@@ -37,7 +38,7 @@ def _unfoldable(initial: list[Item], trip: _Trip) -> list[Item]:
     return [
         ops.opaque(old)
         if isinstance(old, Value)
-        and old.dtype == "float32"
+        and old.dtype == FLOAT32
         and not (isinstance(new, Value) and new.is_constant)
         else old
         for old, new in zip(initial, trip(0, initial), strict=False)
@@ -78,7 +79,7 @@ def _loop(call: Call) -> tuple[Item, ...]:
     require(len(body.outputs) > count, "its body has too few outputs")
 
     def trip(number: int, current: list[Item]) -> list[Item]:
-        return call.run(body, [constant(number, "int64"), constant(True), *current])[1:]
+        return call.run(body, [constant(number, INT64), constant(True), *current])[1:]
 
     if not going or limit <= 0:
         require(len(body.outputs) == 1 + count, "it makes no trip, so its outputs are empty")

@@ -10,6 +10,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, INT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ops import Quant
 from tvm_rnn.ops.linear import Linear
@@ -48,12 +49,12 @@ class Dequantised(Deferred):
         return Quant(float(self.scales), int(self.zero_points))
 
     def _build(self) -> Value:
-        if self.quant and self.stored.dtype != "int32":
-            return ops.convert(self.stored, self.quant, Quant(), "float32")
-        real = ops.cast(self.stored, "float32")
+        if self.quant and self.stored.dtype != INT32:
+            return ops.convert(self.stored, self.quant, Quant(), FLOAT32)
+        real = ops.cast(self.stored, FLOAT32)
         if self.zero_points.any():
-            real = ops.binary("subtract", real, constant(self.zero_points, "float32"))
-        return ops.binary("multiply", real, constant(self.scales, "float32"))
+            real = ops.subtract(real, constant(self.zero_points, FLOAT32))
+        return ops.multiply(real, constant(self.scales, FLOAT32))
 
 
 @dataclass(eq=False)
@@ -96,12 +97,12 @@ class Shortened(Deferred):
     """`source`, cast to a short float. As in ONNX Runtime, only another cast sees that rounding."""
 
     source: Value
-    dtype: str
+    type_name: str
 
     def rounded(self) -> Value:
-        if self.dtype != "float16":
-            raise TvmRnnError(f"rounding to {self.dtype} is not supported. Remove both casts")
-        return ops.elementwise("round_half", [self.source])
+        if self.type_name != str(FLOAT16):
+            raise TvmRnnError(f"rounding to {self.type_name} is not supported. Remove both casts")
+        return ops.round_half(self.source)
 
     def _build(self) -> Value:
         return self.source

@@ -38,6 +38,7 @@ from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 
 CONVERTERS: dict[str, Converter] = {
@@ -135,13 +136,11 @@ class _Walker:
         try:
             results = self._results(operator, items, scope)
         except TvmRnnError:
-            is_double = any(isinstance(x, Value) and x.dtype == "float64" for x in items)
+            is_double = any(isinstance(x, Value) and x.dtype == FLOAT64 for x in items)
             if not is_double or operator.bodies or operator.kind in _NEED_EVERY_DIGIT:
                 raise
-            narrow = [x and _recast(x, "float64", "float32") for x in items]
-            results = [
-                _recast(y, "float32", "float64") for y in self._results(operator, narrow, scope)
-            ]
+            narrow = [x and _recast(x, FLOAT64, FLOAT32) for x in items]
+            results = [_recast(y, FLOAT32, FLOAT64) for y in self._results(operator, narrow, scope)]
         built = [item.value for item in items if isinstance(item, Product) and item.is_built]
         self.budget.converted(built + [item for item in results if item not in items])
         for position, name in enumerate(operator.outputs[len(results) :], len(results)):
@@ -171,7 +170,7 @@ class _Walker:
                 self._list_unsupported(inner)
 
 
-def _recast(item: Item, source: str, target: str) -> Item:
+def _recast(item: Item, source: DType, target: DType) -> Item:
     value = tensor_of(item)
     return ops.cast(value, target) if value.dtype == source else item
 

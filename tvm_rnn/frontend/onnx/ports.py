@@ -11,22 +11,22 @@ from tvm_rnn.frontend.inputs import DeclaredInput
 from tvm_rnn.frontend.onnx.reader import type_name
 from tvm_rnn.frontend.onnx.sandbox import attempt
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir.dtypes import BOOL, FLOAT32
+from tvm_rnn.ir.dtypes import FLOAT32, DType
 
-_PORT_TYPES = (FLOAT32, BOOL, *(f"{u}int{bits}" for bits in (8, 16, 32, 64) for u in ("", "u")))
+_PORT_TYPES = [str(each) for each in DType if each is FLOAT32 or not each.is_float]
 _RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
 _TIME_NAME = re.compile(r"time|seq|len|frame|step|^[tl]$", re.IGNORECASE)
 
 
-def port_type(port: onnx.ValueInfoProto, side: str) -> str:
+def port_type(port: onnx.ValueInfoProto, side: str) -> DType:
     require(port.type.HasField("tensor_type"), f"{side} {port.name!r} is not a tensor.")
     dtype = type_name(port.type.tensor_type.elem_type)
     require(
         dtype in _PORT_TYPES,
         f"{side} {port.name!r} is {dtype}. Export the model with one of {', '.join(_PORT_TYPES)}.",
     )
-    return dtype
+    return DType.of(dtype)
 
 
 def declared_inputs(model: onnx.ModelProto, names: Sequence[str]) -> list[DeclaredInput]:

@@ -20,9 +20,9 @@ from tvm_rnn.frontend.onnx.deferred import (
     tensor_of,
 )
 from tvm_rnn.frontend.onnx.products import multiplied
-from tvm_rnn.frontend.onnx.reader import type_name
+from tvm_rnn.frontend.onnx.reader import held_as, type_name
 from tvm_rnn.frontend.shapes import checked_axis, require
-from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ops import Quant, linear
 
@@ -80,13 +80,13 @@ def _dequantize(call: Call) -> Item:
     return _operand(call, 0, call.option("axis", 1), call.option("block_size", 0))
 
 
-def _quantised(x: Value, scales: Array, zero_points: Array, dtype: str) -> Value:
-    require(dtype in (INT8, UINT8, INT16) or x.is_constant, f"{dtype} is not supported")
+def _quantised(x: Value, scales: Array, zero_points: Array, dtype: DType) -> Value:
+    folds = x.is_constant and not dtype.is_float
+    require(dtype in (INT8, UINT8, INT16) or folds, f"{dtype} is not supported")
     require((scales > 0).all() and np.isfinite(scales).all(), "its scale is not positive")
     if x.is_constant:
-        limits = np.iinfo(dtype)
         steps = np.rint(x.array / scales).astype(np.float64) + zero_points
-        return constant(np.clip(steps, limits.min, limits.max), dtype)
+        return constant(np.clip(steps, *dtype.limits), dtype)
     if dtype == UINT8:
         shifted = np.asarray(zero_points.astype(np.int32) - _SHIFT)
         return _unsigned(_quantised(x, scales, shifted, INT8))
@@ -101,7 +101,7 @@ def _quantize(call: Call) -> Value:
     call.without_effect("saturate", "precision")  # they concern other floats than float32
     x, axis, block = call.real(0), call.option("axis", 1), call.option("block_size", 0)
     stated = call.option("output_dtype", 0)
-    dtype = type_name(stated) if stated else UINT8
+    dtype = held_as(type_name(stated)) if stated else UINT8
     dtype = call.value(2).dtype if call.has(2) else dtype
     return _quantised(x, _spread(call, 1, x, axis, block), _spread(call, 2, x, axis, block), dtype)
 
@@ -109,7 +109,7 @@ def _quantize(call: Call) -> Value:
 def _requantised(call: Call, y: Item) -> Value:
     """The result of a QLinear operator, whose inputs 6 and 7 are its scale and zero point."""
     scale, zero_point = (call.array(k, "scale and zero point").reshape(()) for k in (6, 7))
-    return _quantised(tensor_of(y), scale, zero_point, str(zero_point.dtype))
+    return _quantised(tensor_of(y), scale, zero_point, DType.of(zero_point.dtype))
 
 
 def _qlinear_matmul(call: Call) -> Value:

@@ -22,6 +22,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.calls import expanded_size
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, DType
 from tvm_rnn.ir.graph import Array, Value, constant
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -143,15 +144,10 @@ def type_name(code: int) -> str:
 
 
 @cache
-def held_as(dtype: str) -> str:
+def held_as(name: str) -> DType:
     """Short floats are computed in float32, as ONNX Runtime does."""
-    dtype = "float32" if dtype in SHORT_FLOATS else dtype
-    require(
-        dtype in ("bool", "float32", "float64")
-        or dtype.removeprefix("u") in ("int8", "int16", "int32", "int64"),
-        f"the type {dtype} is not supported",
-    )
-    return dtype
+    require(name in (*SHORT_FLOATS, *map(str, DType)), f"the type {name} is not supported")
+    return FLOAT32 if name in SHORT_FLOATS else DType.of(name)
 
 
 class Storage:
@@ -174,7 +170,7 @@ class Storage:
                 f"tensor {tensor.name!r}: {error}. Export it as float32 or int8."
             ) from error
         count = math.prod(shape)
-        self._bytes += count * np.dtype(dtype).itemsize
+        self._bytes += count * dtype.itemsize
         limits.check_total(self._bytes, limits.MAX_CONSTANT_BYTES, "bytes of constants")
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
@@ -185,7 +181,7 @@ class Storage:
         except (ValueError, TypeError, OverflowError) as error:
             raise damaged(f"the data of tensor {tensor.name!r} does not fit its shape") from error
         # A byte of the file that is not 0 or 1 must not stay in a truth value.
-        return constant((array.view(np.uint8) if dtype == "bool" else array).astype(dtype))
+        return constant((array.view(np.uint8) if dtype is BOOL else array).astype(dtype))
 
 
 def read_body(graph: onnx.GraphProto, storage: Storage) -> Body:

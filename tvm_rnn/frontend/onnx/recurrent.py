@@ -3,41 +3,84 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.frontend import cells
+from tvm_rnn.frontend.cells import CANDIDATE, FORGET, INPUT, OUTPUT
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.activations import RECURRENT
 from tvm_rnn.frontend.onnx.call import Call, Converter
-from tvm_rnn.frontend.onnx.cells import Cell, Gate, GateProduct
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.quantised import dequantised
 from tvm_rnn.frontend.shapes import require, require_rank
+from tvm_rnn.ir.dtypes import FLOAT32, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.ops import indexing, linear
 from tvm_rnn.ops.scan import ScanBuilder
 
 # Positions among the operator's inputs.
-_X, _W, _R, _BIAS, _LENGTHS, _FIRST_STATE, _PEEPHOLES, _W_SCALE, _R_SCALE = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7,
-    8,
-    10,
-)
+_X, _W, _R, _BIAS, _LENGTHS, _FIRST_STATE = range(6)
+_PEEPHOLES, _W_SCALE, _R_SCALE = 7, 8, 10
 #: For each direction, whether it runs backwards.
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_LSTM_GATES = (INPUT, OUTPUT, FORGET, CANDIDATE)
 
-#: Gives the new states, from the loop, the direction, its cell, the input and the old states.
-Step = Callable[[ScanBuilder, int, Cell, Value, list[Value]], list[Value]]
+
+@dataclass(frozen=True)
+class _Direction:
+    """The parameters of one direction, as its step sees them."""
+
+    layer: _Layer
+    number: int
+    scan: ScanBuilder
+    activations: Sequence[cells.Activation]
+
+    def vectors(self, position: int, what: str, count: int) -> list[Value]:
+        """The parts of the bias or the peepholes."""
+        layer = self.layer
+        whole = layer.optional(position, what, (len(layer.backwards), count * layer.hidden))
+        parts = ops.split(ops.take(whole, 0, self.number), 0, [layer.hidden] * count)
+        return [*map(self.scan.capture, parts)]
+
+    def product(self, is_recurrent: bool, gate: int, x: Value, bias: Value | None = None) -> Value:
+        matrix, hidden = self.layer.matrices[is_recurrent], self.layer.hidden
+        rows, value = slice(gate * hidden, (gate + 1) * hidden), tensor_of(matrix)
+        if value.is_constant:
+            layer = weights.layer_of(matrix, lambda w: w[self.number, rows])
+            if bias and bias.is_constant:
+                return replace(layer, bias=bias.array)(x)
+            y = layer(x)
+        else:
+            part = self.scan.capture(ops.slice_axis(ops.take(value, 0, self.number), 0, rows))
+            y = linear.matmul(x, linear.swap_last_axes(part))
+        return y if bias is None or bias.is_zero else ops.add(y, bias)
+
+    def products(
+        self, x: Value, reset_after: bool = False
+    ) -> tuple[list[Value], list[Callable[[Value], Value]]]:
+        """For each gate, the product of the input with both biases, and the recurrent layer."""
+        count = self.layer.gates
+        biases, from_x, from_h = self.vectors(_BIAS, "bias", 2 * count), [], []
+        for k, (w, r) in enumerate(zip(biases, biases[count:], strict=False)):
+            is_apart = reset_after and k == count - 1  # the reset gate scales this recurrent bias
+            from_x.append(self.product(False, k, x, w if is_apart else ops.add(w, r)))
+            from_h.append(partial(self.product, True, k, bias=r if is_apart else None))
+        return from_x, [*from_h]
+
+    def sums(self, x: Value, h: Value) -> list[Value]:
+        return [ops.add(y, layer(h)) for y, layer in zip(*self.products(x), strict=True)]
+
+    def activated(self, which: int, total: Value) -> Value:
+        return self.activations[which](cells.clipped(total, self.layer.clip or 0))
+
+
+#: Gives the new states, from the input and the old states.
+Step = Callable[[_Direction, Value, list[Value]], list[Value]]
 
 
 class _Layer:
@@ -58,48 +101,21 @@ class _Layer:
         rows = (len(self.backwards), gates * self.hidden)
         require(
             (w.shape, r.shape) == ((*rows, width), (*rows, self.hidden))
-            and w.dtype == r.dtype == "float32",
+            and w.dtype == r.dtype == FLOAT32,
             f"weights of {w.shape} and {r.shape} do not fit its input, directions and hidden_size",
         )
+        self.clip = call.optional("clip", float)
+        require(self.clip is None or self.clip > 0, f"its clip is {self.clip}")
 
     def _swapped(self, x: Value) -> Value:
         return ops.transpose(x, (1, 0, 2)) if self.batch_major else x
 
-    def _optional(self, position: int, what: str, shape: Shape) -> Value:
+    def optional(self, position: int, what: str, shape: Shape) -> Value:
         if not self.call.has(position):
             return constant(np.zeros(shape, np.float32))
         value = self.call.real(position)
         require(value.shape == shape, f"its {what} has the shape {value.shape}, not {shape}")
         return value
-
-    def vectors(
-        self, scan: ScanBuilder, direction: int, position: int, what: str, count: int
-    ) -> list[Value]:
-        """The parts of the bias or the peepholes, as the step sees them."""
-        whole = self._optional(position, what, (len(self.backwards), count * self.hidden))
-        parts = ops.split(ops.take(whole, 0, direction), 0, [self.hidden] * count)
-        return [scan.capture(part) for part in parts]
-
-    def _product(self, scan: ScanBuilder, matrix: Item, direction: int, gate: int) -> GateProduct:
-        rows, value = slice(gate * self.hidden, (gate + 1) * self.hidden), tensor_of(matrix)
-
-        def product(x: Value, bias: Value | None) -> Value:
-            if value.is_constant:
-                layer = weights.layer_of(matrix, lambda w: w[direction, rows])
-                if bias and bias.is_constant:
-                    return replace(layer, bias=bias.array)(x)
-                y = layer(x)
-            else:
-                part = scan.capture(ops.slice_axis(ops.take(value, 0, direction), 0, rows))
-                y = linear.matmul(x, linear.swap_last_axes(part))
-            return y if bias is None or bias.is_zero else ops.binary("add", y, bias)
-
-        return product
-
-    def _gates(self, scan: ScanBuilder, direction: int) -> list[Gate]:
-        biases = self.vectors(scan, direction, _BIAS, "bias", 2 * self.gates)
-        w, r = (partial(self._product, scan, matrix, direction) for matrix in self.matrices)
-        return [Gate(w(k), r(k), biases[k], biases[self.gates + k]) for k in range(self.gates)]
 
     def _activations(self, defaults: list[str]) -> list[Callable[[Value], Value]]:
         count = len(defaults) * len(self.backwards)
@@ -127,32 +143,29 @@ class _Layer:
             return None
         lengths = self.call.value(_LENGTHS)
         require(
-            lengths.shape == (self.batch,) and lengths.dtype in ("int32", "int64"),
+            lengths.shape == (self.batch,) and lengths.dtype in (INT32, INT64),
             f"its sequence_lens are not {self.batch} integers",
         )
         lengths = indexing.within(lengths, 0, self.steps)
         if lengths.is_constant and lengths.array.min() == self.steps:
             return None
-        times = constant(np.arange(self.steps).reshape(-1, 1, 1), "int32")
-        return ops.binary("less", times, ops.reshape(lengths, (self.batch, 1)))
+        times = constant(np.arange(self.steps).reshape(-1, 1, 1), INT32)
+        return ops.less(times, ops.reshape(lengths, (self.batch, 1)))
 
     def build(self, step: Step, activations: list[str], states: int = 1) -> tuple[Item, ...]:
         count = len(self.backwards)
         shape = (self.batch, count) if self.batch_major else (count, self.batch)
         initial = [
-            self._swapped(self._optional(_FIRST_STATE + k, "initial state", (*shape, self.hidden)))
+            self._swapped(self.optional(_FIRST_STATE + k, "initial state", (*shape, self.hidden)))
             for k in range(states)
         ]
         functions, each = self._activations(activations), len(activations)
-        clip, mask = self.call.optional("clip", float), self._mask()
-        require(clip is None or clip > 0, f"its clip is {clip}")
-        results = []
+        mask, results = self._mask(), []
         for direction in range(count):
             scan = ScanBuilder(self.steps)
             own = functions[direction * each : (direction + 1) * each]
-            cell = Cell(self._gates(scan, direction), own, clip)
             starts = [ops.take(state, 0, direction) for state in initial]
-            bound = partial(step, scan, direction, cell)
+            bound = partial(step, _Direction(self, direction, scan, own))
             results.append(self._run(scan, bound, starts, mask, self.backwards[direction]))
         sequences, *finals = zip(*results, strict=True)
         y = ops.stack(sequences, 1)
@@ -173,9 +186,9 @@ class _Layer:
             return ops.slice_axis(sequence, 0, slice(None, None, -1)) if backwards else sequence
 
         def masked(valid: Value | None, new: Value, old: Value) -> Value:
-            return new if valid is None else ops.elementwise("select", [valid, new, old])
+            return new if valid is None else ops.select(valid, new, old)
 
-        zero = constant(0, "float32")
+        zero = constant(0, FLOAT32)
         states = [scan.add_state(start) for start in initial]
         updates = step(scan.row(ordered(self.x)), [state.current for state in states])
         valid = scan.row(ordered(mask)) if mask else None
@@ -193,26 +206,35 @@ class _Layer:
 
 
 def _rnn(call: Call) -> tuple[Item, ...]:
-    return _Layer(call, 1).build(lambda _, __, cell, x, old: cell.rnn(x, old[0]), ["Tanh"])
+    return _Layer(call, 1).build(lambda d, x, old: [d.activated(0, *d.sums(x, *old))], ["Tanh"])
 
 
 def _gru(call: Call) -> tuple[Item, ...]:
     reset_after = call.flag("linear_before_reset")
-    return _Layer(call, 3).build(
-        lambda _, __, cell, x, old: cell.gru(x, old[0], reset_after), ["Sigmoid", "Tanh"]
-    )
+
+    def step(d: _Direction, x: Value, old: list[Value]) -> list[Value]:
+        activations = (partial(d.activated, which) for which in (0, 1))
+        return [cells.gru(old[0], *d.products(x, reset_after), reset_after, *activations).h]
+
+    return _Layer(call, 3).build(step, ["Sigmoid", "Tanh"])
 
 
 def _lstm(call: Call, matrices: Sequence[Item] = ()) -> tuple[Item, ...]:
-    layer, coupled = _Layer(call, 4, matrices), call.flag("input_forget")
+    def step(d: _Direction, x: Value, old: list[Value]) -> list[Value]:
+        sums = dict(zip(_LSTM_GATES, d.sums(x, old[0]), strict=True))
+        if call.flag("input_forget"):
+            del sums[FORGET]
+        vectors = zip(_LSTM_GATES, d.vectors(_PEEPHOLES, "peephole input", 3), strict=False)
+        peepholes = {gate: vector for gate, vector in vectors if not vector.is_zero}
 
-    def step(
-        scan: ScanBuilder, direction: int, cell: Cell, x: Value, old: list[Value]
-    ) -> list[Value]:
-        peepholes = layer.vectors(scan, direction, _PEEPHOLES, "peephole input", 3)
-        return cell.lstm(x, old[0], old[1], peepholes, coupled)
+        def activate(gate: int, total: Value) -> Value:
+            return d.activated(gate == CANDIDATE, total)
 
-    return layer.build(step, ["Sigmoid", "Tanh", "Tanh"], states=2)
+        # As in ONNX Runtime, the clip does not apply to the cell state.
+        new = cells.lstm(old[1], sums, peepholes, activate, d.activations[2], clip=0)
+        return [new.h, new.c]
+
+    return _Layer(call, 4, matrices).build(step, ["Sigmoid", "Tanh", "Tanh"], states=2)
 
 
 def _dynamic_lstm(call: Call) -> tuple[Item, ...]:

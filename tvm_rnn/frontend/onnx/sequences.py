@@ -7,6 +7,7 @@ from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Item
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import INT64
 from tvm_rnn.ir.graph import constant
 from tvm_rnn.limits import MAX_TRIPS
 
@@ -64,7 +65,7 @@ CONVERTERS: dict[str, Converter] = {
     "SequenceInsert": _sequence_insert,
     "SequenceErase": _sequence_erase,
     "SequenceAt": _sequence_at,
-    "SequenceLength": lambda call: constant(len(call.sequence(0)), "int64"),
+    "SequenceLength": lambda call: constant(len(call.sequence(0)), INT64),
     "SplitToSequence": _split_to_sequence,
     "ConcatFromSequence": _concat_from_sequence,
 }

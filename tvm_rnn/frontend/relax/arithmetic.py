@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.frontend import activations
 from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed, through_tvm
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32
 from tvm_rnn.ir.graph import Value, constant
@@ -67,7 +68,7 @@ _FLOAT: dict[str, Converter] = {
     **_same_names(ops.sigmoid, ops.tanh, ops.sqrt, ops.exp, ops.log),
     "rsqrt": _of_tensors(lambda x: statistics.reciprocal(ops.sqrt(x))),
     "nn.leakyrelu": _leaky_relu,
-    "nn.silu": _of_tensors(lambda x: ops.multiply(x, ops.sigmoid(x))),
+    "nn.silu": _of_tensors(activations.swish),
     "nn.softplus": _softplus,
     "nn.selu": _of_tensors(lambda x: composites.selu(x, *_SELU)),
     "nn.gelu": _of_tensors(partial(composites.gelu, approximate=False)),

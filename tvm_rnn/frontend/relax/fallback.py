@@ -9,7 +9,7 @@ import tvm
 
 from tvm_rnn.frontend.relax.call import tensors_in
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, FLOAT64
+from tvm_rnn.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
@@ -19,7 +19,7 @@ _UNCHECKED = {
     *("gather_elements", "gather_nd", "scatter_elements", "scatter_nd", "index_tensor"),
     *("index_put", "dynamic_strided_slice", "nn.nll_loss", "reverse_sequence"),
 }
-NUMBERS = (FLOAT32, *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+NUMBERS = (FLOAT32, *(each for each in DType if not each.is_float and each is not BOOL))
 
 
 def through_tvm(call: ForeignCall) -> Value | list[Value]:
@@ -50,7 +50,7 @@ def if_float(convert: Converter) -> Converter:
     return if_typed((FLOAT32,), convert)
 
 
-def if_typed(dtypes: Container[str], convert: Converter) -> Converter:
+def if_typed(dtypes: Container[DType], convert: Converter) -> Converter:
     def either(call: ForeignCall) -> Any:
         is_ours = all(x.dtype in dtypes for x in (*tensors_in(call.args), *call.results))
         return convert(call) if is_ours else through_tvm(call)

@@ -176,7 +176,7 @@ def _convert(call: Call) -> Value:
         real = (per_channel - tensor.zero_points) * tensor.scales
         return constant(np.moveaxis(real, -1, tensor.quantised_axis), FLOAT32)
     types = (*ARITHMETIC_TYPES, UINT8)
-    require(dtype in types, f"its output is {dtype}; supported: {', '.join(types)}")
+    require(dtype in types, f"its output is {dtype}; supported: {', '.join(map(str, types))}")
     x = x if x.is_constant and dtype == FLOAT32 else call.value(0, types)
     return ops.convert(x, call.quant(0), quant_of(call.result), dtype)
 

@@ -7,12 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tvm_rnn.frontend.shapes import integers, require, require_count
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Scope
-from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32, DType
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant
 
@@ -22,18 +20,18 @@ INTEGER_TYPES = (INT32, INT64, UINT32)
 
 
 def quant_of(tensor: Tensor) -> Quant:
-    if tensor.dtype.startswith("float"):
+    if tensor.dtype.is_float:
         return Quant()
     name = f"tensor {tensor.name!r}"
-    require(tensor.dtype.removeprefix("u").startswith("int"), f"{name} is {tensor.dtype}")
+    require(tensor.dtype is not BOOL, f"{name} is {tensor.dtype}")
     require(len(tensor.scales), f"{name} is {tensor.dtype} but has no scale")
     require(len(set(tensor.scales)) == 1, f"{name} has a scale per channel, but is not a weight")
     scale = float(tensor.scales[0])
     zero_point = int(tensor.zero_points[0]) if len(tensor.zero_points) else 0
     usable = math.isfinite(scale) and (scale > 0 or (scale == 0 and tensor.data is not None))
     require(usable, f"{name} has the scale {scale}")
-    limits = np.iinfo(tensor.dtype)
-    require(limits.min <= zero_point <= limits.max, f"{name} has the zero point {zero_point}")
+    low, high = tensor.dtype.limits
+    require(low <= zero_point <= high, f"{name} has the zero point {zero_point}")
     return Quant(scale, zero_point)
 
 
@@ -65,15 +63,15 @@ class Call:
     def items(self) -> list[Item]:
         return [self.item(index) for index in range(len(self.operator.inputs))]
 
-    def value(self, index: int, dtypes: Sequence[str] = ()) -> Value:
+    def value(self, index: int, dtypes: Sequence[DType] = ()) -> Value:
         value = self.scope.value(self.tensor(index))
         require(
             not dtypes or value.dtype in dtypes,
-            f"input {index} is {value.dtype}; supported: {', '.join(dtypes)}",
+            f"input {index} is {value.dtype}; supported: {', '.join(map(str, dtypes))}",
         )
         return value
 
-    def operand(self, index: int = 0, dtypes: Sequence[str] = ARITHMETIC_TYPES) -> Value:
+    def operand(self, index: int = 0, dtypes: Sequence[DType] = ARITHMETIC_TYPES) -> Value:
         """An input that has the type of the result."""
         x = self.value(index, dtypes)
         require(self.result.dtype == x.dtype, f"it turns {x.dtype} into {self.result.dtype}")

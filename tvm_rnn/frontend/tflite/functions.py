@@ -12,6 +12,7 @@ from tvm import relax
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
+from tvm_rnn.frontend import activations
 from tvm_rnn.frontend.shapes import checked_axis
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
@@ -82,9 +83,7 @@ def _gelu(call: Call) -> Value:
 
 def _hard_swish(call: Call) -> Value:
     """float32."""
-    x = call.operand(0, _FLOAT)
-    gate = ops.multiply(ops.clamp(ops.add(x, 3), 0, 6), 1 / 6)
-    return ops.multiply(x, gate)
+    return activations.hard_swish(call.operand(0, _FLOAT))
 
 
 def _square(call: Call) -> Value:
@@ -150,7 +149,7 @@ def _leaky_relu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, alpha = call.operand(), call.option("Alpha")
     if x.dtype == FLOAT32:
-        return by_sign(x, ops.multiply(x, alpha), x)
+        return activations.leaky_relu(x, alpha)
     source, target = call.quants(0)
     below, above = source.scale * alpha / target.scale, source.scale / target.scale
     if x.dtype == INT8:
@@ -166,7 +165,7 @@ def _prelu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
     if x.dtype == FLOAT32:
-        return by_sign(x, ops.multiply(x, call.value(1, _FLOAT)), x)
+        return activations.leaky_relu(x, call.value(1, _FLOAT))
     source, slope, target = call.quants(0, 1)
     wide = centred(x, source)
     below = ops.multiply(wide, centred(call.value(1, [INT8, x.dtype]), slope))

@@ -10,7 +10,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, multiply_q31, q31
 from tvm_rnn.arithmetic.transcendental import FIRST_GUESS
-from tvm_rnn.ir.dtypes import INT8, INT32
+from tvm_rnn.ir.dtypes import INT8, INT32, DType
 from tvm_rnn.ir.graph import Array, Value, constant
 
 
@@ -86,7 +86,7 @@ class Int:
         table = 1 << np.clip(np.arange(-128, 128, dtype=np.int32), 0, 30)
         return Int(ops.lookup(ops.cast(self.value, INT8), table))
 
-    def saturated(self, dtype: str) -> Value:
+    def saturated(self, dtype: DType) -> Value:
         return ops.cast(self.clamped(np.iinfo(dtype).min, np.iinfo(dtype).max).value, dtype)
 
 

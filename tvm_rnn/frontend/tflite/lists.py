@@ -12,6 +12,7 @@ from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import Call, Converter
 from tvm_rnn.frontend.tflite.scope import TensorList
+from tvm_rnn.ir.dtypes import INT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MAX_TRIPS, check_shape
 
@@ -81,7 +82,7 @@ def _stack(call: Call) -> Value:
 
 def _length(call: Call) -> Value:
     """Flex or custom."""
-    return constant(len(_items(call)), "int32")
+    return constant(len(_items(call)), INT32)
 
 
 CONVERTERS: dict[str, Converter] = {

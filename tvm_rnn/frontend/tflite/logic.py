@@ -76,7 +76,7 @@ def _select(by_rows: bool, call: Call) -> Value:
 def _cast(call: Call) -> Value:
     """Between float32, bool and the integers."""
     x, dtype = call.value(0), call.result.dtype
-    require(dtype in _TYPES, f"its output is {dtype}; supported: {', '.join(_TYPES)}")
+    require(dtype in _TYPES, f"its output is {dtype}; supported: {', '.join(map(str, _TYPES))}")
     return ops.cast(x if x.is_constant else call.value(0, _TYPES), dtype)
 
 

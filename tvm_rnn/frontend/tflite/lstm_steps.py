@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tflite import ActivationFunctionType as Activation
 
 from tvm_rnn import ops
+from tvm_rnn.frontend import cells
+from tvm_rnn.frontend.cells import CANDIDATE, FORGET, INPUT, OUTPUT
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import Call
 from tvm_rnn.frontend.tflite.sequences import gate_weights, squash
-from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, DType
+from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant, statistics
 from tvm_rnn.ops.linear import Integer, Linear
-
-INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,9 @@ def _clip(call: Call, option: str) -> float:
 
 def _vector(call: Call, index: int, size: int) -> Value:
     """Element-wise weights. Those of a hybrid operator are int8."""
-    vector = call.value(index, ["float32", "int8"])
+    vector = call.value(index, [FLOAT32, INT8])
     require(vector.size == size, f"input {index} has {vector.size} elements, not {size}")
-    return ops.convert(ops.reshape(vector, [size]), call.quant(index), Quant(), "float32")
+    return ops.convert(ops.reshape(vector, [size]), call.quant(index), Quant(), FLOAT32)
 
 
 def float_step(
@@ -73,44 +75,40 @@ def float_step(
     """Also of the hybrid operators. `rows` holds the input, then any auxiliary input."""
     units = c.shape[-1]
 
-    def gate_sum(gate: int, cell: Value) -> Value:
-        norm = at.norms + gate if at.norms and call.has(at.norms + gate) else None
-        bias = at.biases + gate
-        total = gate_weights(call, rows[0], at.weights + gate, None if norm else bias, units)(
-            rows[0]
-        )
+    def norm_of(gate: int) -> int | None:
+        return at.norms + gate if at.norms and call.has(at.norms + gate) else None
+
+    def gate_sum(gate: int) -> Value:
+        bias = None if norm_of(gate) else at.biases + gate
+        total = gate_weights(call, rows[0], at.weights + gate, bias, units)(rows[0])
         if at.auxiliary and len(rows) > 1:
             layer = gate_weights(call, rows[1], at.auxiliary + gate, None, units)
-            total = ops.binary("add", total, layer(rows[1]))
+            total = ops.add(total, layer(rows[1]))
         if call.option("DiagonalRecurrentTensors"):
-            recurrent = ops.binary("multiply", h, _vector(call, at.recurrent + gate, units))
+            recurrent = ops.multiply(h, _vector(call, at.recurrent + gate, units))
         else:
             recurrent = gate_weights(call, h, at.recurrent + gate, None, units)(h)
-        total = ops.binary("add", total, recurrent)
-        if gate != CANDIDATE and call.has(at.peepholes[gate]):
-            peephole = _vector(call, at.peepholes[gate], units)
-            total = ops.binary("add", total, ops.binary("multiply", cell, peephole))
-        if norm:
+        return ops.add(total, recurrent)
+
+    def activate(gate: int, total: Value) -> Value:
+        if norm := norm_of(gate):
             total = statistics.standardise(total, [-1], _NORM_EPSILON)
-            total = ops.binary("multiply", total, _vector(call, norm, units))
-            total = ops.binary("add", total, _vector(call, bias, units))
-        return total
+            total = ops.multiply(total, _vector(call, norm, units))
+            total = ops.add(total, _vector(call, at.biases + gate, units))
+        return squash(call, total) if gate == CANDIDATE else ops.sigmoid(total)
 
-    def gate(index: int, cell: Value) -> Value:
-        return ops.elementwise("sigmoid", [gate_sum(index, cell)])
-
-    f = gate(FORGET, c)
-    coupled = not call.has(at.weights + INPUT)
-    i = ops.binary("subtract", constant(1, "float32"), f) if coupled else gate(INPUT, c)
-    added = ops.binary("multiply", i, squash(call, gate_sum(CANDIDATE, c)))
-    c = ops.binary("add", ops.binary("multiply", f, c), added)
-    if clip := _clip(call, "CellClip"):
-        c = ops.clamp(c, -clip, clip)
-    y = ops.binary("multiply", gate(OUTPUT, c), squash(call, c))
+    sums = {k: gate_sum(k) for k in range(4) if k != INPUT or call.has(at.weights)}
+    peepholes = {
+        k: _vector(call, index, units)
+        for k, index in at.peepholes.items()
+        if k in sums and call.has(index)
+    }
+    y, c, *_ = cells.lstm(
+        c, sums, peepholes, activate, partial(squash, call), _clip(call, "CellClip")
+    )
     if call.has(at.projection):
         y = gate_weights(call, y, at.projection, at.projection + 1, h.shape[-1])(y)
-        if clip := _clip(call, "ProjClip"):
-            y = ops.clamp(y, -clip, clip)
+        y = cells.clipped(y, _clip(call, "ProjClip"))
     return y, c
 
 
@@ -132,23 +130,23 @@ def integer_step(call: Call, x: Value, h: Value, c: Value) -> tuple[Value, Value
     )
 
     def product(vector: Value, quant: Quant, layer: Linear) -> Value:
-        return replace(layer, mode=Integer(quant, _GATE_SUM, "int16", x.dtype == "int16"))(vector)
+        return replace(layer, mode=Integer(quant, _GATE_SUM, INT16, x.dtype == INT16))(vector)
 
-    def gate(index: int, curve: str) -> Value:
+    def gate(index: int, curve: ops.Curve) -> Value:
         w = gate_weights(call, x, at.weights + index, at.biases + index, c.shape[-1])
         r = gate_weights(call, h, at.recurrent + index, None, c.shape[-1])
         products = [product(x, call.quant(0), w), product(h, hidden, r)]
-        total = ops.elementwise("add", products, [_GATE_SUM] * 3)
-        return ops.elementwise(curve, [total], [_GATE_SUM, _GATE])
+        total = ops.with_scales(ops.add, products, [_GATE_SUM] * 3)
+        return ops.with_scales(curve, [total], [_GATE_SUM, _GATE])
 
-    def multiply(a: Value, b: Value, quants: Sequence[Quant], dtype: str = "int16") -> Value:
-        return ops.elementwise("multiply", [a, b], [_GATE, *quants], dtype)
+    def multiply(a: Value, b: Value, quants: Sequence[Quant], dtype: DType = INT16) -> Value:
+        return ops.with_scales(ops.multiply, [a, b], [_GATE, *quants], dtype)
 
-    kept = multiply(gate(FORGET, "sigmoid"), c, [cell, cell])
-    added = multiply(gate(INPUT, "sigmoid"), gate(CANDIDATE, "tanh"), [_GATE, cell])
-    c = ops.elementwise("add", [kept, added], [cell] * 3)
+    kept = multiply(gate(FORGET, ops.sigmoid), c, [cell, cell])
+    added = multiply(gate(INPUT, ops.sigmoid), gate(CANDIDATE, ops.tanh), [_GATE, cell])
+    c = ops.with_scales(ops.add, [kept, added], [cell] * 3)
     if clip := _clip(call, "CellClip"):
         limit = int(min(clip / cell.scale, 32767))
         c = ops.clamp(c, -limit, limit)
-    squashed = ops.elementwise("tanh", [c], [Quant(2.0 ** round(exponent)), _GATE])
-    return multiply(gate(OUTPUT, "sigmoid"), squashed, [_GATE, hidden], h.dtype), c
+    squashed = ops.with_scales(ops.tanh, [c], [Quant(2.0 ** round(exponent)), _GATE])
+    return multiply(gate(OUTPUT, ops.sigmoid), squashed, [_GATE, hidden], h.dtype), c

@@ -17,13 +17,11 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.tflite.custom_options import read_custom_options
 from tvm_rnn.frontend.tflite.tables import Flatbuffer, Table
+from tvm_rnn.ir.dtypes import UINT64, DType
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.ir.layout import Shape
 
-_NUMPY_TYPES = {
-    *("bool", "float16", "float32", "float64"),
-    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"),
-}
+_NUMPY_TYPES = {str(each) for each in DType if each is not UINT64}
 #: How the flatbuffers library and NumPy report an offset, an index or a size that is wrong.
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, OverflowError, RecursionError)
 _NO_NUMBERS = np.array([])
@@ -45,7 +43,7 @@ class Tensor:
     name: str
     shape: Shape
     signature: Shape  # like `shape`, with -1 where the exporter left a dimension open
-    dtype: str
+    type_name: str  # may be none of ours, such as "variant"
     data: Array | None
     scales: Array
     zero_points: Array
@@ -53,6 +51,12 @@ class Tensor:
     is_variable: bool
     #: Why the tensor cannot be used, such as "is sparse".
     defect: str | None
+
+    @property
+    def dtype(self) -> DType:
+        if self.type_name not in _NUMPY_TYPES:
+            raise TvmRnnError(f"tensor {self.name!r} {self.defect}")
+        return DType.of(self.type_name)
 
 
 @dataclass(eq=False, slots=True)
@@ -259,7 +263,7 @@ class _Reader:
         self._constant_bytes += array.nbytes
         limits.check_total(self._constant_bytes, limits.MAX_CONSTANT_BYTES, "bytes of constants")
         # The copy is aligned, and its truth values are 0 or 1.
-        return array.view(np.uint8).astype(bool) if dtype == "bool" else array.copy()
+        return array.view(np.uint8).astype(bool) if array.dtype == bool else array.copy()
 
     def _subgraph(self, table: Table) -> Subgraph:
         tensors = dict(enumerate(map(self._tensor, table.children(_TENSORS))))
@@ -299,7 +303,7 @@ class _Reader:
             name=name,
             shape=shape,
             signature=signature or shape,
-            dtype=dtype,
+            type_name=dtype,
             data=None if defect else self._arrays.get(stored),
             scales=self._numbers(quantisation, _SCALES, np.float32),
             zero_points=self._numbers(quantisation, _ZERO_POINTS, np.int64),

@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tflite import ActivationFunctionType as Activation
 
 from tvm_rnn import ops
+from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.block_cells import blend
 from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
-from tvm_rnn.frontend.tflite.lstm_steps import (
-    FORGET,
-    UNIDIRECTIONAL,
-    Positions,
-    float_step,
-    integer_step,
-)
+from tvm_rnn.frontend.tflite.lstm_steps import UNIDIRECTIONAL, Positions, float_step, integer_step
 from tvm_rnn.frontend.tflite.sequences import gate_weights, over_time, squash
+from tvm_rnn.ir.dtypes import FLOAT32, INT16
 from tvm_rnn.ir.graph import Value
 
-_FLOAT = ["float32"]
+_FLOAT = [FLOAT32]
 _LSTM_DIRECTIONS = Positions(1, state=35, auxiliary=40), Positions(18, state=37, auxiliary=44)
 _LSTM_AUXILIARY_INPUT, _RNN_AUXILIARY_INPUT = 39, 9
 
 
 def _lstm(call: Call, at: Positions, inputs: list[Value], backward: bool = False) -> Value:
-    is_float = inputs[0].dtype == "float32"
+    is_float = inputs[0].dtype == FLOAT32
     call.value(at.state, [inputs[0].dtype])
-    call.value(at.state + 1, _FLOAT if is_float else ["int16"])
+    call.value(at.state + 1, _FLOAT if is_float else [INT16])
 
     def step(rows: list[Value], states: list[Value]) -> tuple[Value, Sequence[Value]]:
         if is_float:
@@ -51,7 +47,7 @@ def _rnn(
         (h,), units = states, states[0].shape[-1]
         total = gate_weights(call, rows[0], first, first + 2, units)(rows[0])
         for x, index in [*zip(rows[1:], weights_at[1:], strict=False), (h, first + 1)]:
-            total = ops.binary("add", total, gate_weights(call, x, index, None, units)(x))
+            total = ops.add(total, gate_weights(call, x, index, None, units)(x))
         h = squash(call, total)
         return h, [h]
 
@@ -111,7 +107,7 @@ def _bidirectional_lstm(call: Call) -> list[Value]:
     def run(inputs: list[Value], backward: bool) -> Value:
         return _lstm(call, _LSTM_DIRECTIONS[backward], inputs, backward)
 
-    weighted = _is_given(call, _LSTM_AUXILIARY_INPUT + 1 + FORGET)
+    weighted = _is_given(call, _LSTM_AUXILIARY_INPUT + 1 + cells.FORGET)
     return _both_ways(call, _LSTM_AUXILIARY_INPUT, weighted, run)
 
 
@@ -128,17 +124,16 @@ def _circle_gru(call: Call) -> Value:
     """circle only; float32 and hybrid."""
     x, state = call.operand(0, _FLOAT), call.value(5, _FLOAT)
     units = state.shape[-1]
+    gates = [slice(k * units, (k + 1) * units) for k in range(3)]
+    # ONE's converter leaves the option unset for the usual tanh.
+    is_usual = call.option("FusedActivationFunction") == Activation.NONE
+    tanh = ops.tanh if is_usual else partial(squash, call)
 
     def step(rows: list[Value], states: list[Value]) -> tuple[Value, Sequence[Value]]:
         (row,), (h,) = rows, states
-        xz, xr, xn = ops.split(gate_weights(call, row, 1, 2, 3 * units)(row), -1, [units] * 3)
-        hz, hr, hn = ops.split(gate_weights(call, h, 3, 4, 3 * units)(h), -1, [units] * 3)
-        update = ops.elementwise("sigmoid", [ops.binary("add", xz, hz)])
-        reset = ops.elementwise("sigmoid", [ops.binary("add", xr, hr)])
-        total = ops.binary("add", xn, ops.binary("multiply", reset, hn))
-        # ONE's converter leaves the option unset for the usual tanh.
-        is_usual = call.option("FusedActivationFunction") == Activation.NONE
-        h = blend(update, h, ops.elementwise("tanh", [total]) if is_usual else squash(call, total))
+        w, r = gate_weights(call, row, 1, 2, 3 * units), gate_weights(call, h, 3, 4, 3 * units)
+        from_x, from_h = [w.outputs(gate)(row) for gate in gates], [*map(r.outputs, gates)]
+        h = cells.gru(h, from_x, from_h, reset_after=True, tanh=tanh).h
         return h, [h]
 
     # It also writes [time, 1, features] without setting time_major, which the state gives away.

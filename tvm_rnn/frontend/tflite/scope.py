@@ -11,6 +11,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.reader import Operator, Program, Subgraph, Tensor
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 
 
@@ -106,7 +107,7 @@ class Scope:
         variable = self.context.variables.setdefault(tensor, Variable())
         if variable.current is None:
             if variable.power_on is None:
-                is_offset = tensor.dtype != "float32" and len(tensor.zero_points)
+                is_offset = tensor.dtype != FLOAT32 and len(tensor.zero_points)
                 zero = tensor.zero_points[0] if is_offset else 0
                 variable.power_on = np.full(tensor.shape, zero, tensor.dtype)
             self.context.budget.converted([constant(variable.power_on)])

@@ -48,9 +48,10 @@ class Walker:
                 continue
             # Where the file's own shapes can stand in, later nodes are checked too.
             for tensor in operator.outputs:
-                scope.items[tensor] = Value(tensor.shape, tensor.dtype)
-                if tensor.dtype not in ARITHMETIC_TYPES or -1 in tensor.signature:
+                if tensor.defect or tensor.dtype not in ARITHMETIC_TYPES or -1 in tensor.signature:
                     unknown.add(tensor)
+                else:
+                    scope.items[tensor] = Value(tensor.shape, tensor.dtype)
         self._problems.raise_any(tensor.name for tensor in main.inputs)
         return [scope.value(tensor) for tensor in main.outputs]
 
@@ -94,7 +95,7 @@ class Walker:
         operator = call.operator
         for tensor in operator.outputs:
             # Lists and handles have types of their own, which only these operators may make.
-            if tensor.defect and tensor.dtype not in ("variant", "resource"):
+            if tensor.defect and tensor.type_name not in ("variant", "resource"):
                 raise TvmRnnError(f"tensor {tensor.name!r} {tensor.defect}")
         inputs = [call.scope.read(tensor) for tensor in operator.inputs if tensor]
         latest = self._latest.get(operator)

@@ -147,7 +147,8 @@ def chain_products(graph: Graph) -> Graph:
 def _bias_moved_inwards(graph: Graph, node: Node, inputs: list[Value]) -> Value | None:
     """`(dense + y) + c` as `dense' + y`."""
     for old, total, bias in zip(node.inputs, inputs, inputs[::-1], strict=True):
-        if not (bias.is_row and total.op == old.op == "add" and graph.is_private(old)):
+        is_sum = isinstance(total.op, ops.Add) and isinstance(old.op, ops.Add)
+        if not (bias.is_row and is_sum and graph.is_private(old)):
             continue
         for old_part, part, rest in zip(
             old.node.inputs, total.node.inputs, total.node.inputs[::-1], strict=True

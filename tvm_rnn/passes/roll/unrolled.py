@@ -112,7 +112,7 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
         if isinstance(node.op, ops.Dense):
             matrices[ops.matrix_key(node)].append(node)
         elif isinstance(node.op, ops.Sum | ops.Multiply):
-            others[node.op, node.output.shape, node.output.dtype].append(node)
+            others[node.op.name, node.output.shape, node.output.dtype].append(node)
     # Steps share their matrices, unless one product for all steps was hoisted and is sliced.
     sliced = (
         sum(isinstance(u.op, ops.View) for u in graph.users[uses[0].output])
@@ -157,7 +157,7 @@ def _remote_products(graph: Graph, only_uses: set[Node]) -> set[Node]:
 def _computed_sources(value: Value, known: dict[Value, list[Value]]) -> list[Value]:
     """`known` keeps earlier answers, since joins may reach a value by countless paths."""
     if not isinstance(value.op, ops.Rearrangement | ops.Convert | ops.Lookup):
-        return [] if value.op in (None, "scan") else [value]
+        return [] if isinstance(value.op, ops.Scan | None) else [value]
     if value not in known:
         behind = dict.fromkeys(s for x in value.node.inputs for s in _computed_sources(x, known))
         known[value] = (
