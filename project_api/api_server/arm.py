@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 
 from api_server import tools
-from api_server.boards import Board
 from api_server.build import FIRMWARE, Build
-from api_server.errors import ProjectError
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board
+from tvm_rnn.targets.cpus import find_cpu
 
 _CORTEX_M = "firmware/cortex_m"
 
@@ -17,19 +18,10 @@ def needed_tools(build: Build) -> list[tools.Tool]:
     return [tools.ARM_GCC, tools.CLANG] if build.compiler == "clang" else [tools.ARM_GCC]
 
 
-def target_flags(board: Board) -> list[str]:
-    """The flags that choose the core and its floating point, for GCC and Clang alike."""
-    if board.fpu == "none":
-        return [f"-mcpu={board.cpu}", "-mthumb", "-mfloat-abi=soft"]
-    flags = [f"-mcpu={board.cpu}", "-mthumb", "-mfloat-abi=hard"]
-    if (board.cpu, board.fpu) == ("cortex-m7", "single"):  # compilers assume double precision
-        flags.append("-mfpu=fpv5-sp-d16")
-    return flags
-
-
 def build_image(build: Build, firmware_flags: list[str]) -> None:
     """Link the port, the core and the model. Clang compiles only the model; GCC does the rest."""
-    target = [*target_flags(build.board), "-ffunction-sections", "-fdata-sections"]
+    target = find_cpu(build.board.cpu).compiler_flags(str(build.board.fpu))
+    target += ["-ffunction-sections", "-fdata-sections"]
     gcc = model_compiler = [tools.ARM_GCC.path(), *target]
     if not Path(build.run([*gcc, "-print-file-name=libc.a"]).strip()).is_absolute():
         raise tools.not_installed(tools.NEWLIB)
@@ -47,11 +39,11 @@ def build_image(build: Build, firmware_flags: list[str]) -> None:
     link = ["-nostartfiles", "-Wl,--gc-sections,-z,noexecstack", f"-T{_CORTEX_M}/firmware.ld"]
     try:
         build.run([*gcc, *link, *objects, "-lm", "-o", FIRMWARE])
-    except ProjectError as error:
+    except TvmRnnError as error:
         full = re.search(r"region .(\w+). overflowed by (\d+) bytes", str(error))
         if full is None:
             raise
-        raise ProjectError(
+        raise TvmRnnError(
             f"the model needs {int(full[2]):,} bytes more {full[1]} than "
             f"{build.board.name} has. Use a smaller model or a larger board."
         ) from error
@@ -59,7 +51,7 @@ def build_image(build: Build, firmware_flags: list[str]) -> None:
 
 def _memory_script(board: Board) -> str:
     regions = "".join(
-        f"    {name} : ORIGIN = {memory.origin:#010x}, LENGTH = {memory.length}\n"
+        f"    {name} : ORIGIN = {memory['origin']:#010x}, LENGTH = {memory['length']}\n"
         for name, memory in board.memories.items()
         if name in ("BOOT", "FLASH", "RAM")
     )

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from api_server.boards import Board
-from api_server.errors import ProjectError
 from api_server.process import supervised
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board
 
 FIRMWARE = "build/firmware.elf"
 _REPORTED_LINES = 20
@@ -61,6 +61,10 @@ class Build:
         return run_tool(command, self.directory, self.verbose, env)
 
 
+def hooks_macro(module_name: str) -> str:
+    return f"TVMGEN_{module_name.upper()}_LAYER_HOOKS"
+
+
 def run_tool(
     command: list[str], directory: Path, verbose: bool = False, env: dict[str, str] | None = None
 ) -> str:
@@ -74,7 +78,7 @@ def run_tool(
         sys.stderr.write(messages)
     if child.returncode:
         # Ninja and some flashers report their errors on standard output.
-        raise ProjectError(f"{Path(command[0]).name} failed:\n{_excerpt(output + messages)}")
+        raise TvmRnnError(f"{Path(command[0]).name} failed:\n{_excerpt(output + messages)}")
     return output
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 import struct
 from dataclasses import dataclass
+from importlib import import_module
 
-from api_server import cortex_m4
 from api_server.instruction import Instruction
 
 #: Where the linker script puts the code around the model, which is free.
 FIRMWARE_SECTION = ".firmware"
-CYCLE_MODELS = {"cortex-m4": cortex_m4}
 
 _ENTRY = struct.Struct("=I5B3x")  # `struct instruction` of plugin/clock.c
 _UNCONDITIONAL_JUMPS = ("b.n", "b.w", "bl", "bx", "blx")
@@ -38,7 +37,7 @@ def disassemble(objdump_output: str) -> Listing:
 
 def cost_table(listing: Listing, cycle_model: str | None) -> bytes:
     """Cycles by the named model; without one, every instruction counts 1."""
-    model = CYCLE_MODELS[cycle_model] if cycle_model else None
+    model = import_module(f"api_server.{cycle_model}") if cycle_model else None
     table, before = bytearray(), None
     for address, instruction in sorted(listing.instructions.items()):
         if instruction.section == FIRMWARE_SECTION or instruction.is_data:

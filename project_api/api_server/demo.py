@@ -7,10 +7,11 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from api_server.errors import ProjectError
-from api_server.model import Model
-from api_server.npz import read_inputs
 from api_server.options import DEMO
+from tvm_rnn.deploy.inputs import prepare_feed
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.package.archive import Archive
+from tvm_rnn.support.npz import read_npz
 
 #: Either set implements runner.h. A project holds one, so builds compile all of firmware/*.c.
 _DEMO_FILES = ("demo.c", "demo.h")
@@ -45,14 +46,14 @@ uint32_t demo_top_index(void) {
 """)
 
 
-def choose_main(firmware: Path, model: Model, settings: dict[str, Any]) -> None:
+def choose_main(firmware: Path, model: Archive, settings: dict[str, Any]) -> None:
     """Leave in `firmware` the sources of the project's type."""
     is_demo, given = settings["project_type"] == DEMO, settings["demo_input"]
     if is_demo:
-        inputs = read_inputs(Path(given), model.inputs) if given else {}
+        inputs = _read_inputs(Path(given), model) if given else {}
         (firmware / "demo_data.c").write_text(_data_source(model, inputs))
     elif given:
-        raise ProjectError(
+        raise TvmRnnError(
             f"demo_input is only for project_type={DEMO}. "
             "Give the inputs of a host_driven project to `tvmc run -i`."
         )
@@ -60,10 +61,23 @@ def choose_main(firmware: Path, model: Model, settings: dict[str, Any]) -> None:
         (firmware / name).unlink()
 
 
-def _data_source(model: Model, inputs: dict[str, bytes]) -> str:
+def _read_inputs(path: Path, model: Archive) -> dict[str, bytes]:
+    """The little-endian bytes of each input that the file gives."""
+    given = read_npz(path)
+    arrays, *others = prepare_feed(model, given, "zeros", str(path)).invocations
+    if others:
+        raise TvmRnnError(f"{path} holds {1 + len(others)} invocations. Give the inputs of one.")
+    return {
+        tensor.name: array.astype(tensor.dtype.newbyteorder("<")).tobytes()
+        for tensor, array in zip(model.inputs, arrays, strict=True)
+        if tensor.name in given
+    }
+
+
+def _data_source(model: Archive, inputs: dict[str, bytes]) -> str:
     output = model.outputs[0]
-    if output.dtype not in _C_TYPES or not output.size:
-        raise ProjectError(
+    if output.dtype.name not in _C_TYPES or not output.size:
+        raise TvmRnnError(
             f"{DEMO} cannot rank the first output, which is {output.dtype} of shape "
             f"{output.shape}. Use project_type=host_driven."
         )
@@ -79,7 +93,7 @@ def _data_source(model: Model, inputs: dict[str, bytes]) -> str:
         name=model.name,
         arrays=arrays,
         loads=loads,
-        type=_C_TYPES[output.dtype],
+        type=_C_TYPES[output.dtype.name],
         row_length=math.prod(output.shape[1:] or output.shape),
     )
 

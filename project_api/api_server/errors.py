@@ -1,8 +1,4 @@
-"""Failures that a method reports to the client."""
-
-
-class ProjectError(Exception):
-    """Bad input or a missing tool. The message names the cause and what to do about it."""
+"""Failures of the transport."""
 
 
 class TransportError(Exception):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from api_server.build import run_tool
-from api_server.errors import ProjectError
-from api_server.options import Option
 from api_server.tools import Tool
+from tvm_rnn.deploy.options import Option
+from tvm_rnn.errors import TvmRnnError
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Flasher:
         """Write the image, and reset the board to run it."""
         try:
             run_tool([self.tool.path(), *self.arguments(job)], directory, verbose)
-        except ProjectError as error:
-            raise ProjectError(
+        except TvmRnnError as error:
+            raise TvmRnnError(
                 f"cannot flash the {job.part}. Check that its ST-Link is plugged in, that no "
                 "debugger is using it, and that its udev rules are installed. "
                 f"{self.advice}The project option flasher chooses another tool. {error}"
@@ -107,4 +107,4 @@ def choose(demanded: str | None, preferred: str | None) -> Flasher:
         if _FLASHERS[name].tool.find():
             return _FLASHERS[name]
     ways = " or ".join(f"{name} ({_FLASHERS[name].how_to_install})" for name in names)
-    raise ProjectError(f"cannot find a tool to flash the board with. Install {ways}.")
+    raise TvmRnnError(f"cannot find a tool to flash the board with. Install {ways}.")

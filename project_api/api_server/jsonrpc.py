@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
+import sys
 import traceback
 from typing import IO, Any
 
-from api_server.errors import ProjectError, TransportError
+from api_server.errors import TransportError
+from tvm_rnn.errors import TvmRnnError
 
 METHOD_FAILED = -32000
 INVALID_REQUEST = -32600
@@ -73,8 +76,13 @@ def _call(handler: object, method: str, params: dict[str, Any]) -> dict[str, Any
         return _error(INVALID_PARAMS, f"method {method}: {error}")
     except TransportError as error:
         return _error(METHOD_FAILED, type(error).__name__, {"detail": str(error)})
-    except ProjectError as error:
+    except TvmRnnError as error:
         return _error(METHOD_FAILED, str(error))
+    except ModuleNotFoundError as error:
+        module = str(error.name).partition(".")[0]
+        package = "pyserial" if module == "serial" else module
+        command = shlex.join([sys.executable, "-m", "pip", "install", package])
+        return _error(METHOD_FAILED, f"the server's Python lacks {package}. Run: {command}")
     except Exception:
         data = {"traceback": traceback.format_exc()}
         return _error(METHOD_FAILED, f"calling method {method}", data)

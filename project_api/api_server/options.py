@@ -1,64 +1,20 @@
-"""Project options: how they are declared, and how a client's values are checked."""
+"""The project options of every platform, and the values that a client gives them."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from api_server.errors import ProjectError
+from tvm_rnn.deploy.options import Option
+from tvm_rnn.errors import TvmRnnError
 
 GENERATE = ("generate_project",)
 HOST_DRIVEN, DEMO = "host_driven", "aot_standalone_demo"
-_PROTOCOL_KEYS = ("name", "type", "help", "default", "choices", "required", "optional")
 DEFAULT_TIMEOUT_SEC = 60
 
 
-@dataclass(frozen=True)
-class Option:
-    """A project option as the protocol describes it; `required` and `optional` name methods."""
-
-    name: str
-    type: str
-    help: str
-    default: Any = None
-    choices: tuple[str, ...] | None = None
-    required: tuple[str, ...] | None = None
-    optional: tuple[str, ...] | None = None
-    #: The value names a file, and `convert` makes it absolute.
-    is_path: bool = False
-    #: The platform judges the value, and may take more than `choices`.
-    is_open: bool = False
-
-    def describe(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _PROTOCOL_KEYS}
-
-    def applies_to(self, method: str) -> bool:
-        return method in (self.required or ()) + (self.optional or ())
-
-    def convert(self, value: object) -> Any:
-        """Check a value, which is a string whatever the type if it came from a command line."""
-        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-        if self.type == "bool":
-            if text.lower() not in ("true", "false"):
-                raise self._refusal(text, "true or false")
-            return text.lower() == "true"
-        if self.type == "int":
-            if not re.fullmatch(r"[0-9]{1,9}", text):
-                raise self._refusal(text, "a whole number from 0 to 999999999")
-            return int(text)
-        if self.choices and text not in self.choices and not self.is_open:
-            raise self._refusal(text, " or ".join(self.choices))
-        if self.is_path and text:
-            return str(Path(text).expanduser().absolute())
-        return text
-
-    def _refusal(self, text: str, wanted: str) -> ProjectError:
-        return ProjectError(f"project option {self.name} cannot be {text!r}. Give {wanted}.")
-
-
-def common_options(boards: tuple[str, ...] | None) -> list[Option]:
+def common_options(boards: tuple[str, ...]) -> list[Option]:
     return [
         Option(
             "project_type",
@@ -74,7 +30,6 @@ def common_options(boards: tuple[str, ...] | None) -> list[Option]:
             "The board to build for, or a .json board file.",
             choices=boards,
             required=GENERATE,
-            is_open=True,
         ),
         Option(
             "demo_input",
@@ -129,9 +84,7 @@ def macros(compile_definitions: str | None) -> dict[str, str]:
     for definition in (compile_definitions or "").split():
         parts = re.fullmatch(r"(?:-D)?([A-Za-z_]\w*)(?:=(.*))?", definition, re.ASCII)
         if parts is None:
-            raise ProjectError(
-                f"compile_definitions holds {definition!r}. Give NAME or NAME=VALUE."
-            )
+            raise TvmRnnError(f"compile_definitions holds {definition!r}. Give NAME or NAME=VALUE.")
         found[parts[1]] = "1" if parts[2] is None else parts[2]
     return found
 
@@ -146,15 +99,22 @@ def values_for(
     names = [option.name for option in options]
     for name in given:
         if name not in names:
-            raise ProjectError(f"unknown project option {name!r}. Choose from {', '.join(names)}.")
+            raise TvmRnnError(f"unknown project option {name!r}. Choose from {', '.join(names)}.")
     values = {}
     for option in options:
         value = given.get(option.name)
         if value is None and earlier:
             value = earlier.get(option.name)
-        if value is None and method in (option.required or ()):
+        if value is None and method in option.required:
             choices = " or ".join(option.choices or ["a value"])
-            raise ProjectError(f"project option {option.name} is required. Give {choices}.")
-        if option.applies_to(method):
-            values[option.name] = option.default if value is None else option.convert(value)
+            raise TvmRnnError(f"project option {option.name} is required. Give {choices}.")
+        if method in option.methods:
+            values[option.name] = option.default if value is None else _convert(option, value)
     return values
+
+
+def _convert(option: Option, value: object) -> Any:
+    parsed = option.parse(value)
+    if option.type == "int" and not 0 <= parsed < 10**9:
+        raise option.refusal(value, "a whole number from 0 to 999999999")
+    return str(Path(parsed).expanduser().absolute()) if option.is_path and parsed else parsed

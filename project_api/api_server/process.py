@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from api_server.errors import ProjectError
+from tvm_rnn.errors import TvmRnnError
 
 
 @contextlib.contextmanager
@@ -29,5 +29,5 @@ def supervised(command: Sequence[str], **arguments: Any) -> Iterator[subprocess.
                 command, preexec_fn=lambda: os.setpgid(0, guard.pid), **arguments
             )
         except OSError as error:
-            raise ProjectError(f"cannot start {command[0]}: {error.strerror}.") from error
+            raise TvmRnnError(f"cannot start {command[0]}: {error.strerror}.") from error
         yield children.enter_context(child)

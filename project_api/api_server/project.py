@@ -7,24 +7,25 @@ import json
 import shutil
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from api_server import boards, demo, model, tar
-from api_server.binding import binding_source, hooks_macro
-from api_server.boards import Board
-from api_server.build import Build
-from api_server.errors import ProjectError, TransportClosedError
+from api_server.build import Build, hooks_macro
+from api_server.errors import TransportClosedError
 from api_server.jsonrpc import InvalidParamsError
-from api_server.options import DEFAULT_TIMEOUT_SEC, DEMO, Option, common_options, macros, values_for
+from api_server.options import DEFAULT_TIMEOUT_SEC, DEMO, common_options, macros, values_for
 from api_server.transport import Transport
+from tvm_rnn.deploy.options import Option
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board, find_board, list_boards
+
+if TYPE_CHECKING:
+    from tvm_rnn.package.archive import Archive
 
 PROTOCOL_VERSION = 1
 
-#: `project_api` for a template; the project itself once generated.
-_SHARED = Path(__file__).resolve().parent.parent
-_ARCHIVE = "model.tar"
-_SETTINGS = "project.json"
-_BOARD = "board.json"
+ARCHIVE = "model.tar"
+SETTINGS = "project.json"
+BOARD = "board.json"
 #: Written last, with the options of the build.
 _BUILT = "build/options.json"
 
@@ -53,17 +54,18 @@ class Project(ABC):
     def load_firmware(self, options: dict[str, Any]) -> None:  # noqa: B027
         """Write the image to a real board. A process or an emulator loads it as it starts."""
 
-    def write_files(self, project: Path, settings: dict[str, Any], board: Board) -> None:  # noqa: B027
+    def write_files(  # noqa: B027
+        self, project: Path, settings: dict[str, Any], board: Board, archive: Archive
+    ) -> None:
         """Add the platform's own generated files to a project that is otherwise complete."""
 
     def platform_options(self) -> list[Option]:
         """Options beyond the common ones. One with a common option's name takes its place."""
         return []
 
-    def board_names(self) -> tuple[str, ...] | None:
-        """The boards to offer, or None if no list would be complete."""
-        known = boards.known_boards().values()
-        return tuple(board.name for board in known if board.platform == self.platform)
+    def board_names(self) -> tuple[str, ...]:
+        """The boards to offer; none if no list would be complete."""
+        return tuple(board.name for board in list_boards() if board.platform == self.platform)
 
     @property
     def is_built(self) -> bool:
@@ -78,30 +80,30 @@ class Project(ABC):
     @property
     def board(self) -> Board:
         self._require_generated()
-        return boards.load(self.directory / _BOARD)
+        return find_board(self.directory / BOARD)
 
     @property
     def is_template(self) -> bool:
-        return not (self.directory / _ARCHIVE).exists()
+        return not (self.directory / ARCHIVE).exists()
 
     @property
     def settings(self) -> dict[str, Any]:
         """The options that the project was generated with, and its module's name."""
         self._require_generated()
         try:
-            return dict(json.loads((self.directory / _SETTINGS).read_bytes()))
+            return dict(json.loads((self.directory / SETTINGS).read_bytes()))
         except (OSError, ValueError, TypeError, RecursionError) as error:
-            raise ProjectError(
-                f"{self.directory / _SETTINGS} is missing or damaged. Create the project again."
+            raise TvmRnnError(
+                f"{self.directory / SETTINGS} is missing or damaged. Create the project again."
             ) from error
 
     def server_info_query(self, tvm_version: str) -> dict[str, Any]:
-        archive = "" if self.is_template else str(self.directory / _ARCHIVE)
+        archive = "" if self.is_template else str(self.directory / ARCHIVE)
         return {
             "platform_name": self.platform,
             "is_template": self.is_template,
             "model_library_format_path": archive,
-            "project_options": [option.describe() for option in self.options],
+            "project_options": [option.to_json() for option in self.options],
             "protocol_version": PROTOCOL_VERSION,
         }
 
@@ -113,41 +115,25 @@ class Project(ABC):
         options: dict[str, Any],
     ) -> None:
         if not self.is_template:
-            raise ProjectError(f"{self.directory} is a generated project. Use its template.")
+            raise TvmRnnError(f"{self.directory} is a generated project. Use its template.")
+        from api_server.generate import populate
+
         values = values_for("generate_project", self.options, options)
         macros(values["compile_definitions"])  # refused now, since a build cannot correct them
         project = Path(project_dir).resolve()
         if self.directory in project.parents:
-            raise ProjectError(f"{project} is inside the template. Choose another directory.")
+            raise TvmRnnError(f"{project} is inside the template. Choose another directory.")
         try:
             project.mkdir(parents=True)
         except OSError as error:
-            raise ProjectError(
+            raise TvmRnnError(
                 f"cannot create {project}: {error.strerror}. Choose another directory."
             ) from error
         try:
-            self._populate(project, Path(model_library_format_path), values)
+            populate(self, project, Path(model_library_format_path), values)
         except BaseException:
             shutil.rmtree(project, ignore_errors=True)
             raise
-
-    def _populate(self, project: Path, archive: Path, values: dict[str, Any]) -> None:
-        tar.unpack(archive, project / "model")
-        module = model.describe(archive, project / "model")
-        board = boards.find(values["board"], self.platform)
-        boards.require_isa(board, module.isa, archive)
-        _copy_tree(self.directory, project)
-        for shared in ("api_server", "firmware"):
-            _copy_tree(_SHARED / shared, project / shared)
-        boards.save(board, project / _BOARD)
-        shutil.copyfile(archive, project / _ARCHIVE)
-        (project / "firmware/binding.c").write_text(binding_source(module))
-        demo.choose_main(project / "firmware", module, values)
-        settings = {**values, "module_name": module.name, "board": board.name}
-        (project / _SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")
-        self.write_files(project, settings, board)
-        if values["extra_files_tar"]:
-            tar.unpack(Path(values["extra_files_tar"]), project)
 
     def build(self, options: dict[str, Any]) -> None:
         values = self._values("build", options)
@@ -155,14 +141,14 @@ class Project(ABC):
         definitions = [f"{name}={value}" for name, value in defined.items()]
         if values["layer_hooks"]:
             if values["project_type"] == DEMO:
-                raise ProjectError(f"{DEMO} measures no layers. Build it without layer_hooks.")
+                raise TvmRnnError(f"{DEMO} measures no layers. Build it without layer_hooks.")
             definitions.append(hooks_macro(values["module_name"]))
         self.close_transport()
         shutil.rmtree(self.directory / "build", ignore_errors=True)
         try:
             (self.directory / "build").mkdir(exist_ok=True)
         except OSError as error:
-            raise ProjectError(
+            raise TvmRnnError(
                 f"cannot create {self.directory / 'build'}: {error.strerror}. "
                 "Copy the project to a directory that you can write to."
             ) from error
@@ -177,7 +163,7 @@ class Project(ABC):
                 verbose=values["verbose"] or self.debug,
             )
         )
-        names = [option.name for option in self.options if option.applies_to("build")]
+        names = [option.name for option in self.options if "build" in option.methods]
         (self.directory / _BUILT).write_text(json.dumps({name: values[name] for name in names}))
 
     def flash(self, options: dict[str, Any]) -> None:
@@ -225,24 +211,14 @@ class Project(ABC):
 
     def _require_generated(self) -> None:
         if self.is_template:
-            raise ProjectError(f"{self.directory} is a template. Generate a project from it first.")
+            raise TvmRnnError(f"{self.directory} is a template. Generate a project from it first.")
 
     def _require_built(self) -> None:
         self._require_generated()
         if not self.is_built:
-            raise ProjectError(f"{self.directory} has not been built. Build it first.")
+            raise TvmRnnError(f"{self.directory} has not been built. Build it first.")
 
     def _require_transport(self) -> Transport:
         if self._transport is None:
             raise TransportClosedError("the transport is not open")
         return self._transport
-
-
-def _copy_tree(source: Path, destination: Path) -> None:
-    """Copy contents but not permissions: a template may be installed read-only."""
-    destination.mkdir(exist_ok=True)
-    for entry in source.iterdir():
-        if entry.is_file():
-            shutil.copyfile(entry, destination / entry.name)
-        elif entry.name != "__pycache__":
-            _copy_tree(entry, destination / entry.name)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from api_server import pyserial
-from api_server.errors import IoTimeoutError, ProjectError, TransportClosedError
-from api_server.options import Option
+from api_server.errors import IoTimeoutError, TransportClosedError
+from tvm_rnn.deploy.options import Option
+from tvm_rnn.errors import TvmRnnError
 
 if TYPE_CHECKING:
     from serial.tools.list_ports_common import ListPortInfo
@@ -46,12 +46,11 @@ def find_port(port: str | None, serial_number: str | None) -> str:
     """`port` if given; else the port of any probe with that number, or of the only ST-Link."""
     if port:
         return port
-    pyserial.load()
     usb = _usb_ports()
     matches = _ports_of_probe(usb, serial_number)
     if not matches:
         wanted = f"probe with serial number {serial_number}" if serial_number else "ST-Link"
-        raise ProjectError(
+        raise TvmRnnError(
             f"no {wanted} is plugged in. Connect the board's ST-Link socket with a data cable, "
             "or name a serial port with the project option port."
             + (f" The USB serial ports are {_listing(usb)}." if usb else "")
@@ -66,15 +65,11 @@ def find_probe(port: str | None, serial_number: str | None) -> str | None:
     """
     if serial_number:
         if not re.fullmatch(r"[0-9A-Za-z]+", serial_number):
-            raise ProjectError(
+            raise TvmRnnError(
                 f"project option serial_number cannot be {serial_number!r}. "
                 "Give letters and digits, as st-info --probe prints them."
             )
         return serial_number
-    try:
-        pyserial.load()
-    except ProjectError:  # flashing can do without
-        return None
     usb = _usb_ports()
     named = [found for found in usb if port and found.device == os.path.realpath(port)]
     probes = _ports_of_probe(named, None) or _ports_of_probe(usb, None)
@@ -93,7 +88,7 @@ def _ports_of_probe(usb: list[ListPortInfo], serial_number: str | None) -> list[
         return [p for p in usb if (p.serial_number or "").lower() == serial_number.lower()]
     st_links = [p for p in usb if p.vid == _ST_VENDOR and p.pid in _ST_LINK_PRODUCTS]
     if len({p.serial_number for p in st_links}) > 1:
-        raise ProjectError(
+        raise TvmRnnError(
             f"several ST-Links are plugged in: {_listing(st_links)}. "
             "Choose one with the project option serial_number."
         )
@@ -108,7 +103,6 @@ class SerialTransport:
     """A serial port at 8N1, locked against other programs until `close`."""
 
     def __init__(self, port: str, baud_rate: int = BAUD_RATE) -> None:
-        pyserial.load()
         import serial
 
         self._name = port
@@ -154,23 +148,23 @@ class SerialTransport:
             ) from error
 
 
-def _cannot_open(port: str, code: int | None) -> ProjectError:
+def _cannot_open(port: str, code: int | None) -> TvmRnnError:
     if code in (errno.EBUSY, errno.EAGAIN):
-        return ProjectError(
+        return TvmRnnError(
             f"{port} is busy: {_holder(port) or 'another program'} has it open. "
             "Close that program, and run again."
         )
     if code in (errno.EACCES, errno.EPERM):
-        return ProjectError(
+        return TvmRnnError(
             f"you have no permission to open {port}. Join the group that owns it (on Debian or "
             "Ubuntu: sudo usermod -aG dialout $USER), and log in again."
         )
     if code in (errno.ENOENT, errno.ENODEV, errno.ENXIO, errno.EIO):
-        return ProjectError(
+        return TvmRnnError(
             f"there is no serial port {port}. Plug the board in, or correct the project option "
             "port."
         )
-    return ProjectError(f"{port} is not a usable serial port. Correct the project option port.")
+    return TvmRnnError(f"{port} is not a usable serial port. Correct the project option port.")
 
 
 def _holder(port: str) -> str | None:

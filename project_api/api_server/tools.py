@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from dataclasses import dataclass
 
-from api_server.errors import ProjectError
+from tvm_rnn.errors import TvmRnnError
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ def require(*tools: Tool) -> None:
         raise not_installed(*missing)
 
 
-def not_installed(*tools: Tool) -> ProjectError:
+def not_installed(*tools: Tool) -> TvmRnnError:
     names = ", ".join(" or ".join(tool.names) for tool in tools)
     packages = " ".join(package for tool in tools for package in tool.packages)
-    return ProjectError(
+    return TvmRnnError(
         f"cannot find {names}. On Debian or Ubuntu, run: sudo apt install {packages}"
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 from api_server import tools
 from api_server.build import run_tool
-from api_server.errors import ProjectError
+from tvm_rnn.errors import TvmRnnError
 
 CMAKE = tools.Tool(("cmake",), ("cmake",))
 NINJA = tools.Tool(("ninja",), ("ninja-build",))
@@ -63,13 +63,13 @@ def find_zephyr(options: dict[str, Any]) -> Zephyr:
     given = options["zephyr_base"] or os.environ.get("ZEPHYR_BASE")
     advice = "Set ZEPHYR_BASE, or the project option zephyr_base, to Zephyr's own repository."
     if not given:
-        raise ProjectError(f"cannot find Zephyr. {advice}")
+        raise TvmRnnError(f"cannot find Zephyr. {advice}")
     base = Path(given).absolute()
     try:
         text = (base / "VERSION").read_text(errors="replace")
         major, minor = map(int, re.findall(r"^VERSION_M(?:AJ|IN)OR *= *(\d+)", text, re.MULTILINE))
     except (OSError, ValueError) as error:
-        raise ProjectError(f"{base} has no VERSION file of Zephyr. {advice}") from error
+        raise TvmRnnError(f"{base} has no VERSION file of Zephyr. {advice}") from error
     return Zephyr(base, (major, minor))
 
 
@@ -92,7 +92,7 @@ def best_python() -> tuple[str, list[str]]:
 def _modules_of(python: str) -> list[str]:
     try:
         return run_tool([python, "-c", _LIST_MODULES, *_PACKAGES, "west"], Path("/")).split()
-    except ProjectError:  # such as the shim of a Python that is not installed
+    except TvmRnnError:  # such as the shim of a Python that is not installed
         return []
 
 
@@ -102,12 +102,12 @@ def west_command(options: dict[str, Any]) -> list[str]:
         try:
             return shlex.split(options["west_cmd"]) or ["west"]
         except ValueError as error:
-            raise ProjectError(f"project option west_cmd is not a command: {error}.") from error
+            raise TvmRnnError(f"project option west_cmd is not a command: {error}.") from error
     if west := shutil.which("west"):
         return [west]
     python, modules = best_python()
     if "west" not in modules:
-        raise ProjectError(
+        raise TvmRnnError(
             "Zephyr flashes a board only through west, which is not installed. Install it, name "
             "it with the project option west_cmd, or write build/zephyr/zephyr.elf to the board "
             "with a tool of your own."
@@ -117,7 +117,7 @@ def west_command(options: dict[str, Any]) -> list[str]:
 
 def probe_flag(runner: str, serial_number: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.:-]+", serial_number):  # OpenOCD reads it as Tcl
-        raise ProjectError(
+        raise TvmRnnError(
             f"project option serial_number cannot be {serial_number!r}. Give letters and digits."
         )
     return _PROBE_FLAGS.get(runner, "--dev-id={}").format(serial_number)

@@ -19,6 +19,7 @@ from api_server.build import FIRMWARE, Build
 from api_server.main import main
 from api_server.project import Project
 from api_server.transport import ProcessTransport
+from tvm_rnn.targets.cpus import find_cpu
 
 PLUGIN = "build/clock.so"
 COSTS = "build/costs.bin"
@@ -30,10 +31,10 @@ class QemuProject(Project):
 
     def build_firmware(self, build: Build) -> None:
         tools.require(*arm.needed_tools(build), tools.OBJDUMP, tools.QEMU, tools.HOST_CC)
-        cycle_model = build.board.cpu if build.board.cpu in costs.CYCLE_MODELS else None
+        cycle_model = find_cpu(build.board.cpu).cycle_model
         unit = "PORT_CYCLES" if cycle_model else "PORT_INSTRUCTIONS"
         # Long frames are faster, but two of them are kept in RAM.
-        payload = 4096 if build.board.memories["RAM"].length >= 1 << 20 else 256
+        payload = 4096 if (build.board.ram or 0) >= 1 << 20 else 256
         arm.build_image(build, [f"-DPORT_UNIT={unit}", f"-DLINK_MAX_PAYLOAD={payload}"])
 
         listing = costs.disassemble(build.run([tools.OBJDUMP.path(), "-dz", FIRMWARE]))

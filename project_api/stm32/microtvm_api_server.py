@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # A generated project has its own copy of `api_server`; the templates share one.
 if Path(__file__).with_name("api_server").is_dir():
@@ -12,17 +12,20 @@ if Path(__file__).with_name("api_server").is_dir():
 else:
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from api_server import arm, flashers, pyserial, serial_port, tools
-from api_server.boards import Board
+from api_server import arm, flashers, serial_port, tools
 from api_server.build import FIRMWARE, Build
-from api_server.errors import ProjectError
 from api_server.main import main
-from api_server.options import Option
 from api_server.project import Project
 from api_server.pty_emulator import PtyEmulator
 from api_server.stm32.header import ICOUNT_SHIFT, board_header
 from api_server.stm32.parts import find_part
 from api_server.transport import Transport
+from tvm_rnn.deploy.options import Option
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board
+
+if TYPE_CHECKING:
+    from tvm_rnn.package.archive import Archive
 
 BINARY = "build/firmware.bin"
 _EMULATOR_START_SECONDS = 20
@@ -37,10 +40,11 @@ class Stm32Project(Project):
     def platform_options(self) -> list[Option]:
         return [flashers.FLASHER, serial_port.SERIAL_NUMBER, serial_port.PORT]
 
-    def write_files(self, project: Path, settings: dict[str, Any], board: Board) -> None:
+    def write_files(
+        self, project: Path, settings: dict[str, Any], board: Board, archive: Archive
+    ) -> None:
         _refuse_probe_if_emulated(board, settings)
         (project / "port/board.h").write_text(board_header(board))
-        pyserial.copy_into(project)
 
     def build_firmware(self, build: Build) -> None:
         tools.require(*arm.needed_tools(build), tools.OBJCOPY)
@@ -58,7 +62,7 @@ class Stm32Project(Project):
         job = flashers.Job(
             elf=FIRMWARE,
             binary=BINARY,
-            address=board.memories["FLASH"].origin,
+            address=board.memories["FLASH"]["origin"],
             part=board.part,
             openocd_target=find_part(board).family.openocd_target,
             serial_number=serial_port.find_probe(options["port"], options["serial_number"]),
@@ -76,10 +80,9 @@ class Stm32Project(Project):
 
     def _emulate(self, board: Board) -> PtyEmulator:
         assert board.qemu
-        assert board.console
         command = [tools.QEMU.path(), "-M", board.qemu, "-kernel", FIRMWARE]
         command += ["-display", "none", "-monitor", "none", "-icount", f"shift={ICOUNT_SHIFT}"]
-        emulator = PtyEmulator(command, self.directory, int(board.console.uart[-1]) - 1)
+        emulator = PtyEmulator(command, self.directory, int(board.console["uart"][-1]) - 1)
         # What is sent before the firmware's first byte would be lost, and cost a retry.
         try:
             emulator.read(1, _EMULATOR_START_SECONDS)
@@ -92,7 +95,7 @@ class Stm32Project(Project):
 def _refuse_probe_if_emulated(board: Board, options: dict[str, Any]) -> None:
     for name in ("flasher", "serial_number"):
         if board.qemu and options.get(name):
-            raise ProjectError(
+            raise TvmRnnError(
                 f"{board.name} is emulated, so it has no {name}. Leave that project option out."
             )
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 # A generated project has its own copy of `api_server`; the templates share one.
 if Path(__file__).with_name("api_server").is_dir():
@@ -16,15 +15,18 @@ if Path(__file__).with_name("api_server").is_dir():
 else:
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from api_server import link_map, pyserial, serial_port, tools, zephyr_tools
-from api_server.binding import hooks_macro
-from api_server.boards import Board
-from api_server.build import Build, run_tool
-from api_server.errors import ProjectError
+from api_server import link_map, serial_port, tools, zephyr_tools
+from api_server.build import Build, hooks_macro, run_tool
 from api_server.main import main
-from api_server.options import GENERATE, Option, macros
+from api_server.options import GENERATE, macros
 from api_server.project import Project
 from api_server.transport import ProcessTransport, Transport
+from tvm_rnn.deploy.options import Option
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board
+
+if TYPE_CHECKING:
+    from tvm_rnn.package.archive import Archive
 
 IMAGE = "build/zephyr/zephyr.elf"
 LINK_MAP = "build/zephyr/zephyr.map"
@@ -93,17 +95,19 @@ class ZephyrProject(Project):
     def platform_options(self) -> list[Option]:
         return _OPTIONS
 
-    def board_names(self) -> None:
-        return None
+    def board_names(self) -> tuple[str, ...]:
+        return ()
 
     @property
     def is_built(self) -> bool:
         """West or CMake may have built it without the server."""
         return (self.directory / IMAGE).exists()
 
-    def write_files(self, project: Path, settings: dict[str, Any], board: Board) -> None:
+    def write_files(
+        self, project: Path, settings: dict[str, Any], board: Board, archive: Archive
+    ) -> None:
         _refuse_unsuitable(settings, board)
-        _check_workspace(project, settings)
+        _check_workspace(archive.workspace_bytes, settings["workspace_size_bytes"])
         _rename_awkward_sources(project / "model/codegen/host/src")
         (project / "definitions.h").write_text(_definitions(settings["compile_definitions"]))
         (project / "project.cmake").write_text(
@@ -113,8 +117,6 @@ class ZephyrProject(Project):
         )
         with (project / "prj.conf").open("a") as configuration:
             configuration.write(f"\nCONFIG_MAIN_STACK_SIZE={_stack_size(settings, board)}\n")
-        if not board.qemu:
-            pyserial.copy_into(project)
 
     def build_firmware(self, build: Build) -> None:
         zephyr = zephyr_tools.find_zephyr(build.options)
@@ -135,9 +137,9 @@ class ZephyrProject(Project):
             build.run(make, zephyr.environment())
             if self._record_model_size():
                 build.run(make, zephyr.environment())
-        except ProjectError as error:
+        except TvmRnnError as error:
             cause = zephyr_tools.explain(str(error), board, zephyr, python)
-            raise ProjectError(cause or str(error)) from error
+            raise TvmRnnError(cause or str(error)) from error
 
     def _record_model_size(self) -> bool:
         """Only a link shows what the model takes, so a second one puts that into the image."""
@@ -198,11 +200,11 @@ def _cmake_commands(board: str, python: str, settings: list[str]) -> tuple[list[
 def _refuse_unsuitable(options: dict[str, Any], board: Board) -> None:
     for name in ("use_fvp", "arm_fvp_path"):
         if options.get(name):
-            raise ProjectError(f"Arm's FVP is not supported, only QEMU. Leave out {name}.")
+            raise TvmRnnError(f"Arm's FVP is not supported, only QEMU. Leave out {name}.")
     for name in _FOR_REAL_BOARDS if board.qemu else ("gdbserver_port",):
         if options.get(name) is not None:
             kind = "emulated" if board.qemu else "not emulated"
-            raise ProjectError(f"{board.name} is {kind}. Leave out the project option {name}.")
+            raise TvmRnnError(f"{board.name} is {kind}. Leave out the project option {name}.")
 
 
 def _check_version(zephyr: zephyr_tools.Zephyr, is_error: bool) -> None:
@@ -211,21 +213,13 @@ def _check_version(zephyr: zephyr_tools.Zephyr, is_error: bool) -> None:
     major, minor = zephyr.version
     message = f"{zephyr.base} is Zephyr {major}.{minor}. Use 3.7 or 4.x."
     if is_error or zephyr.version < (3, 7):
-        raise ProjectError(message)
+        raise TvmRnnError(message)
     print(f"Warning: {message}", file=sys.stderr)
 
 
-def _check_workspace(project: Path, settings: dict[str, Any]) -> None:
-    limit = settings["workspace_size_bytes"]
-    if limit is None:
-        return
-    modules = json.loads((project / "model/metadata.json").read_bytes())["modules"]
-    devices = (
-        modules[settings["module_name"]].get("memory", {}).get("functions", {}).get("main", [])
-    )
-    needed = sum(device["workspace_size_bytes"] for device in devices)
-    if needed > limit:
-        raise ProjectError(
+def _check_workspace(needed: int, limit: int | None) -> None:
+    if limit is not None and needed > limit:
+        raise TvmRnnError(
             f"the model needs {needed:,} bytes of workspace, and workspace_size_bytes is "
             f"{limit:,}. Raise it, or leave it out."
         )
@@ -242,10 +236,10 @@ def _rename_awkward_sources(directory: Path) -> None:
 def _stack_size(settings: dict[str, Any], board: Board) -> int:
     size: int | None = settings["config_main_stack_size"]
     if size is None:
-        share = board.memories["RAM"].length // 16 if board.memories else _USUAL_STACK
+        share = board.ram // 16 if board.ram else _USUAL_STACK
         return min(max(share, 2 * _MIN_STACK), _MAX_STACK)
     if size < _MIN_STACK:
-        raise ProjectError(f"config_main_stack_size is {size}. Give at least {_MIN_STACK}.")
+        raise TvmRnnError(f"config_main_stack_size is {size}. Give at least {_MIN_STACK}.")
     return size
 
 

@@ -12,9 +12,7 @@ from tests.deploy.archives import needs_arm, running, write_archive
 from tests.deploy.stm32_chips import CHIPS
 from tvm_rnn import TvmRnnError, run_archive
 from tvm_rnn.cli.main import main
-from tvm_rnn.support.servers import call_shared
-from tvm_rnn.targets.boards import find_board, list_boards
-from tvm_rnn.targets.cpus import CPUS
+from tvm_rnn.targets.boards import find_board, list_boards, row_of
 
 ROOT = Path(__file__).parents[2]
 NUCLEO = {"extends": "nucleo_f401re"}
@@ -53,12 +51,12 @@ def test_the_manuals_board_file(tmp_path):
     assert (board.cpu, board.flash, board.ram) == ("cortex-m4", 256 << 10, 64 << 10)
 
 
-@pytest.mark.parametrize("cpu", CPUS)
-def test_the_table_knows_the_compilers_cpus(tmp_path, cpu):
-    row = NUCLEO | {"cpu": cpu, "fpu": "none"}
-    assert (
-        call_shared("boards", "find", str(board_file(tmp_path, mine=row))).isas[-1] == CPUS[cpu].isa
-    )
+def test_the_stock_table_passes_as_a_users_file(tmp_path):
+    stock = {board.name: board for board in list_boards()}
+    table = json.loads((ROOT / "tvm_rnn/targets/boards.json").read_text())
+    path = board_file(tmp_path, **{f"my_{name}": row for name, row in table.items()})
+    for name, board in stock.items():
+        assert row_of(find_board(f"{path}:my_{name}")) == row_of(board)
 
 
 def test_boards_on_the_zephyr_platform():
@@ -106,6 +104,8 @@ def test_listed_files_add_boards(tmp_path, monkeypatch):
         ({"cpu": "cortex-m3"}, "the fpu of a cortex-m3"),
         ({"clock_hz": 84}, "number of hertz"),
         ({"clock_hz": "84 MHz"}, "number of hertz"),
+        ({"clock_hz": True}, "number of hertz"),
+        ({"memories": {"RAM": {"size": "1K"}}}, r"memories\.RAM has the unknown field 'size'"),
         ({"part": None}, "lacks part"),
         ({"part": "STM32F401RE\n"}, "part is"),
         ({"qemu": "microbit,help"}, "qemu is"),
@@ -113,14 +113,14 @@ def test_listed_files_add_boards(tmp_path, monkeypatch):
         ({"flasher": "true"}, "flasher is"),
         ({"console": "USART2"}, "console is .* object"),
         ({"console": {"tx": "PA16"}}, r"console\.tx is"),
-        ({"memories": {"RAM": None}}, "lacks FLASH or RAM"),
+        ({"memories": {"RAM": None}}, "memories lacks RAM"),
         ({"memories": {"RAM": {"length": "96K }"}}}, r"RAM\.length is"),
         ({"memories": {"RAM": {"length": 96}}}, "at least 1K"),
         ({"memories": {"RAM": {"length": "4096M"}}}, "address space"),
         ({"memories": {"RAM": {"origin": "0x20000002"}}}, "multiple of 8"),
         ({"memories": {"RAM": {"origin": "0x08000400"}}}, "FLASH and RAM overlap"),
-        ({"memories": {"CCM": {"length": "1K"}}}, "origin is missing"),
-        ({"memories": {"a b": {}}}, "name of a memory"),
+        ({"memories": {"CCM": {"length": "1K"}}}, r"memories\.CCM lacks origin"),
+        ({"memories": {"a b": {"origin": 0, "length": "1K"}}}, "a name in memories"),
     ],
 )
 def test_a_bad_field_is_named(tmp_path, change, message):

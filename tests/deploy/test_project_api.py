@@ -28,11 +28,11 @@ METHODS = {"generate_project", "build", "flash", "open_transport"}
 
 
 class Server:
-    def __init__(self, directory):
+    def __init__(self, directory, bare=False):
         server_reads, writes = os.pipe()
         reads, server_writes = os.pipe()
         # -I and -S hide everything but the standard library.
-        command = [sys.executable, "-I", "-S", directory / "microtvm_api_server.py"]
+        command = [sys.executable, "-I", *["-S"] * bare, directory / "microtvm_api_server.py"]
         command += ["--read-fd", str(server_reads), "--write-fd", str(server_writes)]
         self.process = subprocess.Popen(
             command, cwd=directory, pass_fds=(server_reads, server_writes)
@@ -105,7 +105,7 @@ class Server:
 @pytest.fixture
 def start():
     with contextlib.ExitStack() as servers:
-        yield lambda directory: servers.enter_context(contextlib.closing(Server(directory)))
+        yield lambda *given, **how: servers.enter_context(contextlib.closing(Server(*given, **how)))
 
 
 def generation(archive, project, board="host", **options):
@@ -119,7 +119,7 @@ def generation(archive, project, board="host", **options):
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_each_template_describes_itself(start, platform):
-    info = start(template_directory(platform)).info()
+    info = start(template_directory(platform), bare=True).info()
     required = {option["name"] for option in info.pop("project_options") if option["required"]}
     assert required >= {"project_type", "board"}
     assert info == {
@@ -139,7 +139,7 @@ def test_every_method_works_and_the_project_can_be_moved(start, archive, tmp_pat
     assert template.call("generate_project", **request) is None
 
     moved = (tmp_path / "project").rename(tmp_path / "it's $(moved), =here")
-    project = start(moved)
+    project = start(moved, bare=board != "netduinoplus2")
     info = project.info()
     assert not info["is_template"]
     assert Path(info["model_library_format_path"]).read_bytes() == archive.read_bytes()
@@ -154,6 +154,30 @@ def test_every_method_works_and_the_project_can_be_moved(start, archive, tmp_pat
     for _ in range(2):
         assert project.call("close_transport") is None
     assert project.error("read_transport", n=1, timeout_sec=0) == (-32000, "TransportClosedError")
+
+
+def test_a_missing_package_is_named(start, archive, tmp_path):
+    request = generation(archive, tmp_path / "project")
+    _, message = start(HOST, bare=True).error("generate_project", **request)
+    assert re.fullmatch("the server's Python lacks numpy.* -m pip install numpy", message)
+    assert not (tmp_path / "project").exists()
+
+    (tmp_path / "b.json").write_text('{"mine": {"extends": "host"}}')
+    request = generation(archive, tmp_path / "project", str(tmp_path / "b.json"))
+    start(HOST).call("generate_project", **request)
+    _, message = start(tmp_path / "project", bare=True).error("build", options={})
+    assert message.endswith("pip install jsonschema")
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_a_server_does_not_import_tvm(platform):
+    script = f"""
+import runpy, sys
+runpy.run_path({str(template_directory(platform) / "microtvm_api_server.py")!r})
+import api_server.generate
+sys.exit("tvm" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_build_directory_that_cannot_be_made_is_explained(start, archive, tmp_path):
@@ -231,10 +255,11 @@ def test_a_bad_demo_input_is_refused(start, archive, tmp_path):
     for arrays, reason in [
         ({"y": x}, "no input named 'y'"),
         ({"x:0": x[0]}, "has shape (5000,)"),
-        ({"x:0": x / 2}, "not int8"),
-        ({"x:0": x.astype(int) + 1}, "not int8"),
-        ({"gain": np.full((1, 3), 1e300)}, "not float32"),
-        ({"gain": np.array([{}])}, "not an .npz file of numbers"),
+        ({"x:0": x / 2}, "takes int8"),
+        ({"x:0": x.astype(int) + 1}, "takes int8"),
+        ({"gain": np.full((1, 3), 1e300)}, "takes float32"),
+        ({"gain": np.array([{}])}, "Python objects instead of numbers"),
+        ({"x:0": [x, x]}, "holds 2 invocations"),
         ({}, "holds no arrays"),
     ]:
         np.savez(path, **arrays)

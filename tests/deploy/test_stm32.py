@@ -1,12 +1,11 @@
 """The stm32 platform: builds, flashers, the serial port, and runs on the emulated board."""
 
-import base64
 import contextlib
 import errno
 import importlib
 import json
 import os
-import shutil
+import re
 import struct
 import sys
 from types import SimpleNamespace
@@ -22,7 +21,6 @@ from tests.deploy.stm32_chips import CHIPS
 from tests.deploy.test_project_api import Server
 from tvm_rnn import TvmRnnError, run_archive
 from tvm_rnn.deploy.client import start_server
-from tvm_rnn.deploy.device import Kind
 from tvm_rnn.targets.boards import find_board
 
 EMULATED = "netduinoplus2"
@@ -79,22 +77,12 @@ def test_a_fault_is_reported_over_the_usart(tmp_path):
 
 
 @needs_arm
-def test_a_project_works_from_a_python_without_pyserial(tmp_path, monkeypatch):
+def test_only_the_serial_port_needs_pyserial(tmp_path):
     project = generate(tmp_path, EMULATED)
-    monkeypatch.setenv("PATH", os.pathsep.join(_without_tvmc(os.environ["PATH"])))
-    with contextlib.closing(Server(project)) as server:
-        for method in ("build", "flash", "open_transport"):
-            server.call(method, options={})
-        server.write_frame(Kind.HELLO)
-        data = server.call("read_transport", n=1, timeout_sec=20)["data"]
-        assert base64.b85decode(data) == b"\xc0"
-    shutil.rmtree(project / "third_party")
-    with contextlib.closing(Server(project)) as server:
-        assert "pip install pyserial" in server.error("open_transport", options={})[1]
-
-
-def _without_tvmc(path):
-    return [entry for entry in path.split(os.pathsep) if not shutil.which("tvmc", path=entry)]
+    with contextlib.closing(Server(project, bare=True)) as server:
+        server.call("build", options={})
+        _, message = server.error("open_transport", options={})
+        assert re.fullmatch("the server's Python lacks pyserial.* -m pip install pyserial", message)
 
 
 @pytest.mark.parametrize("option", [{"flasher": "openocd"}, {"serial_number": NUMBER}])
@@ -228,7 +216,7 @@ def test_a_port_without_permission(serial_port, cable, monkeypatch):
         raise serial.SerialException(errno.EACCES, "could not open port")
 
     monkeypatch.setattr(serial, "Serial", refuse)
-    with pytest.raises(serial_port.ProjectError, match=r"no permission.*dialout"):
+    with pytest.raises(TvmRnnError, match=r"no permission.*dialout"):
         serial_port.SerialTransport(cable.port)
 
 
@@ -241,7 +229,7 @@ def test_finding_the_st_link(serial_port, monkeypatch):
         vars(plugged_in[-1]).update(vid=vendor, pid=product, serial_number=number)
 
     plug_in("/dev/ttyUSB0", 0x0403, 0x6001, "FTDI1")
-    with pytest.raises(serial_port.ProjectError, match=r"no ST-Link .* are /dev/ttyUSB0"):
+    with pytest.raises(TvmRnnError, match=r"no ST-Link .* are /dev/ttyUSB0"):
         serial_port.find_port(None, None)
     assert serial_port.find_probe(None, None) is None
 
@@ -251,9 +239,9 @@ def test_finding_the_st_link(serial_port, monkeypatch):
 
     plug_in("/dev/ttyACM2", 0x0483, 0x374B, "BB")
     for find in (serial_port.find_port, serial_port.find_probe):
-        with pytest.raises(serial_port.ProjectError, match=r"several ST-Links.*AA.*BB"):
+        with pytest.raises(TvmRnnError, match=r"several ST-Links.*AA.*BB"):
             find(None, None)
     assert serial_port.find_port(None, "bb") == "/dev/ttyACM2"
     assert serial_port.find_probe("/dev/ttyACM2", None) == "BB"
-    with pytest.raises(serial_port.ProjectError, match="no probe with serial number CC"):
+    with pytest.raises(TvmRnnError, match="no probe with serial number CC"):
         serial_port.find_port(None, "CC")

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tests.deploy.stm32_chips import CHIPS, H743
+from tvm_rnn import TvmRnnError
 from tvm_rnn.targets.boards import find_board, list_boards
 
 TEMPLATE = find_board("netduinoplus2").template
@@ -45,9 +46,8 @@ class Port:
 @pytest.fixture
 def header(monkeypatch):
     monkeypatch.syspath_prepend(TEMPLATE.parent)
-    find = importlib.import_module("api_server.boards").find
     write = importlib.import_module("api_server.stm32.header").board_header
-    return lambda name, **changes: write(replace(find(name), **changes))
+    return lambda name, **changes: write(replace(find_board(name), **changes))
 
 
 def start(port, chip):
@@ -166,6 +166,5 @@ def test_cycles_count_across_wraps(has_dwt, header, tmp_path):
     ],
 )
 def test_a_board_beyond_the_firmware_is_refused(changes, message, header):
-    with pytest.raises(Exception, match=message) as refusal:
+    with pytest.raises(TvmRnnError, match=message):
         header("nucleo_f401re", **changes)
-    assert refusal.typename == "ProjectError"

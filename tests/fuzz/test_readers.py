@@ -23,9 +23,10 @@ from tvm_rnn.deploy.timeouts import RunTimeout
 from tvm_rnn.driver.choose.lookup import Lookup
 from tvm_rnn.driver.choose.records import Record, encode, read_records
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload, PassWorkload
+from tvm_rnn.package import tar
 from tvm_rnn.package.archive import Ports, TensorInfo, read_archive
 from tvm_rnn.support.npz import read_arrays, read_npz
-from tvm_rnn.targets.boards import find_board
+from tvm_rnn.targets.boards import find_board, list_boards, row_of
 from tvm_rnn.targets.cpus import find_cpu
 
 ROOT = Path(__file__).parents[2]
@@ -38,13 +39,12 @@ with tarfile.open(fileobj=io.BytesIO(ARCHIVE)) as _tar:
 @pytest.fixture
 def servers(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "project_api")
-    import api_server.demo
-    import api_server.project
+    import api_server.generate
 
     return api_server
 
 
-def fuzz(path, count, damage, *readers, refusals=TvmRnnError):
+def fuzz(path, count, damage, *readers):
     """Each reader must take some of the files and refuse some, or the damage tests nothing."""
     outcomes = Counter()
     for seed, rng in cases(count):
@@ -53,7 +53,7 @@ def fuzz(path, count, damage, *readers, refusals=TvmRnnError):
             try:
                 reader(path)
                 outcomes[reader, "read"] += 1
-            except refusals as error:
+            except TvmRnnError as error:
                 assert "\n" not in str(error), seed
                 outcomes[reader, "refused"] += 1
             except Exception as error:
@@ -105,13 +105,11 @@ def test_archives_with_damaged_metadata(tmp_path, servers):
         export_archive(path, tmp_path / "exported", kind="cmake", name="net")
 
     def generate(path):
-        servers.tar.unpack(path, tmp_path / "unpacked")
-        model = servers.model.describe(path, tmp_path / "unpacked")
+        model = read_archive(path)
         servers.binding.binding_source(model)
         servers.demo._data_source(model, {})
 
-    refusals = (TvmRnnError, servers.errors.ProjectError)
-    fuzz(tmp_path / "m.tar", 60, damage, run, export, generate, refusals=refusals)
+    fuzz(tmp_path / "m.tar", 60, damage, run, export, generate)
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
@@ -125,7 +123,7 @@ def test_a_damaged_compressed_archive_is_refused_or_the_same(tmp_path, compress)
     fuzz(tmp_path / "m", 60, lambda r: damage_bytes(whole, r) if r.random() < 0.9 else whole, same)
 
 
-def test_archives_with_damaged_headers(tmp_path, servers):
+def test_archives_with_damaged_headers(tmp_path):
     def damage(rng):
         """With a right checksum, so that the header is believed."""
         blocks = header(rng.choice(["a.c", "é" * 80]), size=3)
@@ -139,10 +137,9 @@ def test_archives_with_damaged_headers(tmp_path, servers):
         return tar_bytes(FILES, bytes(first) + rest + b"abc".ljust(512, b"\0"))
 
     def unpack(path):
-        servers.tar.unpack(path, tmp_path / "a/b")
+        tar.unpack(path, tmp_path / "a/b")
 
-    refusals = (TvmRnnError, servers.errors.ProjectError)
-    fuzz(tmp_path / "m.tar", 200, damage, read_archive, unpack, refusals=refusals)
+    fuzz(tmp_path / "m.tar", 200, damage, read_archive, unpack)
     assert {p.name for p in (*tmp_path.iterdir(), *(tmp_path / "a").iterdir())} == {
         "m.tar",
         "a",
@@ -168,14 +165,14 @@ HOSTILE = {
 
 
 @pytest.mark.parametrize("kind", [*HOSTILE, "absolute"])
-def test_a_hostile_archive_is_refused_before_anything_is_written(tmp_path, servers, kind):
+def test_a_hostile_archive_is_refused_before_anything_is_written(tmp_path, kind):
     extra, reason = HOSTILE.get(kind) or (header(str(tmp_path / "escaped")), "outside")
     path = tmp_path / "m.tar"
     path.write_bytes(tar_bytes(FILES, extra))
     with pytest.raises(TvmRnnError, match=reason):
         read_archive(path)
-    with pytest.raises(servers.errors.ProjectError, match=reason):
-        servers.tar.unpack(path, tmp_path / "unpacked")
+    with pytest.raises(TvmRnnError, match=reason):
+        tar.unpack(path, tmp_path / "unpacked")
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -211,7 +208,7 @@ def npy_bytes(fields, data):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_damaged_arrays(tmp_path, servers):
+def test_damaged_arrays(tmp_path):
     (tensor,) = read_archive(FIXTURES / "model.tar.gz").inputs
     fields = {"descr": tensor.dtype.str, "fortran_order": True, "shape": list(tensor.shape)}
 
@@ -230,15 +227,10 @@ def test_damaged_arrays(tmp_path, servers):
     def run(path):
         prepare_feed(Ports([tensor], (), {}, {}), read_npz(path), "zeros", str(path))
 
-    def demo(path):
-        own = servers.model.Tensor(tensor.name, tensor.dtype.name, tensor.shape, tensor.size)
-        servers.npz.read_inputs(path, [own])
-
-    refusals = (TvmRnnError, servers.errors.ProjectError)
-    fuzz(tmp_path / "in.npz", 400, damage, run, read_arrays, demo, refusals=refusals)
+    fuzz(tmp_path / "in.npz", 400, damage, run, read_arrays)
 
 
-def test_arrays_past_the_limits_are_refused(tmp_path, servers):
+def test_arrays_past_the_limits_are_refused(tmp_path):
     npy = npy_bytes({"descr": "|i1", "fortran_order": False, "shape": (1,)}, b"\0")
     bomb = bytearray(zip_bytes({"x.npy": npy}, zipfile.ZIP_DEFLATED))
     size_at = bomb.rindex(b"PK\x01\x02") + 24
@@ -252,8 +244,6 @@ def test_arrays_past_the_limits_are_refused(tmp_path, servers):
         (tmp_path / "in.npz").write_bytes(content)
         with refused_in_little_memory(reason):
             read_npz(tmp_path / "in.npz")
-        with pytest.raises(servers.errors.ProjectError):
-            servers.npz.read_inputs(tmp_path / "in.npz", [])
 
 
 def test_too_many_invocations_are_refused():
@@ -311,8 +301,8 @@ def test_record_files_past_the_limits_are_refused(tmp_path):
     assert read_records([path]).warnings == [f"{path}: skipped line 1: damaged, or cut off."]
 
 
-def test_damaged_board_files(tmp_path, servers):
-    rows = [board.row() for board in servers.boards.known_boards().values()]
+def test_damaged_board_files(tmp_path):
+    rows = list(map(row_of, list_boards()))
 
     def damage(rng):
         table = {"base": rng.choice(rows), "mine": {"extends": "base", "clock_hz": 8e6}}
@@ -329,7 +319,7 @@ def test_damaged_board_files(tmp_path, servers):
 def test_board_files_past_the_limits_are_refused(tmp_path):
     memories = {f"M{n}": {"origin": n << 10, "length": "1K"} for n in range(40)}
     crowded = json.dumps({"b": {"extends": "nucleo_f401re", "memories": memories}})
-    for reason, text in {"128 KiB": " " * (1 << 20), "at most 32": crowded}.items():
+    for reason, text in {"128 KiB": " " * (1 << 20), "at most 30 others": crowded}.items():
         (tmp_path / "b.json").write_text(text)
         with pytest.raises(TvmRnnError, match=reason):
             find_board(tmp_path / "b.json")

@@ -1,4 +1,4 @@
-"""The project options that a server declares, and checking a user's values against them."""
+"""Project options, as a server declares them and a client checks a user's values."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _STEPS = {
     "open_transport": "run",
 }
 ALL_METHODS = tuple(_STEPS)
+_LISTS = ("choices", "required", "optional")
 
 
 class MissingOptionError(TvmRnnError):
@@ -31,38 +32,46 @@ class Option:
     name: str
     type: str
     help: str
-    default: Any
-    choices: tuple[str, ...]
-    #: The methods that need it, and all those that take it.
-    required: tuple[str, ...]
-    methods: tuple[str, ...]
+    default: Any = None
+    choices: tuple[str, ...] = ()
+    #: The methods that need it, and the others that take it.
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    #: The value names a file, which the server makes absolute. The protocol does not carry this.
+    is_path: bool = False
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return self.required + self.optional
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {key: getattr(self, key) for key in ("name", "type", "help", "default")}
+        return plain | {key: getattr(self, key) or None for key in _LISTS}
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Option:
-        required = tuple(entry.get("required") or ())
-        choices = ("true", "false") if entry["type"] == "bool" else entry.get("choices") or ()
-        return cls(
-            name=entry["name"],
-            type=entry["type"],
-            help=entry.get("help") or "",
-            default=entry.get("default"),
-            choices=tuple(map(str, choices)),
-            required=required,
-            methods=(*required, *(entry.get("optional") or ())),
-        )
+        lists: dict[str, Any] = {key: tuple(map(str, entry.get(key) or ())) for key in _LISTS}
+        if entry["type"] == "bool":
+            lists["choices"] = ("true", "false")
+        text = entry.get("help") or ""
+        return cls(entry["name"], entry["type"], text, entry.get("default"), **lists)
 
-    def check(self, value: object) -> None:
-        text = str(value).lower() if self.type == "bool" else str(value)
-        if self.type == "int" and not re.fullmatch(r"-?[0-9]+", text):
-            wanted = "a whole number"
-        elif self.choices and text not in self.choices and not self._names_board_file(text):
-            wanted = " or ".join(self.choices)
-        else:
-            return
-        raise TvmRnnError(f"project option {self.name} cannot be {value!r}. Give {wanted}.")
+    def parse(self, value: object) -> Any:
+        """Check a value, which is a string whatever the type if it came from a command line."""
+        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        if self.type == "bool":
+            if text.lower() not in ("true", "false"):
+                raise self.refusal(value, "true or false")
+            return text.lower() == "true"
+        if self.type == "int" and not re.fullmatch(r"-?[0-9]{1,20}", text):
+            raise self.refusal(value, "a whole number")
+        names_board_file = self.name == "board" and ".json" in text.lower()
+        if self.choices and text not in self.choices and not names_board_file:
+            raise self.refusal(value, " or ".join(self.choices))
+        return int(text) if self.type == "int" else text
 
-    def _names_board_file(self, text: str) -> bool:
-        return self.name == "board" and ".json" in text.lower()
+    def refusal(self, value: object, wanted: str) -> TvmRnnError:
+        return TvmRnnError(f"project option {self.name} cannot be {value!r}. Give {wanted}.")
 
 
 def options_of(declared: Sequence[Option], *methods: str) -> list[Option]:
@@ -77,7 +86,7 @@ def checked_values(
     taken = {option.name: option for option in options_of(declared, *methods)}
     for name, value in given.items():
         if name in taken:
-            taken[name].check(value)
+            taken[name].parse(value)
         elif name in by_name:
             steps = " or ".join(_STEPS.get(method, method) for method in by_name[name].methods)
             raise TvmRnnError(f"project option {name} does not apply here. Give it to {steps}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,14 @@ import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
-from tvm_rnn.support.servers import call_shared
+from tvm_rnn.package.tar import Files, UnusableError, read_tar
+
+_MAX_METADATA_BYTES = 8 << 20
+#: Of all inputs and outputs together.
+_MAX_TENSOR_BYTES = 64 << 20
+_MAX_TENSORS = 4096
+_MAX_AXES = 16
+_DTYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,11 @@ class Ports:
 class Archive(Ports):
     path: Path
     sha256: bytes
+    #: A lower-case C identifier. No other text here is safe to print into C.
     name: str
+    #: The instruction set of its kernels.
+    isa: str
+    workspace_bytes: int
     #: Indexed by the number that the layer hooks receive.
     layers: tuple[LayerInfo, ...]
     #: In UTC, or None if the archive does not say.
@@ -67,40 +79,38 @@ class Archive(Ports):
     headers: dict[str, str] = field(repr=False, compare=False)
 
 
-class _UnusableError(Exception):
-    """What is wrong with an archive, as the end of a sentence that starts with its path."""
-
-
 def read_archive(path: Path) -> Archive:
     """Check that `path` holds one complete module, and describe it. Nothing is unpacked."""
-    files = call_shared("tar", "read_files", path)
+    files = read_tar(path)
     try:
         archive = _describe(path, hashlib.sha256(path.read_bytes()).digest(), files)
         _check_sources(archive)
-    except _UnusableError as error:
+    except UnusableError as error:
         raise TvmRnnError(f"{path} {error}. Make the archive with `tvmc compile`.") from error
     return archive
 
 
-def _describe(path: Path, sha256: bytes, files: dict[PurePosixPath, bytes]) -> Archive:
+def _describe(path: Path, sha256: bytes, files: Files) -> Archive:
     if METADATA not in files:
-        raise _UnusableError("has no metadata.json, so it is not in Model Library Format")
+        raise UnusableError("has no metadata.json, so it is not in Model Library Format")
+    if len(files[METADATA]) > _MAX_METADATA_BYTES:
+        raise UnusableError(f"has more than {_MAX_METADATA_BYTES >> 20} MiB of metadata.json")
     try:
-        metadata = call_shared("model", "parse_metadata", files[METADATA])
+        metadata = json.loads(files[METADATA])
         if metadata["version"] != FORMAT_VERSION:
-            raise _UnusableError(
+            raise UnusableError(
                 f"is in Model Library Format {metadata['version']!r}, not {FORMAT_VERSION}"
             )
         if len(metadata["modules"]) != 1:
-            raise _UnusableError(f"holds {len(metadata['modules'])} modules, not one")
+            raise UnusableError(f"holds {len(metadata['modules'])} modules, not one")
         ((name, module),) = metadata["modules"].items()
         if not re.fullmatch(r"[a-z0-9_]+", name):
-            raise _UnusableError(f"names its module {name!r}, which is no lower-case C identifier")
+            raise UnusableError(f"names its module {name!r}, which is no lower-case C identifier")
         if not module.get("outputs"):
-            raise _UnusableError("lists no outputs, so tvm-rnn did not write it")
-        inputs, outputs = call_shared("model", "read_tensors", module)
-        inputs = tuple(map(_tensor, inputs, module["inputs"]))
-        outputs = tuple(map(_tensor, outputs, module["outputs"]))
+            raise UnusableError("lists no outputs, so tvm-rnn did not write it")
+        inputs, outputs = (tuple(map(_tensor, module[key])) for key in ("inputs", "outputs"))
+        _check_amount(inputs + outputs)
+        devices = module.get("memory", {}).get("functions", {}).get("main", [])
         return Archive(
             inputs,
             outputs,
@@ -108,24 +118,43 @@ def _describe(path: Path, sha256: bytes, files: dict[PurePosixPath, bytes]) -> A
             path,
             sha256,
             name,
+            isa=_text(module.get("isa", "portable")),
+            workspace_bytes=sum(int(device["workspace_size_bytes"]) for device in devices),
             layers=tuple(map(_layer, module.get("layers", []))),
             exported=_moment(module.get("export_datetime")),
             sources=_texts(files, SOURCES, ".c"),
             headers=_texts(files, HEADERS, ".h"),
         )
     except KeyError as error:
-        raise _UnusableError(f"lacks the field {error} in its metadata.json") from error
+        raise UnusableError(f"lacks the field {error} in its metadata.json") from error
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise _UnusableError(f"has a damaged metadata.json ({error})") from error
+        raise UnusableError(f"has a damaged metadata.json ({error})") from error
 
 
-def _tensor(checked: Any, entry: dict[str, Any]) -> TensorInfo:
-    name, scale, zero_point = _text(checked.name), entry.get("scale"), None
+def _tensor(entry: dict[str, Any]) -> TensorInfo:
+    name, dtype, shape = _text(entry["name"]), str(entry["dtype"]), tuple(entry["shape"])
+    if not _DTYPES.fullmatch(dtype):
+        raise ValueError(f"tensor {name!r} is of type {dtype[:20]!r}")
+    if len(shape) > _MAX_AXES or not all(type(n) is int and 0 <= n < 1 << 31 for n in shape):
+        raise ValueError(f"tensor {name!r} has an unusable shape")
+    scale, zero_point = entry.get("scale"), None
     if scale is not None:
         scale, zero_point = float(scale), int(entry.get("zero_point") or 0)
         if not math.isfinite(scale) or abs(zero_point) > 1 << 31:
             raise ValueError(f"tensor {name!r} has an unusable scale or zero point")
-    return TensorInfo(name, checked.shape, np.dtype(checked.dtype), scale, zero_point)
+    tensor = TensorInfo(name, shape, np.dtype(dtype), scale, zero_point)
+    if tensor.size != entry["size"]:
+        raise ValueError(f"the size of tensor {name!r} does not fit its shape and type")
+    return tensor
+
+
+def _check_amount(tensors: Sequence[TensorInfo]) -> None:
+    if len(tensors) > _MAX_TENSORS:
+        raise ValueError(f"it has more than {_MAX_TENSORS:,} inputs and outputs")
+    # An axis of length 0 must not hide the others, which NumPy would still count.
+    extents = (math.prod(filter(None, t.shape)) * t.dtype.itemsize for t in tensors)
+    if sum(extents) > _MAX_TENSOR_BYTES:
+        raise ValueError(f"inputs and outputs are over the limit of {_MAX_TENSOR_BYTES >> 20} MiB")
 
 
 def _state(
@@ -172,7 +201,7 @@ def _moment(text: object) -> datetime | None:
         return None
 
 
-def _texts(files: dict[PurePosixPath, bytes], parent: PurePosixPath, suffix: str) -> dict[str, str]:
+def _texts(files: Files, parent: PurePosixPath, suffix: str) -> dict[str, str]:
     return {
         name.name: content.decode(errors="replace")
         for name, content in files.items()
@@ -183,6 +212,6 @@ def _texts(files: dict[PurePosixPath, bytes], parent: PurePosixPath, suffix: str
 def _check_sources(archive: Archive) -> None:
     header = f"tvmgen_{archive.name}.h"
     if header not in archive.headers:
-        raise _UnusableError(f"lacks {HEADERS / header}")
+        raise UnusableError(f"lacks {HEADERS / header}")
     if not archive.sources:
-        raise _UnusableError(f"has no C source in {SOURCES}")
+        raise UnusableError(f"has no C source in {SOURCES}")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import struct
-import tarfile
 import time
 from dataclasses import asdict
 from datetime import datetime, timezone
@@ -16,6 +14,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.lower.emit.interface import Interface, TensorInfo
 from tvm_rnn.lower.emit.module import Sources
 from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
+from tvm_rnn.package.tar import tar_bytes
 from tvm_rnn.report import CompileReport
 from tvm_rnn.targets.cpus import Target
 from tvm_rnn.version import __version__
@@ -41,14 +40,7 @@ def archive_bytes(
         f"parameters/{name}.params": _NO_PARAMETERS,
         f"src/{name}.relay": graph_text.encode(),
     }
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w") as tar:
-        for path, data in members.items():
-            member = tarfile.TarInfo(f"./{path}")
-            member.size, member.mtime = len(data), int(moment.timestamp())
-            member.uname = member.gname = "root"
-            tar.addfile(member, io.BytesIO(data))
-    return content.getvalue()
+    return tar_bytes(members, int(moment.timestamp()))
 
 
 def _export_time() -> datetime:

@@ -1,10 +1,11 @@
-"""Finding the package's data directories, and writing files whole or not at all."""
+"""Finding data directories, reading files, and writing them whole or not at all."""
 
 from __future__ import annotations
 
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -24,6 +25,21 @@ def data_directory(name: str) -> Path:
     """
     installed = _PACKAGE / name
     return installed if installed.is_dir() else _PACKAGE.parent / name
+
+
+def read_file(path: Path, max_bytes: int, label: str | None = None) -> bytes:
+    """A pipe or a device is refused, since it may never end. `label` names it in messages."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise TvmRnnError(f"{label or path} is not a file. Check the path.")
+        if status.st_size > max_bytes:
+            limit = f"{max_bytes >> 20} MiB" if max_bytes >> 20 else f"{max_bytes >> 10} KiB"
+            raise TvmRnnError(f"{label or path} is over the limit of {limit}. Check the path.")
+        return path.read_bytes()
+    except OSError as error:
+        cause = f"cannot read {label or path}: {error.strerror}"
+        raise TvmRnnError(f"{cause}. Check the path.") from error
 
 
 def refuse_to_overwrite(output: Path, sources: Iterable[tuple[object, str]]) -> None:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import json
 import re
-import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ import jinja2
 
 from tvm_rnn.farm.runner import module_name
 from tvm_rnn.lower.schedule.arena import ALIGNMENT
+from tvm_rnn.package.tar import tar_bytes
 from tvm_rnn.targets.cpus import Target
 from tvm_rnn.tune.trial import Trial
 
@@ -94,13 +93,7 @@ def image_bytes(cpu: Target, codes: Sequence[Code]) -> bytes:
     }
     members = {f"codegen/host/{path}": text for path, text in files.items()}
     members["metadata.json"] = json.dumps({"version": 7, "modules": {"image": module}})
-    content = io.BytesIO()
-    with tarfile.open(fileobj=content, mode="w") as tar:
-        for path, text in members.items():
-            member, data = tarfile.TarInfo(path), text.encode()
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-    return content.getvalue()
+    return tar_bytes({path: text.encode() for path, text in members.items()})
 
 
 def _named(text: str, candidate: int) -> str:

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from api_server.boards import Board
-from api_server.errors import ProjectError
 from api_server.stm32.families import Family, Pll
 from api_server.stm32.parts import Part
 from api_server.stm32.steps import Step
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board
 
 MHZ = 1_000_000
 _MSI_HZ = 4 * MHZ
@@ -106,9 +106,9 @@ def _switch(family: Family, source: int) -> list[Step]:
     return [family.cfgr.set(SW=source), family.cfgr.wait(SWS=source)]
 
 
-def _unreachable(board: Board, part: Part) -> ProjectError:
-    return ProjectError(
+def _unreachable(board: Board, part: Part) -> TvmRnnError:
+    return TvmRnnError(
         f"the {board.part} of {board.name} cannot run at {board.clock_hz} Hz. Set clock_hz in "
-        f"{board.file or 'its board file'} to a round figure from "
+        f"{board.spec.rpartition(':')[0] or 'its board file'} to a round figure from "
         f"{part.family.hsi_mhz * MHZ} to {part.core_mhz * MHZ}."
     )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from api_server.boards import Board
-from api_server.errors import ProjectError
 from api_server.serial_port import BAUD_RATE
 from api_server.stm32.families import Family
 from api_server.stm32.steps import Register, Step
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board
 
 _GPIO_STRIDE = 0x400
 _PULL_UP, _ALTERNATE_FUNCTION = 1, 2
@@ -29,20 +29,19 @@ class ConsolePlan:
 
 
 def plan_console(board: Board, family: Family) -> ConsolePlan:
-    console = board.console
-    assert console
-    uart = family.uarts.get(console.uart)
-    if uart is None or console.tx not in uart.tx or console.rx not in uart.rx:
+    name, tx, rx = (board.console[key] for key in ("uart", "tx", "rx"))
+    uart = family.uarts.get(name)
+    if uart is None or tx not in uart.tx or rx not in uart.rx:
         known = "; ".join(
-            f"{name} with tx {' or '.join(other.tx)} and rx {' or '.join(other.rx)}"
-            for name, other in family.uarts.items()
+            f"{known_name} with tx {' or '.join(other.tx)} and rx {' or '.join(other.rx)}"
+            for known_name, other in family.uarts.items()
         )
-        raise ProjectError(
-            f"the stm32 platform cannot use {console.uart} on {console.tx} and {console.rx} as "
+        raise TvmRnnError(
+            f"the stm32 platform cannot use {name} on {tx} and {rx} as "
             f"the console of {board.name}. Choose from {known}."
         )
     connect = [uart.enable]
-    for pin in (console.tx, console.rx):
+    for pin in (tx, rx):
         connect += _route(family, pin, uart.function)
 
     if family.early_usart:
@@ -58,7 +57,7 @@ def plan_console(board: Board, family: Family) -> ConsolePlan:
             Register("USART_CR1", uart.address, UE=0, RE=2, TE=3).set(RE=1, TE=1, UE=1),
         ]
     registers = {f"UART_{name}": uart.address + offset for name, offset in offsets.items()}
-    return ConsolePlan(connect, enable, registers, console.uart.startswith("LP"))
+    return ConsolePlan(connect, enable, registers, name.startswith("LP"))
 
 
 def _route(family: Family, pin: str, function: int) -> list[Step]:

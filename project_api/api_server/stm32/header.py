@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from api_server.boards import Board
 from api_server.stm32.clock import plan_clock
 from api_server.stm32.console import plan_console
 from api_server.stm32.parts import find_part
 from api_server.stm32.steps import Step
+from tvm_rnn.targets.boards import Board
 
 #: QEMU's `-icount shift`: an instruction takes 2**3 ns, a little over one tick of SysTick.
 ICOUNT_SHIFT = 3

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from api_server.boards import Board
-from api_server.errors import ProjectError
 from api_server.stm32.families import F4, F7, G0, H7, L4, U5, Family, L4Plus
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import Board
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def find_part(board: Board) -> Part:
         if (board.part or "").startswith(names):
             return part
     known = ", ".join(name for names in _PARTS for name in names)
-    raise ProjectError(
+    raise TvmRnnError(
         f"the stm32 platform cannot start the {board.part} of {board.name}. It knows {known}. "
         "For other parts, use the zephyr platform or tvmc export."
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 from tvm_rnn.deploy.result import Memory
 from tvm_rnn.support.files import data_directory
-from tvm_rnn.support.servers import call_shared
+from tvm_rnn.targets.boards import find_board
 
 GCC = "arm-none-eabi-gcc"
 CLANG = shutil.which("clang-19") or shutil.which("clang")
@@ -135,8 +135,10 @@ def _record(ports):
 
 
 def _memory_script(board):
-    memories = call_shared("boards", "find", board, None).memories
-    regions = (f"{name} : ORIGIN = {m.origin}, LENGTH = {m.length}" for name, m in memories.items())
+    memories = find_board(board).memories
+    regions = (
+        "{} : ORIGIN = {origin}, LENGTH = {length}".format(n, **m) for n, m in memories.items()
+    )
     vectors = "BOOT" if "BOOT" in memories else "FLASH"
     return "\n".join(["MEMORY {", *regions, "}", f'REGION_ALIAS("VECTORS", {vectors});\n'])
 
