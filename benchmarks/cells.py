@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.generated import CLASSES, HIDDEN, INPUTS, STEPS
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
 
 #: From the names of an input row and of the states, h first, to those of the next states.
 Step = Callable[[str, list[str]], list[str]]

@@ -1,4 +1,4 @@
-"""Float models that the studies write with the tests' generators, all of one size."""
+"""Float models that the studies write with `model_generators`, all of one size."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from onnx import numpy_helper
 
 from benchmarks.litert import Array
 from benchmarks.onnx_twin import build_twin
-from tests.frontend.onnx.forms import layer
-from tests.support import models
+from model_generators.onnx.layers import layer
+from model_generators.tflite import models
 
 # A keyword spotter: a second of MFCC frames in, a score for each word out.
 INPUTS, HIDDEN, STEPS, CLASSES = 10, 64, 49, 12

@@ -18,7 +18,7 @@ from benchmarks.settings import Settings
 from benchmarks.studies import (
     custom,
     estimates,
-    forms,
+    loop_styles,
     others,
     public,
     quantised,
@@ -35,7 +35,7 @@ STUDIES: dict[str, tuple[str, Callable[[Settings], str]]] = {
     "public": ("Public models", public.run),
     "quantised": ("Quantised models", quantised.run),
     "streaming": ("Streaming", streaming.run),
-    "forms": ("Forms of one layer", forms.run),
+    "loop_styles": ("Forms of one layer", loop_styles.run),
     "custom": ("Custom cells", custom.run),
     "tuning": ("Tuning", tuning.run),
     "estimates": ("Estimates", estimates.run),

@@ -18,7 +18,7 @@ from benchmarks.cases import MODELS, draw_inputs
 from benchmarks.errors import BenchmarkError
 from benchmarks.measure import CORES
 from benchmarks.progress import progress
-from tests.support.models import recurrent_model
+from model_generators.tflite.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model, import_model, tune_model
 from tvm_rnn.driver.choose.records import Record, encode, read_records
 from tvm_rnn.lower.schedule.workloads import Workload

@@ -1,6 +1,13 @@
 import pytest
 
+from tests.deploy.archives import write_archive
 from tvm_rnn.cli import progress
+
+
+@pytest.fixture
+def archive(tmp_path):
+    """A small hand-written model with state."""
+    return write_archive(tmp_path / "model.tar")
 
 
 @pytest.fixture(autouse=True)

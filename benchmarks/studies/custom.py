@@ -12,7 +12,7 @@ from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
-from tests.frontend.onnx.graphs import onnx_runtime
+from model_generators.onnx.net import onnx_runtime
 from tvm_rnn import compile_model
 from tvm_rnn.package.archive import read_archive
 

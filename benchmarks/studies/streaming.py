@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from benchmarks.cases import MODELS
+from benchmarks.litert import Array
 from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
 from benchmarks.studies.quantised import KEYWORD_MODELS, case_of, speech_of
-from tests.support.harness import compile_to
-from tvm_rnn import compile_model
+from tvm_rnn import compile_model, run_archive
 from tvm_rnn.arithmetic.noise import Noise
+from tvm_rnn.package.archive import read_archive
 
 _TOLERANCE = 1e-4
 _STEPS, _STRETCH = 100_000, 10_000
@@ -55,10 +58,14 @@ def _drift_line(settings: Settings, name: str) -> list[str]:
         (windows,) = arrays.values()
     order = np.random.default_rng(0).integers(len(windows), size=_STEPS // windows.shape[2] + 1)
     x = windows[order].reshape(-1, 1, 1, windows.shape[-1])[:_STEPS]
-    exact, rough = (
-        compile_to(settings.directory, MODELS[name], streaming=True, **options).run([x])[0]
-        for options in ({}, {"quantize": "int8", "calibration": data})
-    )
+
+    def outputs(**options: Any) -> Array:
+        archive = settings.directory / "stream.tar"
+        compile_model(MODELS[name], archive, streaming=True, **options)
+        (port,) = read_archive(archive).inputs
+        return run_archive(archive, {port.name: x}).outputs["output_0"]
+
+    exact, rough = outputs(), outputs(quantize="int8", calibration=data)
     stretches = slice(_STRETCH), slice(-_STRETCH, None)
     first, last = (Noise.between(rough[part], exact[part]).snr_db for part in stretches)
     return [f"`{name}`", f"{first:.1f} dB", f"{last:.1f} dB"]

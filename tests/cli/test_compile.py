@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.builder import Graph, Tensor, constant, single_operator
-from tests.support.models import recurrent_model
+from model_generators.tflite.builder import Graph, Tensor, constant, single_operator
+from model_generators.tflite.models import recurrent_model
 from tvm_rnn.cli.main import main
 
 MODEL = recurrent_model("lstm", "fused", "int8", inputs=5, hidden=7, steps=4, head=3)

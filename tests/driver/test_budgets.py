@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
+from model_generators.tflite.models import recurrent_model
 from tests.fuzz.compilers.campaign import FLAGS, difference, random_inputs
 from tests.fuzz.compilers.firmware import CLANG, Build, Firmware
 from tests.support.harness import compile_to, needs_arm
-from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model, run_archive
 from tvm_rnn.driver.choose import plan
 from tvm_rnn.driver.choose.budget import make_budget

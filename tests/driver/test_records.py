@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.models import recurrent_model
+from model_generators.tflite.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model
 from tvm_rnn.driver.choose import lookup
 from tvm_rnn.driver.choose.records import (

@@ -14,10 +14,10 @@ import pytest
 import tvm_ffi
 from elftools.elf.elffile import ELFFile
 
+from model_generators.tflite.builder import Tensor, single_operator
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
-from tests.support.builder import Tensor, single_operator
 from tests.support.harness import SANITISE, STRICT, call, compile_to, needs_arm
-from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError
 from tvm_rnn.cli.main import main
 from tvm_rnn.code.c_text import initialiser, literal

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tests.frontend.onnx.graphs import Net
-from tests.support.builder import Graph, Tensor
-from tests.support.loops import counter, counting_to, like
+from model_generators.onnx.net import Net
+from model_generators.tflite.builder import Graph, Tensor
+from model_generators.tflite.loops import counter, counting_to, like
 
 ROW = (1, 3)
 WEIGHTS = np.arange(9, dtype=np.float32).reshape(3, 3) / 16

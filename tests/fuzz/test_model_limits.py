@@ -13,15 +13,16 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import helper
 
 import tvm_rnn
-from tests.frontend.onnx.forms import layer
-from tests.frontend.onnx.graphs import Net, check
+from model_generators.onnx.layers import layer
+from model_generators.onnx.net import Net
+from model_generators.tflite.builder import Tensor, single_operator
+from model_generators.tflite.models import recurrent_model
+from tests.frontend.onnx.graphs import check
 from tests.fuzz import large_models as large
 from tests.fuzz.models.campaign import run_on_extremes
 from tests.fuzz.models.values import NAMES
 from tests.support import harness
-from tests.support.builder import Tensor, single_operator
 from tests.support.harness import compile_to, run_c
-from tests.support.models import recurrent_model
 from tvm_rnn import limits
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.ir.graph import Value

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.frontend.onnx.graphs import Net
-from tests.support.builder import Graph, Tensor
-from tests.support.models import recurrent_model
+from model_generators.onnx.net import Net
+from model_generators.tflite.builder import Graph, Tensor
+from model_generators.tflite.models import recurrent_model
 from tvm_rnn.cli.main import main
 from tvm_rnn.driver.options import CompileOptions
 from tvm_rnn.inspect.html import render_page

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from tests.frontend.onnx.graphs import Net
-from tests.support.models import recurrent_model
+from model_generators.onnx.net import Net
+from model_generators.tflite.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model, inspect_model, run_archive
 from tvm_rnn.cli.main import main
 from tvm_rnn.lower.emit.c_outline import read_outline

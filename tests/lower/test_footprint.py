@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.models import recurrent_model
+from model_generators.tflite.models import recurrent_model
 from tvm_rnn import compile_model, run_archive
 from tvm_rnn.lower.emit.c_outline import read_outline
 from tvm_rnn.lower.emit.module import Sources

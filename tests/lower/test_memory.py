@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.support.builder import Graph, Tensor
-from tests.support.cells import random_bias, random_matrix
+from model_generators.tflite.builder import Graph, Tensor
+from model_generators.tflite.cells import random_bias, random_matrix
+from model_generators.tflite.models import recurrent_model
+from model_generators.tflite.tracer import Tracer
 from tests.support.harness import check, compile_to
-from tests.support.models import recurrent_model
-from tests.support.tracer import Tracer
 from tvm_rnn.ir.dtypes import INT16
 from tvm_rnn.lower.schedule import arena
 from tvm_rnn.lower.schedule.program import Copy, Loop, Ref

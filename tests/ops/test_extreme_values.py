@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.frontend.onnx.graphs import Net, onnx_runtime
+from model_generators.onnx.net import Net, onnx_runtime
+from model_generators.tflite.models import recurrent_model
 from tests.support.harness import CPUS, compile_to, needs_arm
-from tests.support.models import recurrent_model
 
 STEPS, INPUTS = 3, 5
 MODEL = recurrent_model("gru", "unrolled", "float32", inputs=INPUTS, hidden=7, steps=STEPS, head=3)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from model_generators.tflite.builder import Graph, Tensor, constant, single_operator
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant, single_operator
 from tests.support.harness import CPUS, assert_same, check, compile_to
 
 

@@ -7,10 +7,10 @@ import pytest
 from tvm import relax
 from tvm.relax import op
 
-from tests.frontend.onnx.graphs import Net, onnx_runtime
+from model_generators.onnx.net import Net, onnx_runtime
+from model_generators.tflite.builder import Graph, Tensor
 from tests.relax.test_modules import module
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor
 from tests.support.harness import CPUS, compile_to
 from tests.targets.test_kernels import choosing
 from tvm_rnn.targets.variants import CURVE_METHODS

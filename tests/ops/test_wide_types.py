@@ -7,11 +7,11 @@ from tvm import relax
 from tvm.relax import op
 
 import tvm_rnn
-from tests.frontend.onnx.graphs import RUNS, Net
+from model_generators.onnx.net import RUNS, Net
+from model_generators.tflite.builder import Graph, Tensor, constant
 from tests.frontend.onnx.graphs import check as check_onnx
 from tests.relax.test_modules import module
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant
 from tests.support.harness import CPUS, assert_same, check, compile_to, needs_arm, run_c
 
 LOW, HIGH = -(2**63), 2**63 - 1

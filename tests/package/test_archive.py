@@ -7,10 +7,10 @@ import tarfile
 import numpy as np
 import pytest
 
+from model_generators.tflite.builder import Graph, Tensor
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor
 from tests.support.harness import STRICT, call, check, compile_to, needs_arm, run_c
-from tests.support.models import recurrent_model
 
 PRELUDE = """
 #include <assert.h>

@@ -8,11 +8,11 @@ import pytest
 from onnx import TensorProto
 
 import tvm_rnn
-from tests.frontend.onnx.forms import layer
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.layers import layer
+from model_generators.onnx.net import Net
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
 from tests.support.harness import CPUS, assert_same, call, compile_to, needs_arm
-from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError
 from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.cli.main import main

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
 from tests.support.harness import Compiled, compile_to
 from tests.support.streams import frames, play, play_in_place, step_lstm
 from tvm_rnn import TvmRnnError

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
 from tests.support.harness import CPUS, assert_same, check, compile_to
-from tests.support.models import recurrent_model
 
 CELLS = ("gru", "lstm", "rnn")
 TYPES = ("float32", "int8", "int16x8")

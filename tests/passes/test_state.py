@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import tvm_rnn
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
+from model_generators.tflite.builder import Operator, constant
+from model_generators.tflite.models import recurrent_model
+from model_generators.tflite.tracer import Tracer
 from tests.support import oracles
-from tests.support.builder import Operator, constant
 from tests.support.harness import CPUS, assert_same, compile_to, run_c
-from tests.support.models import recurrent_model
 from tests.support.streams import frames, gru, named_outputs, play, play_in_place, step_lstm
-from tests.support.tracer import Tracer
 from tvm_rnn import TvmRnnError
 
 ROWS, WIDTH = 4, 6

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import tvm_rnn
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
+from model_generators.tflite.models import recurrent_model
+from model_generators.tflite.tracer import Tracer
 from tests.support.harness import compile_to
-from tests.support.models import recurrent_model
 from tests.support.streams import frames, gru, named_outputs, step_lstm
-from tests.support.tracer import Tracer
 from tvm_rnn import TvmRnnError
 from tvm_rnn.cli.main import main
 

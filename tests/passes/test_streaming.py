@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.frontend.onnx.forms import layer
-from tests.frontend.onnx.graphs import RUNS, Net, onnx_runtime
+from model_generators.onnx.layers import layer
+from model_generators.onnx.net import RUNS, Net, onnx_runtime
+from model_generators.tflite.builder import Graph, Tensor, constant
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant
 from tests.support.harness import CPUS, assert_same, compile_to
-from tests.support.models import recurrent_model
 from tvm_rnn import TvmRnnError
 from tvm_rnn.arithmetic.noise import Noise
 

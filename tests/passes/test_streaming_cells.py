@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.frontend.onnx.graphs import onnx_runtime
+from model_generators.onnx.net import onnx_runtime
 from tests.support.causal import LAYERS, causal_model, s4d, zeros
 from tests.support.harness import assert_same, compile_to, needs_arm
 from tests.support.writers import FORMS, writer_of

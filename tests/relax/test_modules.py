@@ -11,8 +11,8 @@ from tvm import relax
 from tvm.relax import op
 
 import tvm_rnn
+from model_generators.tflite.models import recurrent_model
 from tests.support.harness import STRICT, assert_same, call, compile_to
-from tests.support.models import recurrent_model
 
 INPUTS, HIDDEN = 3, 5
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import tvm_rnn
-from tests.frontend.onnx.forms import layer
+from model_generators.onnx.layers import layer
+from model_generators.tflite.models import recurrent_model
 from tests.support.harness import STRICT, call, needs_arm
-from tests.support.models import recurrent_model
 from tvm_rnn.cli.main import build_parser, main
 
 ROOT = Path(__file__).parents[2]

@@ -3,7 +3,7 @@
 import flatbuffers
 from circle_schema.v0_10 import circle
 
-from tests.support.builder import single_operator
+from model_generators.tflite.builder import single_operator
 
 
 def as_circle(model):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tests.support.builder import Tensor, constant
-from tests.support.cells import random_bias, random_matrix
-from tests.support.quantise import to_integers
+from model_generators.tflite.builder import Tensor, constant
+from model_generators.tflite.cells import random_bias, random_matrix
+from model_generators.tflite.quantise import to_integers
 
 BATCH, STEPS, INPUTS, UNITS, PROJECTED = 2, 4, 5, 7, 6
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from model_generators.tflite.builder import Graph, Tensor, constant
+from model_generators.tflite.quantise import to_integers
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant
 from tests.support.harness import assert_same, compile_to
-from tests.support.quantise import to_integers
 
 
 class Layers:

@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
 from tests.support.harness import run_c
 
 

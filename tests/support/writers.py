@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.frontend.onnx.graphs import Net, onnx_runtime
+from model_generators.onnx.net import Net, onnx_runtime
+from model_generators.tflite.builder import Graph, Tensor, constant
+from model_generators.tflite.loops import counter, counting_to, like
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant
-from tests.support.loops import counter, counting_to, like
 
 #: "unrolled" is PyTorch's trace. "folded" is the TFLite converter's, which drops the zero state.
 FORMS = ("unrolled", "scan", "loop", "folded", "while")

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from tvm import relax
 
-from tests.frontend.onnx.graphs import RUNS, Net, onnx_runtime
+from model_generators.onnx.net import RUNS, Net, onnx_runtime
+from model_generators.tflite.models import recurrent_model
 from tests.fuzz.compilers.campaign import FLAGS, KINDS, check_case, difference, make_case
 from tests.fuzz.compilers.firmware import CLANG, Build, Firmware
 from tests.support import oracles
 from tests.support.harness import assert_same, compile_to, needs_arm
-from tests.support.models import recurrent_model
 from tests.targets.test_kernels import choosing, dense_layers
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Model, Port, Value

@@ -8,10 +8,10 @@ import shutil
 import numpy as np
 import pytest
 
+from model_generators.tflite.builder import Graph, Tensor, constant
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant
 from tests.support.harness import assert_same, check, compile_to, needs_arm
-from tests.support.models import recurrent_model
 from tvm_rnn.driver.choose.lookup import Lookup
 from tvm_rnn.lower.schedule.workloads import Decision, MatvecWorkload
 from tvm_rnn.support.files import data_directory

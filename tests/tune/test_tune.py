@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import tvm_rnn
+from model_generators.tflite.models import recurrent_model
 from tests.support.harness import needs_arm
-from tests.support.models import recurrent_model
 from tvm_rnn.cli.main import main
 from tvm_rnn.driver.choose.lookup import Lookup
 from tvm_rnn.driver.choose.records import ErrorNo, Record, encode, read_records

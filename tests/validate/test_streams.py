@@ -8,13 +8,13 @@ import pytest
 from onnx import TensorProto
 
 import tvm_rnn
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
+from model_generators.tflite.models import recurrent_model
+from model_generators.tflite.quantise import quantise
+from model_generators.tflite.tracer import Tracer
 from tests.support import oracles
 from tests.support.harness import compile_to
-from tests.support.models import recurrent_model
-from tests.support.quantise import quantise
 from tests.support.streams import frames, gru, named_outputs, play, step_lstm
-from tests.support.tracer import Tracer
 from tvm_rnn import TvmRnnError, validate_model
 from tvm_rnn.cli.main import main
 from tvm_rnn.driver.compiler import write_archive

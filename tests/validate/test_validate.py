@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import tvm_rnn
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
 from tests.support.circle import as_circle
 from tests.support.harness import compile_to, needs_arm
-from tests.support.models import recurrent_model
 from tvm_rnn.cli.main import main
 from tvm_rnn.driver.compiler import write_archive
 from tvm_rnn.validate import validate

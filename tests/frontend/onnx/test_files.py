@@ -8,8 +8,9 @@ import pytest
 from onnx import helper
 
 import tvm_rnn
-from tests.frontend.onnx.forms import layer
-from tests.frontend.onnx.graphs import RUNS, Net, check, onnx_runtime
+from model_generators.onnx.layers import layer
+from model_generators.onnx.net import RUNS, Net, onnx_runtime
+from tests.frontend.onnx.graphs import check
 from tests.support.harness import Compiled, assert_same
 from tvm_rnn import TvmRnnError
 

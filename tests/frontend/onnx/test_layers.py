@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from tests.frontend.onnx.graphs import RUNS, Net, check
+from model_generators.onnx.net import RUNS, Net
+from tests.frontend.onnx.graphs import check
 from tests.support.harness import CPUS
 
 

@@ -5,8 +5,9 @@ import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
-from tests.frontend.onnx.forms import layer
-from tests.frontend.onnx.graphs import Net, check
+from model_generators.onnx.layers import layer
+from model_generators.onnx.net import Net
+from tests.frontend.onnx.graphs import check
 from tests.support.harness import CPUS, compile_to
 
 TOLERANCE = 0.02

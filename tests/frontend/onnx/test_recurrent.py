@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from onnx.backend.test.case import node as node_cases
 
-from tests.frontend.onnx.forms import FORMS, GATES, layer
-from tests.frontend.onnx.graphs import RUNS, Net, check
+from model_generators.onnx.layers import FORMS, GATES, layer
+from model_generators.onnx.net import RUNS, Net
+from tests.frontend.onnx.graphs import check
 from tests.support.harness import CPUS, assert_same, compile_to
 
 KERNELS = {None: "portable.any", "cortex-m4": "dsp.float32", "cortex-m55": "helium.float32"}

@@ -7,12 +7,12 @@ import pytest
 from flatbuffers import flexbuffers
 
 import tvm_rnn
+from model_generators.tflite.builder import Graph, Tensor
+from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor
 from tests.support.circle import as_circle, circle_gru
 from tests.support.fused import BATCH, INPUTS, STEPS, UNITS, Weights, sequence, sigmoid
 from tests.support.harness import assert_same, compile_to
-from tests.support.models import recurrent_model
 
 
 def test_circle_has_the_operators_of_tflite(tmp_path):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import tvm_rnn
+from model_generators.tflite.builder import Graph, Tensor, constant, single_operator
+from model_generators.tflite.cells import random_bias, random_matrix
+from model_generators.tflite.quantise import quantise, to_integers
+from model_generators.tflite.tracer import Tracer
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant, single_operator
-from tests.support.cells import random_bias, random_matrix
 from tests.support.fused import BATCH, INPUTS, STEPS, UNITS, Weights, sequence
 from tests.support.harness import CPUS, assert_same, check, compile_to
-from tests.support.quantise import quantise, to_integers
-from tests.support.tracer import Tracer
 
 SEQUENCE_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 EVERYTHING = "coupled peepholes projection norm"

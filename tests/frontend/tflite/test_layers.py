@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tvm_rnn
+from model_generators.tflite.builder import Graph, Tensor, constant, single_operator
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant, single_operator
 from tests.support.harness import CPUS, check, compile_to, needs_arm
 from tests.support.layers import Layers
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import tvm_rnn
+from model_generators.tflite.builder import Graph, Tensor, constant
+from model_generators.tflite.cells import Lstm, random_matrix
+from model_generators.tflite.loops import counter, counting_to, like
+from model_generators.tflite.models import Options, recurrent_model
+from model_generators.tflite.quantise import quantise
+from model_generators.tflite.tracer import Tracer
 from tests.support import oracles
-from tests.support.builder import Graph, Tensor, constant
-from tests.support.cells import Lstm, random_matrix
 from tests.support.harness import CPUS, assert_same, check, compile_to
-from tests.support.loops import counter, counting_to, like
-from tests.support.models import Options, recurrent_model
-from tests.support.quantise import quantise
-from tests.support.tracer import Tracer
 
 CELLS = ("gru", "lstm", "rnn")
 FLOAT_KERNELS = {None: "portable.any", "cortex-m4": "dsp.float32", "cortex-m55": "helium.float32"}

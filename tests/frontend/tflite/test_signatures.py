@@ -5,10 +5,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import tvm_rnn
-from tests.support.builder import Graph, Tensor, constant, with_signatures
+from model_generators.tflite.builder import Graph, Tensor, constant, with_signatures
+from model_generators.tflite.tracer import Tracer
 from tests.support.harness import assert_same, compile_to
 from tests.support.streams import frames, step_lstm
-from tests.support.tracer import Tracer
 from tvm_rnn import TvmRnnError
 from tvm_rnn.cli.main import main
 

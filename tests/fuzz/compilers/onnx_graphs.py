@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import TensorProto
 
-from tests.frontend.onnx.forms import GATES
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.layers import GATES
+from model_generators.onnx.net import Net
 
 _MAX_ELEMENTS = 2500
 

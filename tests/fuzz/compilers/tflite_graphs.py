@@ -1,9 +1,9 @@
 """Random .tflite models of odd sizes, as the converter quantises them."""
 
+from model_generators.tflite.builder import Tensor
+from model_generators.tflite.models import recurrent_model
 from tests.fuzz.compilers.onnx_graphs import power_of_two, width
-from tests.support.builder import Tensor
 from tests.support.layers import Layers
-from tests.support.models import recurrent_model
 
 _CURVE_SCALES = {
     "int8": {"LOGISTIC": (2**-8, -128), "SOFTMAX": (2**-8, -128), "TANH": (2**-7, 0)},

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tests.frontend.onnx.forms import FORMS, layer
-from tests.frontend.onnx.graphs import Net
-from tests.support.builder import Graph, Tensor, constant
+from model_generators.onnx.layers import FORMS, layer
+from model_generators.onnx.net import Net
+from model_generators.tflite.builder import Graph, Tensor, constant
+from model_generators.tflite.models import recurrent_model
 from tests.support.circle import as_circle, circle_gru
-from tests.support.models import recurrent_model
 
 
 def format_of(content):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.builder import Graph, Tensor
+from model_generators.tflite.builder import Graph, Tensor
 
 
 def like(tensor):

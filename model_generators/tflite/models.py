@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.support.cells import CELLS, random_bias, random_matrix
-from tests.support.loops import keras_loop
-from tests.support.quantise import quantise, quantise_weights, split_in_float
-from tests.support.tracer import Tracer
+from model_generators.tflite.cells import CELLS, random_bias, random_matrix
+from model_generators.tflite.loops import keras_loop
+from model_generators.tflite.quantise import quantise, quantise_weights, split_in_float
+from model_generators.tflite.tracer import Tracer
 
 _CALIBRATION_SAMPLES = 128
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.builder import Tensor, constant
+from model_generators.tflite.builder import Tensor, constant
 
 # Operators that only move values, so that their inputs and outputs share one scale.
 _MOVES = {

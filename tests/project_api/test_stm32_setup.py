@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.deploy.stm32_chips import CHIPS, H743
+from tests.project_api.stm32_chips import CHIPS, H743
 from tvm_rnn import TvmRnnError
 from tvm_rnn.targets.boards import find_board, list_boards
 

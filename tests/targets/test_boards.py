@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.deploy.archives import needs_arm, running, write_archive
-from tests.deploy.stm32_chips import CHIPS
+from tests.project_api.stm32_chips import CHIPS
 from tvm_rnn import TvmRnnError, run_archive
 from tvm_rnn.cli.main import main
 from tvm_rnn.targets.boards import find_board, list_boards, row_of

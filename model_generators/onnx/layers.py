@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.frontend.onnx.graphs import Net
+from model_generators.onnx.net import Net
 
 GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 FORMS = ("fused", "unrolled", "loop", "scan")

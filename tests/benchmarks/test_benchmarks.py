@@ -15,9 +15,9 @@ from benchmarks.cases import MODELS, prepare_case
 from benchmarks.errors import BenchmarkError
 from benchmarks.onnx_twin import build_twin
 from benchmarks.page import PAGE, update_page
-from benchmarks.studies import custom, forms
+from benchmarks.studies import custom, loop_styles
 from benchmarks.usage import usage_of
-from tests.frontend.onnx.graphs import RUNS, onnx_runtime
+from model_generators.onnx.net import RUNS, onnx_runtime
 from tvm_rnn import run_archive
 
 
@@ -55,7 +55,7 @@ def test_wrapped_emx_code_carries_state_and_a_build_that_drops_it_is_refused(tmp
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_every_form_is_the_same_function(tmp_path, cell):
-    case, models = forms.write_forms(tmp_path, cell)
+    case, models = loop_styles.write_models(tmp_path, cell)
     (x,), (expected,) = case.inputs.values(), case.expected
     for title, model in models.items():
         if model.suffix == ".onnx":
@@ -97,7 +97,7 @@ def test_each_study_rewrites_only_its_own_figures(page):
 
 def test_a_study_does_not_repeat_the_tools_of_the_method(page):
     (tools,) = re.findall(r"^(Measured with .*) A study that", page.read_text("utf-8"), re.M)
-    update_page(page, "forms", "figures", tools)
+    update_page(page, "loop_styles", "figures", tools)
     assert page.read_text("utf-8").count(tools) == 1
 
 

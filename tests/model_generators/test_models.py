@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.builder import Tensor, constant, single_operator
-from tests.support.models import recurrent_model
+from model_generators.tflite.builder import Tensor, constant, single_operator
+from model_generators.tflite.models import recurrent_model
 from tests.support.oracles import litert, random_inputs, signature, tflm
 
 FORMS = [

@@ -17,8 +17,8 @@ from serial.tools import list_ports
 from serial.tools.list_ports_common import ListPortInfo
 
 from tests.deploy.archives import needs_arm, running, sample_inputs, write_archive
-from tests.deploy.stm32_chips import CHIPS
-from tests.deploy.test_project_api import Server
+from tests.project_api.stm32_chips import CHIPS
+from tests.project_api.test_servers import Server
 from tvm_rnn import TvmRnnError, run_archive
 from tvm_rnn.deploy.client import start_server
 from tvm_rnn.targets.boards import find_board

@@ -28,7 +28,7 @@ def run(settings: Settings) -> str:
     return "\n\n".join(parts)
 
 
-def write_forms(directory: Path, cell: str) -> tuple[Case, dict[str, Path]]:
+def write_models(directory: Path, cell: str) -> tuple[Case, dict[str, Path]]:
     """The models by title, and the one case that all must pass, which proves them the same."""
     tflite = {form: generated.write_tflite(directory, cell, form) for form in _TFLITE[cell]}
     weights = generated.weights_of(tflite[_TFLITE[cell][0]])
@@ -42,7 +42,7 @@ def write_forms(directory: Path, cell: str) -> tuple[Case, dict[str, Path]]:
 
 
 def _study_cell(cell: str, settings: Settings) -> str:
-    case, models = write_forms(settings.directory, cell)
+    case, models = write_models(settings.directory, cell)
     lines, values = [], []
     for title, model in models.items():
         progress(f"    {model.name}")
