@@ -10,7 +10,7 @@ from functools import reduce
 from operator import and_, or_
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Layer, Node, Value
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors
 from tvm_rnn.ir.operator import ZeroIf
 from tvm_rnn.ops.scan import ScanBuilder
 
@@ -61,6 +61,21 @@ def readers(graph: Graph, values: Collection[Value]) -> Iterator[tuple[Node, Val
             elif node.output not in seen:
                 seen.add(node.output)
                 pending.append(node.output)
+
+
+def is_gated(graph: Graph, x: Value) -> bool:
+    """Whether `x` is multiplied by something that the model computes."""
+    return any(
+        isinstance(node.op, ops.Multiply) and not any(y.is_constant for y in node.inputs)
+        for node, _ in readers(graph, [x])
+    )
+
+
+def bypasses(graph: Graph, i: int, o: int) -> bool:
+    """Whether input `i` reaches any output by another way than through output `o`."""
+    own = {x.producer for x in sources(graph.outputs[o])} | {graph.outputs[o].producer}
+    nodes = ancestors(graph.outputs, stop=own)
+    return graph.inputs[i] in {*graph.outputs, *(x for node in nodes for x in node.inputs)}
 
 
 def cell_of(y: Value) -> Layer | None:

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cache
+from itertools import product
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Model
+from tvm_rnn.ir.graph import Model, Port
 from tvm_rnn.report import NO_OUTPUT
 
 #: Pairs by name, as (output, input).
 Stated = Collection[tuple[str, str]]
 
-_DIRECTION = re.compile(r"in(put)?s?|out(put)?s?|next|new|prev(ious)?|old|init(ial)?|final|0|n")
+#: Words that tell the two ends of a pair apart. Each next kind is ignored only for names that have
+#: found no partner yet, since it may belong to both ends, as in `prev_in` and `prev_out`.
+_DIRECTIONS = "in(put)?s?|out(put)?s?", "next|new|final|n", "prev(ious)?|old|init(ial)?"
 _STATE = re.compile(
     r"[hc]?states?|hidden|caches?|mem(ory)?|prev(ious)?|past|history|buf(fer)?s?|carry"
 )
 _CELL_STATE = re.compile(r"([hc])[nxt]?")
+#: These say state only in a pair of like names: `mean_in` and `mean_out`, but no lone `mean`.
+_UPDATED = re.compile(r"next|new|avg|average|mean|ema|sum|total|count(er)?|[a-wz]")
+_SIGNAL = re.compile(
+    r"audio|wav(e|eform)?|pcm|mic|speech|mix|sig(nal)?|spec(trum)?|samples?|frames?|feat(ure)?s?"
+    r"|data|left|right|real|imag"
+)
 
 
 @cache
@@ -27,10 +37,44 @@ def _words(name: str) -> list[str]:
     return [found[1] if (found := _CELL_STATE.fullmatch(word)) else word for word in words]
 
 
-def are_alike(a: str, b: str) -> bool:
-    """As `h_in` and `next_h` are, or `state` and `stateN`."""
-    first, second = ([w for w in _words(name) if not _DIRECTION.fullmatch(w)] for name in (a, b))
-    return first == second and any(word.isalpha() for word in first)
+def alike(model: Model) -> set[tuple[int, int]]:
+    """The inputs and outputs that are named as `h_in` and `next_h` are, or `state` and `stateN`."""
+    found: set[tuple[int, int]] = set()
+    for count in range(len(_DIRECTIONS)):
+        ignored = "|".join(_DIRECTIONS[: count + 1])
+        inputs = _families(model.inputs, {i for i, _ in found}, ignored)
+        outputs = _families(model.outputs, {o for _, o in found}, ignored)
+        for stem in inputs.keys() & outputs.keys() - {""}:
+            ours, theirs = inputs[stem], outputs[stem]
+            # Exporters may count the outputs from another number than the inputs.
+            in_order = zip(sorted(ours), sorted(theirs), strict=False)
+            for a, b in in_order if len(ours) == len(theirs) else zip(ours, ours, strict=True):
+                found.update(product(ours[a], theirs.get(b, ())))
+    return found
+
+
+def _families(
+    ports: Sequence[Port], taken: Collection[int], ignored: str
+) -> dict[str, dict[tuple[int, ...], list[int]]]:
+    """Positions, by the words of the name and then by its numbers."""
+    families: dict[str, dict[tuple[int, ...], list[int]]] = defaultdict(dict)
+    for k, port in enumerate(ports):
+        if k not in taken:
+            words = [word for word in _words(port.name) if not re.fullmatch(ignored, word)]
+            numbers = tuple(int(word) for word in words if word.isdigit())
+            families[" ".join(filter(str.isalpha, words))].setdefault(numbers, []).append(k)
+    return families
+
+
+def says_signal(name: str) -> bool:
+    """`x` is one, but `x1` is a filter's."""
+    words = [word for word in _words(name) if not re.fullmatch(_DIRECTIONS[0], word)]
+    is_signal = words in (["x"], ["y"]) or any(map(_SIGNAL.fullmatch, words))
+    return is_signal and not hints_at_state(name)
+
+
+def says_update(name: str) -> bool:
+    return says_state(name) or any(map(_UPDATED.fullmatch, _words(name)))
 
 
 def says_state(name: str) -> bool:

@@ -1,7 +1,8 @@
 """Find which outputs of a model are the next values of which inputs.
 
-Data flow ranks every input against every output of its type and size, and the best ranks are paired
-first. Names only choose among equals. What neither settles is left as a doubt.
+Each input is ranked against each output of its type and size, and the best ranks are paired first.
+Only a cell or a delay line proves state. Any other flow fits a second signal as well, and so needs
+the names. What neither settles is left as a doubt.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Model, Node, Value
 from tvm_rnn.passes.state import flow, names
 from tvm_rnn.report import describe_doubt
@@ -27,17 +29,29 @@ class Evidence(IntEnum):
     CARRIED_BY_CELL = auto()
     #: A cell multiplies the input by a matrix and gives the output, as with an LSTM's `h`.
     READ_BY_CELL = auto()
-    #: The next three are for outputs that show a tensor which the model also uses itself.
-    #: The input's elements live on in it, as in a delay line or an average.
-    CARRIED = auto()
-    #: It repeats another input, which the model sets beside this one: the previous frame.
-    PREVIOUS_INPUT = auto()
-    #: It is computed from the input, as in a cell, or set beside it, as in a convolution's cache.
-    LINKED = auto()
-    #: The flow would fit a second signal as well as state, and both names say state.
+    #: The two have like names, which are not those of a signal.
     NAMED = auto()
-    #: The same, and the names do not.
+    #: The output is the input with new elements shifted in, or repeats another input beside it.
+    DELAYED = auto()
+    #: The flow leads to the output, and the input's name or an LSTM's shape speaks for state.
+    HINTED = auto()
+    #: The flow would fit, or the input's name says state.
     POSSIBLE = auto()
+
+
+class Link(IntEnum):
+    """How the flow ties an input to an output, outside of cells. The closest first."""
+
+    #: The first four are for an output that the model also uses itself.
+    DELAYED = auto()
+    #: The input's elements live on in it, as in an average.
+    CARRIED = auto()
+    COMPUTED = auto()
+    #: The two are joined or added, as a convolution's cache is with its new frame.
+    BESIDE = auto()
+    #: The output depends on the input, and nothing on the output.
+    REACHED = auto()
+    NONE = auto()
 
 
 @dataclass(frozen=True, order=True)
@@ -49,9 +63,6 @@ class Rank:
     suffices: bool = field(default=True, compare=False)
 
 
-_FAR = 1 << 30
-
-
 def with_pairs(model: Model, stated: names.Stated) -> Model:
     """The layers of `model` have been labelled."""
     finder = _Finder(model, names.read_stated(model, stated))
@@ -60,12 +71,12 @@ def with_pairs(model: Model, stated: names.Stated) -> Model:
 
 
 def refuse_doubts(model: Model, *, only_of_cells: bool = False) -> None:
-    """`only_of_cells` refuses just where a recurrent layer shows that there is state to find."""
+    """`only_of_cells` refuses just where a recurrent layer has several inputs to choose from."""
     graph = model.graph
     for i, outputs in model.doubts.items():
         cells = {node.layer for node, _ in flow.readers(graph, [graph.inputs[i]])} - {None}
         made_by = {flow.cell_of(x) for o in outputs for x in flow.sources(graph.outputs[o])}
-        if cells & made_by or not only_of_cells:
+        if (cells & made_by and len(model.doubts) > 1) or not only_of_cells:
             candidates = [model.outputs[o].name for o in outputs]
             raise TvmRnnError(describe_doubt(model.inputs[i].name, candidates))
 
@@ -75,11 +86,12 @@ class _Finder:
         self._model, graph = model, model.graph
         self.pairs = {i: o for i, o in stated.items() if o is not None}
         self.doubts: dict[int, list[int]] = {}
-        self._stated = stated
+        self._stated, self._alike = stated, names.alike(model)
+        self._coupled: set[Pair] = set()
         self._positions: dict[Node | None, int] = {node: k for k, node in enumerate(graph.nodes, 1)}
 
         results = graph.outputs[: len(model.outputs)]
-        same: dict[tuple[Value, str], list[int]] = defaultdict(list)
+        same: dict[tuple[Value, DType], list[int]] = defaultdict(list)
         for o, y in enumerate(results):
             same[flow.origin(y), y.dtype].append(o)
         taken = {flow.origin(y) for y in self._updates()}
@@ -127,8 +139,10 @@ class _Finder:
                         self.doubts.setdefault(i, []).append(self._best_twin(i, o))
                 self._open = [(i, o) for i, o in self._open if i not in inputs and o not in outputs]
         self._drop_partial_state()
-        if self._free_inputs == 1:  # that one is the signal
-            self.doubts = {i: outputs for i, outputs in self.doubts.items() if self._starts[i]}
+        # A lone input is the signal. Of the others, ask first about the one with the surest answer.
+        asked = [i for i in self.doubts if self._free_inputs > 1 or self._starts[i]]
+        asked.sort(key=lambda i: (not self._hints(i), len(self.doubts[i])))
+        self.doubts = {i: self.doubts[i] for i in asked}
 
     @property
     def _free_inputs(self) -> int:
@@ -147,61 +161,111 @@ class _Finder:
             return {}
         graph = self._model.graph
         reached, read_out = flow.dependencies(graph, self._states())
-        ranks = {}
-        for i, o in self._open:
-            depends, is_read_out = (
-                bool(of[graph.outputs[o]] >> i & 1) for of in (reached, read_out)
-            )
-            if rank := self._rank(i, o, depends, is_read_out):
-                ranks[i, o] = rank
-        return ranks
-
-    def _rank(self, i: int, o: int, depends: bool, is_read_out: bool) -> Rank | None:
-        """`is_read_out` if the input drives another state, from which the output is computed."""
-        graph, survivals, sources = self._model.graph, self._survivals[i], self._sources[o]
-        distance, is_used = survivals.get(graph.outputs[o], _FAR), o in self._uses
-        name, cells = self._model.inputs[i].name, set(map(flow.cell_of, sources))
-        if not self._cells_reading[i].isdisjoint(cells) or (self._starts[i] and distance == 0):
-            evidence = Evidence.CARRIED_BY_CELL if distance < _FAR else Evidence.READ_BY_CELL
-            return Rank(evidence, (distance,))
-        # A layer's tensor reaches or lies beside the next layer's state too, so it goes first.
-        position = max((self._positions.get(x.producer, 0) for x in sources), default=0)
-        if is_used and distance < _FAR and not (is_read_out and distance):
-            # Nearer is no likelier: in `0.9 * s + x` the signal is the nearer one.
-            return Rank(Evidence.CARRIED, (position,) if distance else ())
-        is_named = names.says_state(name) or (
-            names.hints_at_state(name) and self._are_alike((i, o))
+        links = {(i, o): self._link(i, o, reached, read_out) for i, o in self._open}
+        self._coupled.update(self._couples(links))
+        named = {pair for pair in links if self._is_named(pair)}
+        # Names are wrong if they join what the flow keeps apart, and it has a better partner.
+        names_hold = not any(
+            links[i, o] is Link.NONE and link <= (Link.BESIDE if o in self._uses else Link.DELAYED)
+            for i, o in named
+            for (other, _), link in links.items()
+            if other == i
         )
-        if is_used and not is_read_out:
-            uses = self._uses[o]
-            gap = min((n + uses[x] for x, n in survivals.items() if x in uses), default=_FAR)
-            if gap < _FAR and sources.issubset(graph.inputs) and not depends:
-                return Rank(Evidence.PREVIOUS_INPUT, (gap,))
-            if depends or gap < _FAR:
-                closeness = (0 if depends else 1 + gap) if names.hints_at_state(name) else _FAR
-                return Rank(Evidence.LINKED, (position, closeness), depends or is_named)
+        ranks = {
+            pair: self._rank_by_cell(*pair)
+            or (Rank(Evidence.NAMED, (), names_hold) if pair in named else self._rank(pair, links))
+            for pair in links
+        }
+        return {pair: rank for pair, rank in ranks.items() if rank}
+
+    def _link(self, i: int, o: int, reached: flow.InputSets, read_out: flow.InputSets) -> Link:
+        graph, survivals = self._model.graph, self._survivals[i]
+        distance, depends = survivals.get(graph.outputs[o]), reached[graph.outputs[o]] >> i & 1
+        if o in self._uses and distance == 0:
+            return Link.DELAYED
+        if read_out[graph.outputs[o]] >> i & 1:  # from another state, which the input drives
+            return Link.NONE
+        if o not in self._uses:
+            return Link.REACHED if depends else Link.NONE
+        if depends:
+            return Link.COMPUTED if distance is None else Link.CARRIED
+        if survivals.keys().isdisjoint(self._uses[o]):
+            return Link.NONE
+        return Link.DELAYED if self._sources[o].issubset(graph.inputs) else Link.BESIDE
+
+    def _couples(self, links: dict[Pair, Link]) -> Iterator[Pair]:
+        """As in an LSTM that no pattern knows: a gated `c` and an `h`, which each reach both."""
+        graph = self._model.graph
+        close = {pair for pair, link in links.items() if link in (Link.CARRIED, Link.COMPUTED)}
+        for c, next_c in close if self._free_inputs > 2 else ():
+            if links[c, next_c] is Link.CARRIED and flow.is_gated(graph, graph.inputs[c]):
+                for h, next_h in close:
+                    is_other = next_h != next_c and links[h, next_h] is Link.COMPUTED
+                    if is_other and h != c and close >= {(h, next_c), (c, next_h)}:
+                        yield from ((c, next_c), (h, next_h))
+
+    def _rank_by_cell(self, i: int, o: int) -> Rank | None:
+        distance = self._survivals[i].get(self._model.graph.outputs[o])
+        cells = self._cells_reading[i] & set(map(flow.cell_of, self._sources[o]))
+        if not cells and not (self._starts[i] and distance == 0):
+            return None
+        if distance is not None:
+            return Rank(Evidence.CARRIED_BY_CELL, (distance,))
+        # Without a state that it carries, a cell may as well be a dense layer on two signals.
+        has_state = not cells.isdisjoint(map(flow.cell_of, self._states()))
+        is_named = self._hints(i) or (self._are_alike((i, o)) and not self._says_signal(i))
+        return Rank(Evidence.READ_BY_CELL, (), has_state or is_named)
+
+    def _is_named(self, pair: Pair) -> bool:
+        """Signals have like names too, so unknown words count only where no signal would fit."""
+        (i, o), model = pair, self._model
+        if not self._are_alike(pair) or self._says_signal(i):
+            return False
+        if self._hints(i) or any(map(names.says_update, self._names(o))):
+            return True
+        count = sum(not self._says_signal(k) for k, _ in self._alike)
+        leaves_signals = count < min(len(model.inputs), len(model.outputs))
+        return leaves_signals and flow.bypasses(model.graph, i, o)
+
+    def _rank(self, pair: Pair, links: dict[Pair, Link]) -> Rank | None:
+        (i, o), link = pair, links[pair]
+        if link is Link.DELAYED:
+            is_shifted = self._model.graph.inputs[i] in self._sources[o]
+            return Rank(Evidence.DELAYED, (not is_shifted,))
+        says_state = names.says_state(self._model.inputs[i].name)
+        both_say = says_state and any(map(names.says_state, self._names(o)))
+        loosest = Link.REACHED if both_say else Link.BESIDE if says_state else Link.COMPUTED
+        if (self._hints(i) or pair in self._coupled) and link <= loosest:
+            # A layer's tensor reaches or lies beside the next layer's state too, so it goes first.
+            position = max(self._positions.get(x.producer, 0) for x in self._sources[o])
+            order = not both_say, link > Link.CARRIED, position, link
+            is_sure = both_say or pair in self._coupled or self._has_no_rival(pair, links)
+            return Rank(Evidence.HINTED, order, is_sure)
         if len(self._twins) == 1 and not self.pairs:  # state would leave the model no result
             return None
-        fits = (distance < _FAR and is_used) or (depends and not is_read_out)
-        if is_named and self._are_alike((i, o)):
-            return Rank(Evidence.NAMED, (distance if fits else _FAR + 1,))
-        if is_named and fits and any(map(names.says_state, self._names(o))):
-            return Rank(Evidence.NAMED, (distance,))
-        return (
-            Rank(Evidence.POSSIBLE, (), False)
-            if fits or (is_named and not self._starts[i])
-            else None
-        )
+        if link < Link.NONE or (says_state and not self._starts[i]):
+            return Rank(Evidence.POSSIBLE, (not self._are_alike(pair), link), False)
+        return None
+
+    def _has_no_rival(self, pair: Pair, links: dict[Pair, Link]) -> bool:
+        """Whether every other output that fits is read out from this one, or is other state."""
+        (i, o), graph = pair, self._model.graph
+        _, read_out = flow.dependencies(graph, self._states() | self._sources[o])
+        claimed = {
+            k for (j, k), link in links.items() if j != i and link <= Link.BESIDE and self._hints(j)
+        }
+        others = {k for j, k in links if j == i} - claimed - {o}
+        return all(read_out[graph.outputs[k]] >> i & 1 for k in others)
 
     def _break_tie(self, rivals: list[Pair]) -> list[Pair]:
-        """A sign counts only if it settles all of the tie: numbers in names may be off by one."""
+        """A sign counts only if it settles all of the tie."""
         needed = min(len(set(side)) for side in zip(*rivals, strict=True))
         graph = self._model.graph
         remembered = self._states()  # an input that is pushed into a cache is a signal
         signs: list[Callable[[Pair], bool]] = [
             lambda _: True,
             self._are_alike,
-            lambda pair: names.hints_at_state(self._model.inputs[pair[0]].name),
+            lambda pair: self._hints(pair[0]),
             lambda pair: any(map(names.hints_at_state, self._names(pair[1]))),
             self._share_a_scale,
             lambda pair: graph.inputs[pair[0]] not in remembered,
@@ -216,8 +280,13 @@ class _Finder:
         return [self._model.outputs[twin].name for twin in self._twins[o]]
 
     def _are_alike(self, pair: Pair) -> bool:
-        name = self._model.inputs[pair[0]].name
-        return any(names.are_alike(name, other) for other in self._names(pair[1]))
+        return any((pair[0], twin) in self._alike for twin in self._twins[pair[1]])
+
+    def _hints(self, i: int) -> bool:
+        return names.hints_at_state(self._model.inputs[i].name)
+
+    def _says_signal(self, i: int) -> bool:
+        return names.says_signal(self._model.inputs[i].name)
 
     def _share_a_scale(self, pair: Pair) -> bool:
         scale = self._model.inputs[pair[0]].scale
@@ -230,7 +299,7 @@ class _Finder:
             self._twins[o],
             key=lambda k: (
                 x.scale == outputs[k].scale,
-                names.are_alike(x.name, outputs[k].name),
+                (i, k) in self._alike,
                 names.hints_at_state(outputs[k].name),
                 k,
             ),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.dtypes import INT32
+from tvm_rnn.ir.dtypes import INT32, DType
 from tvm_rnn.ir.graph import Array, Layer, Value, constant
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.ops import indexing, label
@@ -47,7 +47,7 @@ class Memory:
 
     def add(self, power_on: Array) -> Slot:
         """The caller then sets its `update`."""
-        current = Value(power_on.shape, str(power_on.dtype))
+        current = Value(power_on.shape, DType.of(power_on.dtype))
         self.slots.append(Slot(current, current, power_on))
         return self.slots[-1]
 
