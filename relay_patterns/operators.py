@@ -14,7 +14,7 @@ import tvm
 from tvm import relax
 
 #: The operators that TVM has been told of. `tvm_rnn.ops` defines what they mean.
-declared: set[str] = set()
+_declared: set[str] = set()
 
 
 def _stated_type(call: Any, _builder: Any) -> Any:
@@ -32,8 +32,8 @@ def _scan_type(call: Any, _builder: Any) -> Any:
 
 def declare(name: str) -> str:
     """An operator's name in Relax, where its first use registers it."""
-    if name not in declared:
-        declared.add(name)
+    if name not in _declared:
+        _declared.add(name)
         infer = _scan_type if name == "scan" else _stated_type
         tvm.ir.register_op_attr(f"rnn.{name}", "FInferType", infer)
         tvm.ir.register_op_attr(f"rnn.{name}", "FPurity", True)

@@ -68,11 +68,11 @@ _HOMES = {
     "Accuracy": "report",
     "Board": "targets.boards",
     "BoardFit": "inspect.result",
-    "CellStep": "passes.recognise.extensions",
-    "CellTensor": "passes.recognise.extensions",
+    "CellStep": "passes.recognise.plugins",
+    "CellTensor": "passes.recognise.plugins",
     "CompileReport": "report",
     "Consumer": "report",
-    "CustomCell": "passes.recognise.extensions",
+    "CustomCell": "passes.recognise.plugins",
     "ExportResult": "export.export",
     "Footprint": "report",
     "Inspection": "inspect.result",
@@ -105,7 +105,7 @@ _HOMES = {
     "import_model": "frontend.load",
     "inspect_model": "inspect.inspect",
     "list_boards": "targets.boards",
-    "partition_for_rnn_mcu": "passes.recognise.partition",
+    "partition_for_rnn_mcu": "driver.compiler",
     "run_archive": "deploy.run",
     "run_project": "deploy.micro",
     "serve_board": "farm.worker",
@@ -119,14 +119,13 @@ if TYPE_CHECKING:
     from tvm_rnn.deploy.platforms import template_directory
     from tvm_rnn.deploy.result import LayerCost, Memory, RunResult
     from tvm_rnn.deploy.run import run_archive
-    from tvm_rnn.driver.compiler import compile_model
+    from tvm_rnn.driver.compiler import compile_model, partition_for_rnn_mcu
     from tvm_rnn.export.export import ExportResult, export_archive
     from tvm_rnn.farm.worker import serve_board
     from tvm_rnn.frontend.load import import_model
     from tvm_rnn.inspect.inspect import inspect_model
     from tvm_rnn.inspect.result import BoardFit, Inspection, LayerInspection, UnsupportedOperator
-    from tvm_rnn.passes.recognise.extensions import CellStep, CellTensor, CustomCell
-    from tvm_rnn.passes.recognise.partition import partition_for_rnn_mcu
+    from tvm_rnn.passes.recognise.plugins import CellStep, CellTensor, CustomCell
     from tvm_rnn.report import (
         Accuracy,
         CompileReport,

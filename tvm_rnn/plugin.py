@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-from tvm_rnn.targets.cpus import TARGET, find_cpu
+from tvm_rnn.targets.cpus import TARGET
 
 
 def register() -> None:
@@ -26,13 +26,12 @@ def _generate(
     """For `RunCodegen`: each offloaded function becomes a C module with the usual API."""
     import tvm
 
-    from tvm_rnn.driver.build import build
+    from tvm_rnn.driver.compiler import compile_offloaded
 
-    cpu = find_cpu(str(options["mcpu"]) if options and "mcpu" in options else None)
+    cpu = str(options["mcpu"]) if options and "mcpu" in options else None
     create = tvm.get_global_func("runtime.CSourceModuleCreate")
     modules = []
     for function in functions:
         symbol = str(function.attrs["global_symbol"])
-        built = build(tvm.IRModule({"main": function}), cpu, symbol)
-        modules.append(create(built.sources.as_one_file(), "c", [symbol], []))
+        modules.append(create(compile_offloaded(function, cpu, symbol), "c", [symbol], []))
     return modules

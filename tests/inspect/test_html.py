@@ -87,12 +87,10 @@ def browser():
 
 @pytest.fixture(scope="module")
 def lstms(tmp_path_factory):
-    inspection, stages = analyse(
-        STACKED_LSTMS, CompileOptions(board="nucleo_f401re", state="carry")
-    )
+    inspection, built = analyse(STACKED_LSTMS, CompileOptions(board="nucleo_f401re", state="carry"))
     page = tmp_path_factory.mktemp("html") / "page.html"
-    page.write_bytes(render_page(inspection, stages, STACKED_LSTMS, None))
-    return page, inspection, stages.program
+    page.write_bytes(render_page(inspection, built, STACKED_LSTMS, None))
+    return page, inspection, built.program
 
 
 def inspect(directory, content, *flags, name="model", status=0):

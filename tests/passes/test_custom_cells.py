@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tvm
 
+import relay_patterns
 import tvm_rnn
 from tests.relax.test_modules import (
     HIDDEN,
@@ -23,7 +24,7 @@ from tests.relax.test_modules import (
     weights,
 )
 from tests.support.harness import CPUS, assert_same, compile_to
-from tvm_rnn.passes.recognise.extensions import register_custom_cells
+from tvm_rnn.passes.recognise.plugins import register_custom_cells
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/custom_cell"
@@ -154,6 +155,7 @@ def test_what_a_kernel_does_not_write_is_generated(tmp_path, install, kernel):
         ("pattern", "not a tvm_rnn.CustomCell"),
         ("CustomCell('gru', pattern)", "reserved"),
         ("CustomCell('mine', 'add')", "must be Relax dataflow patterns"),
+        ("CustomCell('mine', op('tanh', op('sofplus', c)))", "no operator rnn.sofplus.*my-cells"),
         ("CustomCell('mine', pattern, {'a b': c})", "not a C identifier"),
         ("CustomCell('mine', pattern, {'result': c})", "are the same"),
         ("CustomCell('mine', pattern, operands, lambda _: 1 / 0)", "mine failed: ZeroDivision"),
@@ -165,6 +167,12 @@ def test_a_broken_plug_in_is_named(tmp_path, install, cell, message):
     install(f"{LSTM}\nCELL = {cell}")
     with pytest.raises(tvm_rnn.TvmRnnError, match=message):
         compile_to(tmp_path, cell_module(lstm, 1))
+
+
+def test_one_misspelt_operator_does_not_condemn_the_next_plug_in(tmp_path, install):
+    relay_patterns.op("sofplus")
+    install(f"{LSTM}\nCELL = CustomCell('mine', pattern)")
+    assert check(tmp_path, lstm).kinds == ["mine"]
 
 
 def test_two_cells_cannot_share_a_name(tmp_path, install):

@@ -12,6 +12,7 @@ from tvm.relax import op
 import tvm_rnn
 from tests.relax.test_modules import HIDDEN, INPUTS, Relax, module, weights
 from tests.support.harness import CPUS, STRICT, assert_same, call, compile_to, needs_arm
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.relax.tir import compile_foreign
@@ -80,7 +81,7 @@ CASES = {
 
 
 def function_of(body):
-    (y,) = foreign("test", [Value(X.shape, "float32")], lambda _, operands: body(*operands))
+    (y,) = foreign("test", [Value(X.shape, FLOAT32)], lambda _, operands: body(*operands))
     return y.op.module
 
 
@@ -124,7 +125,7 @@ def test_floats_keep_every_digit_and_chains_need_no_scratch():
 
 
 def test_each_result_of_a_tuple_has_its_own_node():
-    inputs = [Value((4,), "float32"), constant(POWERS)]
+    inputs = [Value((4,), FLOAT32), constant(POWERS)]
     parts = foreign("test", inputs, lambda _, x: op.split(op.power(*x), [1]))
     assert [part.node.output.shape for part in parts] == [(1,), (3,)]
     assert all(compile_foreign(part.op.module).scratch for part in parts)

@@ -12,7 +12,7 @@ from tvm.relax import op
 
 import tvm_rnn
 from model_generators.tflite.models import recurrent_model
-from tests.support.harness import STRICT, assert_same, call, compile_to
+from tests.support.harness import assert_same, compile_to
 
 INPUTS, HIDDEN = 3, 5
 
@@ -160,15 +160,6 @@ def test_the_target_carries_the_cpu(tmp_path):
     assert compile_to(tmp_path, cell_module(rnn, 1), target=target).kernels == {"helium.float32"}
     with pytest.raises(tvm_rnn.TvmRnnError, match="not ours"):
         compile_to(tmp_path, cell_module(rnn, 1), target=tvm.target.Target("c"))
-
-
-def test_run_codegen_gives_c_for_a_composite(tmp_path):
-    partitioned = tvm_rnn.partition_for_rnn_mcu(cell_module(lstm, 1))
-    generated = relax.transform.RunCodegen({"rnn_mcu": {"mcpu": "cortex-m4"}})(partitioned)
-    (external,) = generated.attrs["external_mods"]
-    (tmp_path / "cell.c").write_text(external.inspect_source())
-    assert "dsp.float32" in external.inspect_source()
-    call(["cc", *STRICT, "-c", tmp_path / "cell.c", "-o", tmp_path / "cell.o"])
 
 
 def convolved(x, w, stride=1, pads=(0, 0), dilation=1, groups=1):

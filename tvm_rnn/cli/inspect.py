@@ -40,9 +40,9 @@ def _execute(args: argparse.Namespace) -> None:
         options = CompileOptions(board=args.board or None, sizes_only=True, **keywords)
         if args.html is not None:
             protect_inputs(Path(args.html), args.model, options)
-        inspection, stages = analyse(args.model, options, progress)
+        inspection, built = analyse(args.model, options, progress)
         if args.html is not None:
-            page = render_page(inspection, stages, Path(args.model), options.signature)
+            page = render_page(inspection, built, Path(args.model), options.signature)
             write_atomically(Path(args.html), page)
     if args.json:
         print(json.dumps(inspection.as_dict(), indent=2), flush=True)

@@ -11,15 +11,17 @@ from typing import Literal
 import tvm
 from numpy.typing import ArrayLike
 
-from tvm_rnn.driver.build import Prepared, finish, prepare
+from tvm_rnn.driver.build import build
 from tvm_rnn.driver.options import CompileOptions, FilePath
+from tvm_rnn.driver.passes import Compilation, Progress, run_passes, run_until_partitioned, silent
 from tvm_rnn.driver.savings import describe_refusal, find_savings
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.load import import_model
+from tvm_rnn.frontend.load import read_file
 from tvm_rnn.frontend.problems import printable
+from tvm_rnn.frontend.relax import read_module
+from tvm_rnn.ir.graph import Model
 from tvm_rnn.package.mlf import archive_bytes
 from tvm_rnn.passes.quantise.samples import Data
-from tvm_rnn.passes.recognise.partition import partition_for_rnn_mcu
 from tvm_rnn.report import CompileReport
 from tvm_rnn.support.files import refuse_to_overwrite, write_atomically
 from tvm_rnn.targets.boards import Board
@@ -79,54 +81,60 @@ def compile_model(
     return write_archive(model, output, options, progress)[1]
 
 
+def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
+    """Roll unrolled steps into `rnn.scan` loops, and offload every cell that a pattern knows.
+
+    `mod` comes from `import_model`, or is built from Relax's own float32 operators with static
+    shapes and constant weights. In the result each cell is a function whose `Composite` attribute
+    is `rnn_mcu.gru`, `rnn_mcu.lstm` or `rnn_mcu.rnn`, inside one whose `Codegen` is `rnn_mcu`.
+    That one also holds the cell's loop.
+    """
+    return run_until_partitioned(read_module(mod))
+
+
+def compile_offloaded(function: tvm.relax.Function, cpu: str | None, name: str) -> str:
+    """The C, as one file, of a function that partitioning has handed to our code generator."""
+    options = CompileOptions(cpu=cpu, module_name=name, is_offloaded=True)
+    return build(prepare_model(tvm.IRModule({"main": function}), options)).sources.as_one_file()
+
+
 def write_archive(
-    model: FilePath | tvm.IRModule,
-    output: FilePath,
-    options: CompileOptions,
-    progress: Callable[[str], None],
-) -> tuple[Prepared, CompileReport]:
+    model: FilePath | tvm.IRModule, output: FilePath, options: CompileOptions, progress: Progress
+) -> tuple[Compilation, CompileReport]:
     protect_inputs(Path(output), model, options)
-    prepared = prepare_model(model, options, progress)
-    with naming(model):
-        built = finish(prepared, progress)
+    unit = prepare_model(model, options, progress)
+    with errors_naming(model):
+        built = build(unit)
         if complaints := options.budget.complaints(built.report.footprint):
-            savings = find_savings(prepared, built.report, progress)
-            raise TvmRnnError(describe_refusal(complaints, savings))
+            raise TvmRnnError(describe_refusal(complaints, find_savings(unit, built.report)))
     content = archive_bytes(
-        built.report, built.interface, built.sources, prepared.cpu, prepared.partitioned.script()
+        built.report, built.interface, built.sources, options.core, unit.partitioned.script()
     )
     write_atomically(Path(output), content)
-    return prepared, built.report
+    return unit, built.report
 
 
 def prepare_model(
-    model: FilePath | tvm.IRModule,
-    options: CompileOptions,
-    progress: Callable[[str], None] = lambda _step: None,
-) -> Prepared:
+    model: FilePath | tvm.IRModule, options: CompileOptions, progress: Progress = silent
+) -> Compilation:
     """Everything before the choice of kernels, for commands that need no archive."""
-    mod = load_module(model, options)
-    with naming(model):
-        return prepare(partition_for_rnn_mcu(mod), options, progress)
+    imported = _read(model, options)
+    with errors_naming(model):
+        return run_passes(imported, options, progress)
 
 
-def load_module(model: FilePath | tvm.IRModule, options: CompileOptions) -> tvm.IRModule:
+def _read(model: FilePath | tvm.IRModule, options: CompileOptions) -> Model:
     if not isinstance(model, tvm.IRModule):
-        return import_model(
-            model,
-            input_shapes=options.input_shapes,
-            constant_inputs=options.constant_inputs,
-            signature=options.signature,
-        )
+        return read_file(model, options.input_shapes, options.constant_inputs, options.signature)
     if options.input_shapes or options.constant_inputs or options.signature is not None:
         raise TvmRnnError(
             "input_shapes, constant_inputs and signature apply to files. Give them to import_model."
         )
-    return model
+    return read_module(model)
 
 
 @contextmanager
-def naming(model: FilePath | tvm.IRModule) -> Iterator[None]:
+def errors_naming(model: FilePath | tvm.IRModule) -> Iterator[None]:
     """Put the file's name before any error."""
     try:
         yield

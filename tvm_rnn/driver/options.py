@@ -48,7 +48,7 @@ class CompileOptions:
     #: The C will not be built: it needs no weights, and random data can stand in for `calibration`.
     sizes_only: bool = False
     #: TVM has cut the model out of a larger one, so no user could settle a doubt on its state.
-    is_fragment: bool = False
+    is_offloaded: bool = False
 
     def __post_init__(self) -> None:
         if self.state not in (None, "carry", "reset", "internal"):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from tvm_rnn.driver.build import Prepared, finish, prepare
+from tvm_rnn.driver.build import build
+from tvm_rnn.driver.passes import Compilation, rerun_with
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.report import CompileReport, Saving
 
@@ -15,11 +16,9 @@ from tvm_rnn.report import CompileReport, Saving
 _MIN_SHARE = 0.02
 
 
-def find_savings(
-    prepared: Prepared, report: CompileReport, progress: Callable[[str], None]
-) -> tuple[Saving, ...]:
+def find_savings(unit: Compilation, report: CompileReport) -> tuple[Saving, ...]:
     """The options that help, each alone, and together if neither is enough."""
-    options, now = prepared.options, report.footprint
+    options, now = unit.options, report.footprint
     flash, ram = options.budget.flash_use(now), options.budget.ram_use(now)
     changes: dict[str, Mapping[str, Any]] = {}
     if report.arithmetic == "float":
@@ -30,11 +29,11 @@ def find_savings(
         )
 
     def attempt(*flags: str) -> list[Saving]:
-        progress(f"Trying {' '.join(flags)}")
+        unit.progress(f"Trying {' '.join(flags)}")
         keywords = dict(chain.from_iterable(changes[flag].items() for flag in flags))
         try:
-            other = prepare(prepared.partitioned, replace(options, sizes_only=True, **keywords))
-            then = finish(other).report.footprint
+            other = rerun_with(unit, replace(options, sizes_only=True, **keywords))
+            then = build(other).report.footprint
         except TvmRnnError:  # it does not apply to this model
             return []
         fits = not options.budget.excess(then)

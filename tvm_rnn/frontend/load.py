@@ -55,6 +55,15 @@ def import_model(
     `signature` chooses among those of a `.tflite` file: by default the only one, or else
     `serving_default`.
     """
+    return to_relax(read_file(path, input_shapes, constant_inputs, signature))
+
+
+def read_file(
+    path: str | os.PathLike[str],
+    input_shapes: Mapping[str, Sequence[int]] | None,
+    constant_inputs: Mapping[str, ArrayLike] | None,
+    signature: str | None,
+) -> Model:
     name = printable(os.fspath(path))
     try:
         with Path(path).open("rb") as file:
@@ -68,7 +77,7 @@ def import_model(
             model = _import(content, Path(path).parent, options, signature)
             model = replace(model, graph=flatten_joins(model.graph))
         check_model(model)
-        return to_relax(model)
+        return model
     except TvmRnnError as error:
         raise TvmRnnError(f"{name}: {error}") from error
 

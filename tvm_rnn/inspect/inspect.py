@@ -3,46 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tvm
 
-from tvm_rnn.driver.build import Build, Prepared, finish, prepare
-from tvm_rnn.driver.compiler import load_module, naming
+from tvm_rnn.driver.build import Build, build
+from tvm_rnn.driver.compiler import errors_naming, prepare_model
 from tvm_rnn.driver.options import CompileOptions, FilePath
+from tvm_rnn.driver.passes import Compilation
 from tvm_rnn.driver.savings import find_savings
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.problems import UnsupportedOperatorsError, printable
-from tvm_rnn.frontend.relax import read_module
 from tvm_rnn.inspect.exported import Operator, read_exported
 from tvm_rnn.inspect.origins import describe_node
 from tvm_rnn.inspect.result import Inspection, LayerInspection, UnsupportedOperator
 from tvm_rnn.inspect.survey import survey_boards
 from tvm_rnn.lower.emit.cost import Cost, estimate_cost
 from tvm_rnn.lower.emit.footprint import touched_bytes
-from tvm_rnn.lower.schedule.program import Program
-from tvm_rnn.passes.recognise.layers import label_layers
 from tvm_rnn.passes.recognise.near_miss import find_near_misses
-from tvm_rnn.passes.recognise.partition import partition_for_rnn_mcu
 from tvm_rnn.report import NearMiss
 
 _NODES_SHOWN = 4
 _MADE_UP = (
     "Random inputs stood in for --calibration, which compiling needs. Sizes may move a little."
 )
-
-
-@dataclass(frozen=True)
-class Stages:
-    """What an inspection was made from, for the page. Its C lacks the weights."""
-
-    built: Build
-
-    @property
-    def program(self) -> Program:
-        return self.built.program
 
 
 def inspect_model(
@@ -66,7 +52,8 @@ def analyse(
     model: FilePath | tvm.IRModule,
     options: CompileOptions,
     progress: Callable[[str], None] = lambda _step: None,
-) -> tuple[Inspection, Stages | None]:
+) -> tuple[Inspection, Build | None]:
+    """With the build that it describes, whose C lacks the weights."""
     board, budget = options.found_board, options.budget
     blank = Inspection(
         board=board.name if board else None,
@@ -74,31 +61,30 @@ def analyse(
         clock_hz=board.clock_hz if board else None,
     )
     try:
-        module = load_module(model, options)
+        unit = prepare_model(model, options, progress)
     except TvmRnnError as error:
         if not (unsupported := _unsupported(error)):
             raise
         problems = (*map(_complaint, unsupported), *_oversized_constants(model, options))
         return replace(blank, problems=problems, unsupported=unsupported), None
-    with naming(model):
-        prepared = prepare(partition_for_rnn_mcu(module), options, progress)
-        built = finish(prepared, progress)
+    with errors_naming(model):
+        built = build(unit)
         footprint, cost = built.report.footprint, estimate_cost(built.program, built.sources)
         problems = tuple(budget.complaints(footprint))
         inspection = replace(
             blank,
             problems=problems,
-            layers=tuple(_layers(built, cost, _near_misses(model, prepared))),
+            layers=tuple(_layers(built, cost, _near_misses(model, unit))),
             flash=budget.flash_use(footprint),
             ram=budget.ram_use(footprint),
             cost=cost.total,
             unit=cost.unit,
             seconds=cost.seconds(blank.clock_hz),
-            savings=find_savings(prepared, built.report, progress) if problems else (),
-            boards=() if board else survey_boards(prepared, progress),
+            savings=find_savings(unit, built.report) if problems else (),
+            boards=() if board else survey_boards(unit),
             notes=built.report.notes + (_MADE_UP,) * options.makes_up_calibration,
         )
-    return inspection, Stages(built)
+    return inspection, built
 
 
 def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[LayerInspection]:
@@ -120,12 +106,10 @@ def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[L
         )
 
 
-def _near_misses(model: FilePath | tvm.IRModule, prepared: Prepared) -> dict[str, NearMiss]:
-    """By layer. They are sought in the graph that the patterns saw, before any transform."""
-    graph = read_module(prepared.partitioned).graph
-    label_layers(graph)
-    misses = find_near_misses(graph)
-    operators = _exported_operators(model, prepared.options) if misses else []
+def _near_misses(model: FilePath | tvm.IRModule, unit: Compilation) -> dict[str, NearMiss]:
+    """By layer. They are sought before streaming and quantisation, as the patterns were."""
+    misses = find_near_misses(unit.original.graph)
+    operators = _exported_operators(model, unit.options) if misses else []
     return {
         layer.name: NearMiss(miss.cell, describe_node(miss.node, operators), miss.reason)
         for layer, miss in misses.items()

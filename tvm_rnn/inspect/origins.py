@@ -12,6 +12,7 @@ import numpy as np
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.inspect.exported import Operator
 from tvm_rnn.ir.graph import Array, Node
+from tvm_rnn.ops import Dense
 
 _CONTROL_FLOW = ("while", "loop", "scan", "if")
 #: A shorter run of values could be in another constant by chance.
@@ -27,9 +28,9 @@ def describe_node(node: Node, operators: Sequence[Operator]) -> str:
             op = min(holders, key=lambda op: op.kind.lower() in _CONTROL_FLOW)
             named = f"{printable(op.kind)} {op.name!r}"
             if op.kind.lower() in _CONTROL_FLOW:
-                return f"the {node.op} inside {named}"
-            return named if near is node else f"the {node.op} after {named}"
-    return f"the {node.op}"
+                return f"the {node.op.name} inside {named}"
+            return named if near is node else f"the {node.op.name} after {named}"
+    return f"the {node.op.name}"
 
 
 def _nearest_first(node: Node) -> Iterator[Node]:
@@ -37,7 +38,7 @@ def _nearest_first(node: Node) -> Iterator[Node]:
         yield near
         before = (x.node for x in near.inputs if x.producer and x.node not in waiting)
         # A product is the worst guide, since the file may have one for all the gates.
-        waiting += sorted(before, key=lambda node: node.op == "dense")
+        waiting += sorted(before, key=lambda node: isinstance(node.op, Dense))
 
 
 def _holds(op: Operator, constant: Array) -> bool:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from tvm_rnn.driver.build import Build, Prepared, finish, prepare
+from tvm_rnn.driver.build import Build, build
 from tvm_rnn.driver.choose.budget import Limit
 from tvm_rnn.driver.choose.search import least_weight_bytes
+from tvm_rnn.driver.passes import Compilation, rerun_with, silent
 from tvm_rnn.inspect.result import BoardFit
 from tvm_rnn.lower.emit.cost import Cost, estimate_cost
+from tvm_rnn.ops.foreign import CustomKernel
 from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.report import CompileReport
 from tvm_rnn.targets.boards import Board, list_boards
@@ -19,20 +20,20 @@ from tvm_rnn.targets.boards import Board, list_boards
 _MIN_PACKED = 0.85
 
 
-def survey_boards(prepared: Prepared, progress: Callable[[str], None]) -> tuple[BoardFit, ...]:
+def survey_boards(unit: Compilation) -> tuple[BoardFit, ...]:
     """`--max-flash` and `--max-ram` hold on each board too, where they are below its memory."""
     # A plug-in may give each core a kernel of its own, which is then part of the graph.
-    depends_on_core = any(node.op == "foreign" for node in all_nodes(prepared.model.graph))
+    depends_on_core = any(isinstance(node.op, CustomKernel) for node in all_nodes(unit.model.graph))
 
     @cache
     def estimate(cpu: str | None, flash: int | None, ram: int | None) -> tuple[Build, Cost]:
         within = f" within {flash:,} B and {ram:,} B" if flash else ""
-        progress(f"Estimating for {cpu or 'portable C'}{within}")
-        options = replace(prepared.options, cpu=cpu, target=None, max_flash=flash, max_ram=ram)
+        unit.progress(f"Estimating for {cpu or 'portable C'}{within}")
+        options = replace(unit.options, cpu=cpu, target=None, max_flash=flash, max_ram=ram)
         if depends_on_core and not options.quantize:
-            built = finish(prepare(prepared.partitioned, options))
+            built = build(rerun_with(unit, options))
         else:
-            built = finish(replace(prepared, options=options))
+            built = build(replace(unit, options=options, progress=silent))
         return built, estimate_cost(built.program, built.sources)
 
     def judge(board: Board, flash: int, ram: int) -> BoardFit:
@@ -54,7 +55,7 @@ def survey_boards(prepared: Prepared, progress: Callable[[str], None]) -> tuple[
             seconds=cost.seconds(board.clock_hz),
         )
 
-    budget = prepared.options.budget
+    budget = unit.options.budget
     return tuple(
         judge(board, _within(board.flash, budget.flash), _within(board.ram, budget.ram))
         for board in list_boards()

@@ -12,7 +12,7 @@ import tvm
 from tvm import relax
 from tvm_ffi import from_dlpack
 
-from relay_patterns.operators import declare, declared
+from relay_patterns.operators import declare
 from tvm_rnn import ops
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Graph, Model, Node, Value
@@ -26,13 +26,17 @@ STATE_ATTR = "rnn_mcu.initial_state"
 #: Row t of a constant, on trip t of a scan. In a `Graph` it is a kind of constant.
 STEPWISE = "stepwise"
 
-for _class in Op.classes():  # so that TVM can load a saved module
-    declare(_class.name)
+#: Declared at once, so that TVM can load a saved module.
+_OPERATORS = {declare(name) for name in (STEPWISE, *(cls.name for cls in Op.classes()))}
 
 
-def undefined_operators() -> list[str]:
-    """The `rnn.*` operators that some pattern names, but that do not exist."""
-    return sorted(declared - {cls.name for cls in Op.classes()} - {STEPWISE})
+def undefined_operators(pattern: Any) -> list[str]:
+    """The operators that a pattern names, but that `to_relax` never writes."""
+    for part in (parts := [pattern]):
+        inner = (getattr(part, key, None) for key in ("op", "left", "right", "pattern"))
+        parts += [x for x in (*inner, *getattr(part, "args", ())) if x and x not in parts]
+    named = {part.expr.name for part in parts if isinstance(part, relax.dpl.ExprPattern)}
+    return sorted(named - _OPERATORS)
 
 
 def to_relax(model: Model) -> tvm.IRModule:

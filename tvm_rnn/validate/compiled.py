@@ -10,7 +10,7 @@ import numpy as np
 
 from tvm_rnn.deploy.feedback import Arrays, Feedback
 from tvm_rnn.deploy.inputs import Feed
-from tvm_rnn.driver.build import Prepared
+from tvm_rnn.driver.passes import Compilation
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Port, Value
 from tvm_rnn.package.archive import Archive, Ports, TensorInfo
@@ -22,7 +22,7 @@ from tvm_rnn.report import CompileReport
 @dataclass(frozen=True)
 class Compiled:
     archive: Archive
-    prepared: Prepared
+    prepared: Compilation
     report: CompileReport
 
     @cached_property

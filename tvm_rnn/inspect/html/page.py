@@ -8,24 +8,24 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from tvm_rnn.driver.build import Build
 from tvm_rnn.inspect.exported import read_exported
 from tvm_rnn.inspect.html import diagram, wording
 from tvm_rnn.inspect.html.after import draw_after
 from tvm_rnn.inspect.html.before import draw_before
 from tvm_rnn.inspect.html.memory import draw_memory
 from tvm_rnn.inspect.html.timeline import Timeline
-from tvm_rnn.inspect.inspect import Stages
 from tvm_rnn.inspect.result import Inspection
 from tvm_rnn.version import __version__
 
 
 def render_page(
-    inspection: Inspection, stages: Stages | None, model: Path, signature: str | None
+    inspection: Inspection, built: Build | None, model: Path, signature: str | None
 ) -> bytes:
-    """A model that could not be compiled has no `stages`, and its page has the verdict alone."""
+    """A model that could not be compiled has no build, and its page has the verdict alone."""
     context: dict[str, object] = {"inspection": inspection, "model": model.name, "timeline": None}
-    if stages:
-        timeline = Timeline(stages.program, stages.built.interface)
+    if built:
+        timeline = Timeline(built.program, built.interface)
         context |= {
             "timeline": timeline,
             "memory": draw_memory(timeline),

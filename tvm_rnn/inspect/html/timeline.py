@@ -23,6 +23,7 @@ from tvm_rnn.lower.schedule.program import (
     Work,
     all_work,
 )
+from tvm_rnn.ops import Dense
 
 #: The colours in page.css.
 _COLOURS = 8
@@ -135,12 +136,14 @@ def _moment(work: Work) -> Moment:
             action = f"matrix {shape}"
         case Pass():
             # A dense node stands for its sums' bias and scaling; the product is a task of its own.
-            kinds = Counter("bias and scale" if n.op == "dense" else n.op for n in work.nodes)
+            kinds = Counter(
+                "bias and scale" if isinstance(n.op, Dense) else n.op.name for n in work.nodes
+            )
             details = [", ".join(f"{count} {kind}" for kind, count in kinds.items())]
             writes = [ref for _, ref in work.writes]
             action = next(iter(kinds)) if len(work.nodes) == 1 else f"{len(work.nodes)} fused ops"
         case Softmax() | Indexed():
-            action, details, writes = work.node.op, [], [work.target]
+            action, details, writes = work.node.op.name, [], [work.target]
         case Copy():
             action = "fill" if work.source.buffer.region == "constant" else "copy"
             details, writes = [], [work.target]

@@ -13,7 +13,9 @@ from typing import Any, Literal
 
 from tvm.relax import dpl
 
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Node, Value
+from tvm_rnn.relax.to_relax import STEPWISE
 
 #: A variant of a cell mostly adds operators, often several in a row, as a normalisation does.
 _FIRST_EXTRA, _NEXT_EXTRA, _OTHER, _MISSING = 1.0, 0.05, 1.5, 2.0
@@ -82,7 +84,7 @@ class Shape:
         def unnamed(pattern: Any) -> Shape:
             if isinstance(pattern, dpl.OrPattern):
                 left, right = convert(pattern.left), convert(pattern.right)
-                if right.op == "stepwise":  # which is just a constant in a `Graph`
+                if right.op == STEPWISE:  # which is just a constant in a `Graph`
                     return left
                 return Shape("either", children=(left, right))
             if isinstance(pattern, dpl.CallPattern):
@@ -136,10 +138,10 @@ class Aligner:
             return
         if len(node.inputs) == len(shape.children):
             head = Alignment(matched=frozenset([node]))
-            if node.op != shape.op:
+            if node.op.name != shape.op:
                 head = Alignment(_OTHER, (Edit("other", node, shape.op),))
             yield sum(map(self.align, shape.children, node.inputs), head)
-        if shape.op != "dense":
+        if shape.op != ops.Dense.name:
             for kept in (child for child in shape.children if child.size):
                 lost = next((c.part for c in shape.children if c is not kept and c.part), None)
                 edit = Edit("missing", node, shape.op, lost_part=lost)
@@ -153,7 +155,9 @@ def _runs(value: Value) -> list[tuple[Value, Alignment]]:
     seen = {value}
     for later, run in runs:
         # A product is passed over only at the end of a run, where it is a projection.
-        if later.op == "scan" or later.producer is None or (later.op == "dense" and run.edits):
+        if later.producer is None or isinstance(
+            later.op, ops.Scan | ops.Dense if run.edits else ops.Scan
+        ):
             continue
         for x in later.node.inputs:
             if x.producer and x not in seen and len(runs) <= _MAX_EXTRA:

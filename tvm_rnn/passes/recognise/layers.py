@@ -21,40 +21,49 @@ def label_layers(graph: Graph) -> None:
 
 def _label(graph: Graph) -> None:
     for node in graph.nodes:
-        if node.op == "scan":
+        if isinstance(node.op, ops.Scan):
             _label_loop(graph, node)
-        elif node.layer is None and node.op not in ("view", "concat"):
-            kind = "elementwise" if node.op in ops.ELEMENTWISE else node.attrs.get("role", node.op)
+        elif node.layer is None and not isinstance(node.op, ops.Rearrangement):
+            kind = "elementwise" if isinstance(node.op, ops.Elementwise) else node.op.caption
             node.layer = _inherited(node) or Layer(re.sub(r"[^a-z0-9]+", "_", kind.lower()))
 
 
 def _inherited(node: Node) -> Layer | None:
     """An activation or a bias belongs to the layer before it, unless that is a cell."""
-    if node.op == "dense":
+    if isinstance(node.op, ops.Dense):
         sources = node.inputs[2:]
-    elif node.op in ops.ELEMENTWISE:
+    elif isinstance(node.op, ops.Elementwise):
         sources = node.inputs[::-1]
     else:
         return None
-    producers = (x.node.inputs[0].producer if x.op == "view" else x.producer for x in sources)
-    layers = (p.layer for p in producers if p and p.op in (*ops.ELEMENTWISE, "dense", "reduce"))
+    producers = (
+        x.node.inputs[0].producer if isinstance(x.op, ops.View) else x.producer for x in sources
+    )
+    layers = (
+        p.layer
+        for p in producers
+        if p and isinstance(p.op, ops.Elementwise | ops.Dense | ops.Reduce)
+    )
     return next((layer for layer in layers if layer and not layer.hidden), None)
 
 
 def _label_loop(graph: Graph, loop: Node) -> None:
-    step = loop.attrs["step"]
-    if loop.attrs["states"] and not any(node.layer for node in step.nodes):
-        hidden = max(state.shape[-1:] or (1,) for state in step.inputs[: loop.attrs["states"]])[0]
+    scan = ops.Scan.of(loop)
+    step = scan.step
+    if scan.states and not any(node.layer for node in step.nodes):
+        hidden = max(state.shape[-1:] or (1,) for state in step.inputs[: scan.states])[0]
         cell = Layer("custom", hidden=hidden)
         for node in step.nodes:
             node.layer = cell
     _label(step)
-    initial = loop.inputs[: loop.attrs["states"]]
-    before = ancestors(initial, stop={node for node in graph.nodes if node.op == "scan"})
+    initial = loop.inputs[: scan.states]
+    before = ancestors(
+        initial, stop={node for node in graph.nodes if isinstance(node.op, ops.Scan)}
+    )
     after = _followers(graph, loop)
     for layer in dict.fromkeys(node.layer for node in step.nodes):
         if layer and layer.hidden:
-            layer.steps = loop.attrs["steps"]
+            layer.steps = scan.steps
             for side in (before, after):
                 _adopt_steps(graph, layer, step, side)
 
@@ -63,7 +72,7 @@ def _followers(graph: Graph, loop: Node) -> list[Node]:
     """What depends on the loop, up to the next one."""
     found: dict[Node | None, None] = {loop: None}
     for node in graph.nodes:
-        if node.op != "scan" and any(x.producer in found for x in node.inputs):
+        if not isinstance(node.op, ops.Scan) and any(x.producer in found for x in node.inputs):
             found[node] = None
     return [node for node in found if node and node is not loop]
 
@@ -73,14 +82,16 @@ def _adopt_steps(graph: Graph, cell: Layer, step: Graph, nodes: list[Node]) -> N
     vectors: dict[object, set[Value]] = {
         ops.matrix_key(node): set()
         for node in step.nodes
-        if node.op == "dense" and node.layer is cell
+        if isinstance(node.op, ops.Dense) and node.layer is cell
     }
     adopted: set[Node | None] = set()
     for node in nodes:
-        if node.op == "dense" and ops.matrix_key(node) in vectors:
+        if isinstance(node.op, ops.Dense) and ops.matrix_key(node) in vectors:
             vectors[ops.matrix_key(node)].add(node.inputs[0])
             adopted.add(node)
-        elif node.op in ops.ELEMENTWISE and any(x.producer in adopted for x in node.inputs):
+        elif isinstance(node.op, ops.Elementwise) and any(
+            x.producer in adopted for x in node.inputs
+        ):
             adopted.add(node)
     named = {node.layer for node in adopted if node and node.layer and node.layer.hidden}
     for node in graph.nodes:

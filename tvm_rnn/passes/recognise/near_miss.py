@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +11,7 @@ from tvm import relax
 
 from relay_patterns import gru, lstm
 from relay_patterns.parts import CellPattern, Match
+from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, ancestors
 from tvm_rnn.passes.recognise.alignment import Aligner, Alignment, Edit, Shape
 from tvm_rnn.relax.to_relax import to_relax
@@ -35,8 +35,8 @@ def find_near_misses(graph: Graph) -> dict[Layer, Miss]:
     """`graph` has its layers. A step that is in no loop counts for the layer that ends it."""
     misses: dict[Layer, Miss] = {}
     for node in graph.nodes:
-        if node.op == "scan":
-            misses |= find_near_misses(node.attrs["step"])
+        if isinstance(node.op, ops.Scan):
+            misses |= find_near_misses(node.op.step)
     aligner, nearest = Aligner(), dict[Layer, tuple[CellPattern, Value, Alignment]]()
     for result in _results(graph):
         layer = result.node.layer
@@ -64,7 +64,7 @@ def _cells() -> list[tuple[CellPattern, Shape]]:
 def _results(graph: Graph) -> Iterator[Value]:
     """What the graph hands on, as a cell does its state."""
     for value in (waiting := list(dict.fromkeys(graph.outputs))):
-        if value.op in ("view", "concat"):
+        if isinstance(value.op, ops.Rearrangement):
             waiting += [x for x in value.node.inputs if x not in waiting]
         elif value.producer:
             yield value
@@ -78,10 +78,13 @@ def _has_gates(result: Value) -> bool:
     """A quick test that spares most models the search."""
     near = {result.node}
     for _ in range(_MAX_GATE_DEPTH):
-        near |= {x.node for node in near if node.op != "scan" for x in node.inputs if x.producer}
-    operators = Counter(node.op.name for node in near if _is_unrecognised(node))
-    gates = sum(operators[op] for op in ("sigmoid", "minimum", "lookup"))
-    return operators["dense"] > 0 and min(gates, operators["multiply"]) > 1
+        inputs = (x for node in near if not isinstance(node.op, ops.Scan) for x in node.inputs)
+        near |= {x.node for x in inputs if x.producer}
+    matrices, gates, products = (
+        sum(isinstance(node.op, kind) for node in near if _is_unrecognised(node))
+        for kind in (ops.Dense, ops.Sigmoid | ops.Minimum | ops.Lookup, ops.Multiply)
+    )
+    return matrices > 0 and min(gates, products) > 1
 
 
 def _score(found: Alignment) -> float:
@@ -102,7 +105,7 @@ def _is_near(found: Alignment) -> bool:
 def _explain(pattern: CellPattern, result: Value, found: Alignment) -> Miss:
     title = _TITLES[pattern.name]
     if found.edits:
-        edit = min(found.edits, key=lambda edit: (edit.kind == "extra", edit.node.op == "view"))
+        edit = min(found.edits, key=lambda e: (e.kind == "extra", isinstance(e.node.op, ops.View)))
         return Miss(pattern.name, edit.node, _describe(edit, found, title))
     first: dict[str, Value] = {}
     for part, value in found.parts:
@@ -121,8 +124,8 @@ def _describe(edit: Edit, found: Alignment, title: str) -> str:
     if edit.kind == "missing":
         operand = f" with {_part(edit.lost_part)}" if edit.lost_part else ""
         return f"{title} has one more operator after it{where}: {edit.expected}{operand}"
-    extras = [e for e in found.edits if e.kind == "extra" and e.node.op != "view"]
-    operators = dict.fromkeys(e.node.op for e in reversed(extras) if e.part == edit.part)
+    extras = [e for e in found.edits if e.kind == "extra" and not isinstance(e.node.op, ops.View)]
+    operators = dict.fromkeys(e.node.op.name for e in reversed(extras) if e.part == edit.part)
     others = dict.fromkeys(_part(e.part) for e in extras if e.part != edit.part)
     likewise = f" (there are more in {', '.join(others)})" if others else ""
     extra = ", ".join(operators) or "view"

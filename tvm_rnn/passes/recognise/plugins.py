@@ -76,6 +76,8 @@ class CustomCell:
         parts = (self.pattern, *self.operands.values(), *self.other_results.values())
         if not all(isinstance(part, DFPattern) for part in parts):
             raise TvmRnnError("a cell's pattern and its parts must be Relax dataflow patterns.")
+        if unknown := undefined_operators(self.pattern):
+            raise TvmRnnError(f"there is no operator {unknown[0]}. See docs/custom-cells.md.")
 
 
 @cache
@@ -87,8 +89,6 @@ def register_custom_cells() -> Mapping[str, CustomCell]:
             cell = point.load()
             if not isinstance(cell, CustomCell):
                 raise TvmRnnError(f"it is a {type(cell).__name__}, not a tvm_rnn.CustomCell")
-            if unknown := undefined_operators():
-                raise TvmRnnError(f"there is no operator rnn.{unknown[0]}")
             if cell.name in cells:
                 raise TvmRnnError(f"another cell is already called {cell.name}")
         except Exception as error:

@@ -1,0 +1,197 @@
+"""Every pass from an imported model to one that is ready to be scheduled, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import wraps
+
+import tvm
+
+from tvm_rnn import limits, ops
+from tvm_rnn.driver.options import CompileOptions
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.relax import read_module
+from tvm_rnn.ir.graph import Graph, Model
+from tvm_rnn.lower.schedule.program import Program
+from tvm_rnn.lower.schedule.schedule import schedule
+from tvm_rnn.lower.schedule.workloads import Chooser, choose_by_heuristic
+from tvm_rnn.ops.scan import all_nodes, count_operators, everywhere
+from tvm_rnn.passes.quantise.quantise import quantise
+from tvm_rnn.passes.quantise.quantiser import Quantised
+from tvm_rnn.passes.quantise.samples import windows_of
+from tvm_rnn.passes.recognise.layers import label_layers
+from tvm_rnn.passes.recognise.partition import partition
+from tvm_rnn.passes.recognise.plugins import custom_kernels
+from tvm_rnn.passes.roll import normalise
+from tvm_rnn.passes.roll.mapped import roll_mapped
+from tvm_rnn.passes.roll.narrow import narrow_integers
+from tvm_rnn.passes.roll.quantised import normalise_integers
+from tvm_rnn.passes.roll.rowwise import pull_producers
+from tvm_rnn.passes.roll.stable import stabilise
+from tvm_rnn.passes.roll.unrolled import roll_unrolled
+from tvm_rnn.passes.state import modes
+from tvm_rnn.passes.state.pairs import refuse_doubts, with_pairs
+from tvm_rnn.passes.stream.stream import make_streaming
+from tvm_rnn.report import Arithmetic, StateMode, Streaming
+
+Progress = Callable[[str], None]
+
+
+def silent(_step: str) -> None:
+    """The `Progress` of a caller who wants none."""
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """A model on its way through the passes, with what they have found so far."""
+
+    options: CompileOptions
+    progress: Progress
+    model: Model
+    #: The model as it was last seen with the inputs and outputs of the file.
+    original: Model
+    #: The result of TVM's pattern matching, which no option changes.
+    partitioned: tvm.IRModule = field(default_factory=tvm.IRModule)
+    has_cleared_state: bool = False
+    streaming: Streaming | None = None
+    quantised: Quantised | None = None
+
+    @property
+    def state(self) -> StateMode:
+        if self.model.initial_state:
+            return "carry"
+        return "reset" if self.has_cleared_state else "none"
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        used = [node.op for node in all_nodes(self.model.graph)]
+        if any(isinstance(op, ops.HybridDense) for op in used):
+            return "hybrid"
+        integer = ops.Quantised | ops.Rescale | ops.MultiplyHigh
+        return "integer" if any(isinstance(op, integer) for op in used) else "float"
+
+    def schedule(self, choose: Chooser = choose_by_heuristic) -> Program:
+        return schedule(self.model, self.options.core, choose)
+
+
+Pass = Callable[[Compilation], Compilation]
+
+
+def _on_graph(transform: Callable[[Graph], Graph]) -> Pass:
+    @wraps(transform)
+    def run(unit: Compilation) -> Compilation:
+        return replace(unit, model=replace(unit.model, graph=transform(unit.model.graph)))
+
+    return run
+
+
+def _on_graph_and_steps(transform: Callable[[Graph], Graph]) -> Pass:
+    return _on_graph(wraps(transform)(lambda graph: everywhere(graph, transform)))
+
+
+def _match_patterns(unit: Compilation) -> Compilation:
+    limits.check_scheduled(count_operators(unit.model.graph))
+    return replace(unit, partitioned=partition(unit.model))
+
+
+def _read_cells(unit: Compilation) -> Compilation:
+    # A plug-in's kernel is float C that the quantiser could not see into.
+    kernels = None if unit.options.quantize else custom_kernels(unit.options.core)
+    return replace(unit, model=read_module(unit.partitioned, kernels))
+
+
+def _clear_state(unit: Compilation) -> Compilation:
+    model, everything = unit.model, range(len(unit.model.initial_state))
+    by_mode = {"carry": (), "reset": everything}
+    cleared = by_mode.get(unit.options.state or "", model.transient_state)
+    return replace(unit, model=modes.without_state(model, cleared), has_cleared_state=bool(cleared))
+
+
+def _name_layers(unit: Compilation) -> Compilation:
+    label_layers(unit.model.graph)
+    return unit
+
+
+def _find_state_pairs(unit: Compilation) -> Compilation:
+    options = unit.options
+    model = with_pairs(unit.model, options.state_pairs)
+    if not options.is_offloaded:
+        refuse_doubts(model, only_of_cells=options.state != "internal")
+    return replace(unit, model=model, original=model)
+
+
+def _make_state_internal(unit: Compilation) -> Compilation:
+    if unit.options.state != "internal":
+        return unit
+    return replace(unit, model=modes.with_internal_state(unit.model))
+
+
+def _stream(unit: Compilation) -> Compilation:
+    if not unit.options.streaming:
+        return unit
+    model, streaming = make_streaming(unit.model)
+    model = modes.without_windows_as_state(model, windows_of(streaming))
+    return replace(unit, model=model, streaming=streaming)
+
+
+def _quantise(unit: Compilation) -> Compilation:
+    options, original = unit.options, unit.original
+    if not options.quantisation:
+        return unit
+    if unit.arithmetic != "float":
+        raise TvmRnnError("it is quantised already. Give the float model, or drop --quantize.")
+    made_internal = original.pairs if options.state == "internal" else ()
+    internal = {original.inputs[i].name: original.graph.inputs[i] for i in made_internal}
+    quantised = quantise(unit.model, options.quantisation, unit.streaming, internal, unit.progress)
+    return replace(unit, model=quantised.model, quantised=quantised)
+
+
+PASSES: tuple[Pass, ...] = (
+    # The normal form, in which steps that compute alike also look alike.
+    _on_graph(stabilise),
+    _on_graph(narrow_integers),
+    _on_graph(normalise.merge_duplicates),
+    _on_graph(normalise.split_gates),
+    _on_graph(normalise_integers),
+    _on_graph(normalise.merge_duplicates),
+    # One loop for each layer.
+    _on_graph(roll_unrolled),
+    _on_graph(roll_mapped),
+    _on_graph_and_steps(normalise.reveal_constants),
+    _on_graph(pull_producers),
+    _on_graph_and_steps(normalise.split_gates),
+    # Chaining moves biases, so it waits until a folded first step has been matched as written.
+    _on_graph_and_steps(normalise.chain_products),
+    # To Relax and back, since the matcher is TVM's. Only what follows depends on the options.
+    _match_patterns,
+    _read_cells,
+    _clear_state,
+    _name_layers,
+    _find_state_pairs,
+    _make_state_internal,
+    _stream,
+    _quantise,
+)
+_AFTER_MATCHING = PASSES.index(_match_patterns) + 1
+
+
+def run_passes(model: Model, options: CompileOptions, progress: Progress) -> Compilation:
+    return run_in_order(PASSES, Compilation(options, progress, model, model))
+
+
+def run_until_partitioned(model: Model) -> tvm.IRModule:
+    start = Compilation(CompileOptions(), silent, model, model)
+    return run_in_order(PASSES[:_AFTER_MATCHING], start).partitioned
+
+
+def rerun_with(unit: Compilation, options: CompileOptions) -> Compilation:
+    """The same model under other options, without rolling and matching it again."""
+    start = Compilation(options, silent, unit.original, unit.original, unit.partitioned)
+    return run_in_order(PASSES[_AFTER_MATCHING:], start)
+
+
+def run_in_order(passes: Iterable[Pass], unit: Compilation) -> Compilation:
+    for run in passes:
+        unit = run(unit)
+    return unit
