@@ -24,5 +24,5 @@ def pattern_table() -> list[Any]:
 
 
 # A plain RNN looks like one gate of the other cells, so it comes last. TVM tries later rows first.
-_ROWS = [*lstm.patterns(), *gru.patterns(), *rnn.patterns()]
-pattern_registry.register_patterns([row.entry() for row in reversed(_ROWS)])
+ROWS = [*lstm.patterns(), *gru.patterns(), *rnn.patterns()]
+pattern_registry.register_patterns([row.entry() for row in reversed(ROWS)])

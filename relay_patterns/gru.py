@@ -38,8 +38,7 @@ def recurrent() -> CellPattern:
         return either_order("add", either_order("multiply", op("subtract", end, start), z), start)
 
     root = blend(z, one_minus_z) | blend(one_minus_z, z) | step_towards(n, h) | step_towards(h, n)
-    parts = {"update": z, "reset": r, "state": h, "complement": one_minus_z}
-    return CellPattern("gru", root, parts, _objection)
+    return _row(z, r, n, root, state=h, complement=one_minus_z)
 
 
 def _single_step() -> CellPattern:
@@ -49,8 +48,12 @@ def _single_step() -> CellPattern:
         either_order("add", either_order("multiply", r, constant()), product()) | product()
     )
     one_minus_z = op("subtract", constant(), z)
-    root = either_order("multiply", one_minus_z, n)
-    return CellPattern("gru", root, {"complement": one_minus_z}, _objection)
+    return _row(z, r, n, either_order("multiply", one_minus_z, n), complement=one_minus_z)
+
+
+def _row(z: Pattern, r: Pattern, n: Pattern, h: Pattern, **others: Pattern) -> CellPattern:
+    gates = {"update_gate": z, "reset_gate": r, "candidate": n}
+    return CellPattern("gru", h, gates, {"hidden_state": h}, _objection, others)
 
 
 def _reset_after(r: Pattern) -> Pattern:
@@ -72,7 +75,7 @@ def _reset_before(r: Pattern) -> Pattern:
 
 def _objection(match: Match) -> str | None:
     for name in ("update", "reset"):
-        if name in match and not match.multiplies(match[name], match["state"]):
+        if "state" in match and not match.multiplies(match[f"{name}_gate"], match["state"]):
             return f"the {name} gate does not read the state"
     if "complement" in match and not match.is_one_minus(match["complement"]):
         return "the update gate is subtracted from something other than 1"

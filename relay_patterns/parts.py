@@ -7,7 +7,7 @@ shape, with a fresh wildcard for each operand, and a check then says whether the
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -167,14 +167,22 @@ class CellPattern:
 
     name: str
     root: Pattern
-    parts: Mapping[str, Pattern]
+    #: By their roles: the gates, and the new value of each state.
+    gates: Mapping[str, Pattern]
+    states: Mapping[str, Pattern]
     objection: Callable[[Match], str | None]
+    #: What else `objection` looks at.
+    others: Mapping[str, Pattern] = field(default_factory=dict)
+
+    @property
+    def parts(self) -> dict[str, Pattern]:
+        return {**self.gates, **self.others}
 
     def entry(self) -> tuple[str, Pattern, Mapping[str, Pattern], Callable[[Any], bool]]:
         """The row as TVM's pattern registry takes it."""
         return (
             f"rnn_mcu.{self.name}",
             self.root,
-            dict(self.parts),
+            self.parts,
             lambda context: not (self.objection(Match(context)) or Match(context).feeds_itself),
         )

@@ -6,7 +6,8 @@ from relay_patterns.parts import CellPattern, Match, activation, gate_sum, requa
 
 
 def patterns() -> list[CellPattern]:
-    return [CellPattern("rnn", requantised(activation(gate_sum())), {}, _objection)]
+    h = requantised(activation(gate_sum()))
+    return [CellPattern("rnn", h, {}, {"hidden_state": h}, _objection)]
 
 
 def _objection(match: Match) -> str | None:

@@ -11,7 +11,6 @@ import tvm
 from tvm_rnn import limits, ops
 from tvm_rnn.driver.options import CompileOptions
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.relax import read_module
 from tvm_rnn.ir.graph import Graph, Model
 from tvm_rnn.lower.schedule.program import Program
 from tvm_rnn.lower.schedule.schedule import schedule
@@ -20,9 +19,9 @@ from tvm_rnn.ops.scan import all_nodes, count_operators, everywhere
 from tvm_rnn.passes.quantise.quantise import quantise
 from tvm_rnn.passes.quantise.quantiser import Quantised
 from tvm_rnn.passes.quantise.samples import windows_of
+from tvm_rnn.passes.recognise.cells import label_matrices, read_cells
 from tvm_rnn.passes.recognise.layers import label_layers
 from tvm_rnn.passes.recognise.partition import partition
-from tvm_rnn.passes.recognise.plugins import custom_kernels
 from tvm_rnn.passes.roll import normalise
 from tvm_rnn.passes.roll.mapped import roll_mapped
 from tvm_rnn.passes.roll.narrow import narrow_integers
@@ -97,8 +96,8 @@ def _match_patterns(unit: Compilation) -> Compilation:
 
 def _read_cells(unit: Compilation) -> Compilation:
     # A plug-in's kernel is float C that the quantiser could not see into.
-    kernels = None if unit.options.quantize else custom_kernels(unit.options.core)
-    return replace(unit, model=read_module(unit.partitioned, kernels))
+    kernels_for = None if unit.options.quantize else unit.options.core
+    return replace(unit, model=read_cells(unit.partitioned, kernels_for))
 
 
 def _clear_state(unit: Compilation) -> Compilation:
@@ -118,6 +117,7 @@ def _find_state_pairs(unit: Compilation) -> Compilation:
     model = with_pairs(unit.model, options.state_pairs)
     if not options.is_offloaded:
         refuse_doubts(model, only_of_cells=options.state != "internal")
+    label_matrices(model)
     return replace(unit, model=model, original=model)
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn.ir.cell import Cell, Role
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.ir.operator import Array as Array
@@ -91,6 +92,7 @@ class Layer:
     name: str = ""
     hidden: int = 0  # units of a recurrent cell; zero in any other layer
     steps: int = 1
+    cell: Cell | None = None  # if one of our own patterns has matched
 
 
 @dataclass(eq=False)
@@ -99,6 +101,7 @@ class Node:
     inputs: list[Value]
     outputs: list[Value] = field(default_factory=list)
     layer: Layer | None = None
+    role: Role | None = None  # in its layer's cell
 
     @property
     def output(self) -> Value:
@@ -119,7 +122,7 @@ class Node:
 
     def clone(self, inputs: Sequence[Value], op: Op | None = None) -> list[Value]:
         """The results of the same operator, or of this one, on other inputs in the same layer."""
-        return apply(op or self.op, inputs, self.layer)
+        return _with_outputs(Node(op or self.op, list(inputs), [], self.layer, self.role))
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,9 +180,12 @@ class Model:
     doubts: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
 
-def apply(op: Op, inputs: Sequence[Value], layer: Layer | None = None) -> list[Value]:
-    node = Node(op, list(inputs), layer=layer)
-    node.outputs = [Value(shape, dtype, node) for shape, dtype in op.infer(*inputs)]
+def apply(op: Op, inputs: Sequence[Value]) -> list[Value]:
+    return _with_outputs(Node(op, list(inputs)))
+
+
+def _with_outputs(node: Node) -> list[Value]:
+    node.outputs = [Value(shape, dtype, node) for shape, dtype in node.op.infer(*node.inputs)]
     return node.outputs
 
 

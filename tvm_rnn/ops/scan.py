@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tvm_rnn.ir.cell import Role
 from tvm_rnn.ir.graph import Array, Graph, Layer, Node, Value, apply, rewrite
 from tvm_rnn.ir.interpreter import Frame, evaluate, for_all_samples
 from tvm_rnn.ir.layout import Layout
@@ -185,13 +186,14 @@ def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
     return transform(rewrite(graph, rule))
 
 
-def label(value: Value, layer: Layer | None) -> Value:
-    """Give a layer to the new nodes behind a value."""
+def label(value: Value, layer: Layer | None, role: Role | None = None) -> Value:
+    """Give a layer, and a role in its cell, to the new nodes behind a value."""
     pending, seen = [value.producer], set()
     while pending:
         node = pending.pop()
         if node and node not in seen and node.layer is None and not isinstance(node.op, Scan):
             seen.add(node)
-            node.layer = None if isinstance(node.op, Rearrangement) else layer
+            if not isinstance(node.op, Rearrangement):
+                node.layer, node.role = layer, role
             pending += [x.producer for x in node.inputs]
     return value

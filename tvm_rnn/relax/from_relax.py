@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache, partial
 from typing import Any
@@ -15,7 +15,7 @@ from tvm import ir, relax
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import DType
-from tvm_rnn.ir.graph import Graph, Layer, Model, Port, Value, ancestors, apply, constant
+from tvm_rnn.ir.graph import Graph, Model, Port, Value, apply, constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.ir.operator import Op
 from tvm_rnn.relax.to_relax import INTERFACE_ATTR, STATE_ATTR, STEPWISE
@@ -50,12 +50,12 @@ class Composite:
 
 #: Raises TvmRnnError if it cannot convert the call.
 Converter = Callable[[ForeignCall], Operand]
-#: Returns other values for the outputs of the composite, or None to keep them.
-CompositeRule = Callable[[Composite], Sequence[Value] | None]
+#: Returns the outputs of the composite, or other values for them.
+CompositeRule = Callable[[Composite], list[Value]]
 
 
 def from_relax(mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None = None) -> Model:
-    """Read `main`, inlining calls. The nodes of an `rnn_mcu.*` composite share one `Layer`."""
+    """Read `main`, inlining calls. `rule` sees each use of an `rnn_mcu.*` composite."""
     names = [var.name_hint for var in mod.get_global_vars()]
     if "main" not in names and len(names) != 1:
         raise TvmRnnError("the IRModule has no function called main. Rename its entry function.")
@@ -142,16 +142,11 @@ class _Reader:
         self._known.update(zip(function.params, args, strict=True))
         result = self._read(function.body)
         composite = str(function.attrs["Composite"]) if "Composite" in function.attrs else ""
-        if not composite.startswith("rnn_mcu."):
+        if not (self._rule and composite.startswith("rnn_mcu.")):
             return result
         name = composite.removeprefix("rnn_mcu.")
         graph = Graph(list(_flatten(args)), list(_flatten(result)))
-        outside = {value.producer for value in graph.inputs}
-        layer = Layer(name, hidden=ancestors(graph.outputs, stop=outside)[-1].output.shape[-1])
-        replaced = self._rule and self._rule(Composite(name, graph, partial(self._match, function)))
-        outputs = list(replaced or graph.outputs)
-        for node in ancestors(outputs, stop=outside):
-            node.layer = layer
+        outputs = self._rule(Composite(name, graph, partial(self._match, function)))
         return outputs[0] if isinstance(result, Value) else outputs
 
     def _match(self, function: Any, pattern: Any, parts: Mapping[str, Any]) -> dict[str, Value]:
@@ -220,6 +215,5 @@ class _Reader:
             moves = (found[key] for key in ("offset", "step", "steps"))
             found["layout"] = Layout(like.shape, tuple(found["strides"]), *moves)
         cls = _class_of(name, frozenset(found))
-        return apply(cls(**{f.name: found[f.name] for f in fields(cls) if f.name in found}), args)[
-            0
-        ]
+        op = cls(**{f.name: found[f.name] for f in fields(cls) if f.name in found})
+        return apply(op, args)[0]

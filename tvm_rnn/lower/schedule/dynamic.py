@@ -31,7 +31,7 @@ def expand_dynamic(graph: Graph, per_row: bool) -> Graph:
         if (x, symmetric) not in inputs_done:
             inputs_done[x, symmetric] = _quantise(x, symmetric, per_row)
         y = _product(node, inputs_done[x, symmetric], inputs[2])
-        return [label(y, node.layer)]
+        return [label(y, node.layer, node.role)]
 
     return rewrite(graph, rule)
 

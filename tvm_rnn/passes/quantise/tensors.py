@@ -10,7 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from tvm_rnn.ir.graph import Array, Layer, Value
+from tvm_rnn.ir.cell import Role
+from tvm_rnn.ir.graph import Array, Layer, Node, Value
 from tvm_rnn.ops import label
 from tvm_rnn.passes.quantise import saturation
 from tvm_rnn.passes.quantise.affine import Affine
@@ -26,6 +27,7 @@ class Tensor(ABC):
     #: Where it exists whether or not anyone asks: a port, or the result of a float operator.
     native: Stored | None = None
     layer: Layer | None = None
+    role: Role | None = None
 
     def __init__(self, span: Span, title: str) -> None:
         self.span, self.title = span, title
@@ -68,16 +70,17 @@ class Tensor(ABC):
         form = self.form()
         stored = form.at(target)
         saturation.mark(stored, form, target, self.title)
-        return label(stored, self.layer)
+        return label(stored, self.layer, self.role)
 
 
 class Computed(Tensor):
-    def __init__(self, span: Span, title: str, form: Affine, layer: Layer | None) -> None:
+    def __init__(self, span: Span, title: str, form: Affine, node: Node | None) -> None:
         super().__init__(span, title)
-        self._form, self.layer = form, layer
+        self._form = form
+        self.layer, self.role = (node.layer, node.role) if node else (None, None)
         self.natural = Kind.WIDE if math.prod(form.shape) <= _MAX_WIDE else Kind.INT16
         for term in form.terms:
-            label(term.value, layer)
+            label(term.value, self.layer, self.role)
 
     def form(self) -> Affine:
         return self._form

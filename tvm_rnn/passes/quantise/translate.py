@@ -201,7 +201,7 @@ class _Translator:
                 y = ops.add(y, inputs[2])
                 if rounded.correction.any():
                     y = ops.add(y, constant(rounded.correction, FLOAT32))
-            results = [label(y, node.layer)]
+            results = [label(y, node.layer, node.role)]
         else:
             results = node.clone([label(x, node.layer) for x in inputs])
         for old, new in zip(node.outputs, results, strict=True):
@@ -217,12 +217,12 @@ class _Translator:
         if isinstance(result, Affine):
             form = replace(result, shape=node.output.shape)
             span, title = self._spans[node.output], self._title(node)
-            computed = Computed(span, title, form, node.layer)
+            computed = Computed(span, title, form, node)
             if node.output in self._updates and len(form.terms) > 1:  # its users share one sum
-                computed = Computed(span, title, computed.settled(), node.layer)
+                computed = Computed(span, title, computed.settled(), node)
             self._new[node.output] = computed
         else:
-            self._new[node.output] = label(result, node.layer)
+            self._new[node.output] = label(result, node.layer, node.role)
         return None
 
     def _is_float(self, x: Value) -> bool:

@@ -21,7 +21,7 @@ _MIN_MATCHED, _MAX_CHANGED = 9, 2
 #: From a cell's result to its gates' products, with room for a normalisation.
 _MAX_GATE_DEPTH = 16
 _TITLES = {"gru": "a GRU", "lstm": "an LSTM"}
-_PARTS = {"candidate": "the candidate", "complement": "1 minus the update gate"}
+_PARTS = {None: "the update of the state", "complement": "1 minus the update gate"}
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _explain(pattern: CellPattern, result: Value, found: Alignment) -> Miss:
             reason = f"{title} uses {_part(part)} twice, and here those are different values"
             return Miss(pattern.name, value.node, reason)
     objection = _objection(pattern, result) or "one of its values is changed outside the cell"
-    blamed = (value for part, value in found.parts if f"the {part} gate" in objection)
+    blamed = (value for part, value in found.parts if objection.startswith(_part(part)))
     return Miss(pattern.name, next(blamed, result).node, objection)
 
 
@@ -133,7 +133,7 @@ def _describe(edit: Edit, found: Alignment, title: str) -> str:
 
 
 def _part(name: str | None) -> str:
-    return _PARTS.get(name, f"the {name} gate") if name else "the update of the state"
+    return _PARTS.get(name, f"the {name}".replace("_", " "))
 
 
 def _objection(pattern: CellPattern, result: Value) -> str | None:

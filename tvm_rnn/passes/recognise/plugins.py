@@ -18,7 +18,7 @@ from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array, Graph, Value
 from tvm_rnn.ops.foreign import CFunction, c_definition, custom_kernel
-from tvm_rnn.relax.from_relax import Composite, CompositeRule
+from tvm_rnn.relax.from_relax import Composite
 from tvm_rnn.relax.to_relax import undefined_operators
 from tvm_rnn.targets.cpus import Isa, Target
 
@@ -103,18 +103,14 @@ def register_custom_cells() -> Mapping[str, CustomCell]:
     return cells
 
 
-def custom_kernels(cpu: Target) -> CompositeRule:
-    """For reading a partitioned module: puts each custom cell's kernel in place of its nodes."""
-
-    def rule(composite: Composite) -> list[Value] | None:
-        cell = register_custom_cells().get(composite.name)
-        try:
-            return _with_kernel(cell, composite, cpu) if cell else None
-        except Exception as error:
-            message = f"the kernel of the cell {composite.name} failed: {_cause(error)}."
-            raise TvmRnnError(message) from error
-
-    return rule
+def with_custom_kernel(composite: Composite, cpu: Target) -> list[Value]:
+    """The outputs of a composite, from a plug-in's kernel if it has one."""
+    cell = register_custom_cells().get(composite.name)
+    try:
+        return (cell and _with_kernel(cell, composite, cpu)) or composite.graph.outputs
+    except Exception as error:
+        message = f"the kernel of the cell {composite.name} failed: {_cause(error)}."
+        raise TvmRnnError(message) from error
 
 
 def _cause(error: Exception) -> str:

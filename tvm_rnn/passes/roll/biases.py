@@ -34,7 +34,7 @@ def unfold_biases(graph: Graph) -> Graph:
             total = bias.array + term.array.reshape(-1)
             if inputs[2].digest != bias.digest and np.array_equal(inputs[2].array, total):
                 (product,) = node.clone([*inputs[:2], bias])
-                return [label(ops.add(product, term), node.layer)]
+                return [label(ops.add(product, term), node.layer, node.role)]
         return ops.rebuild(node, inputs)
 
     return rewrite(graph, rule) if sums else graph

@@ -78,12 +78,27 @@ def bypasses(graph: Graph, i: int, o: int) -> bool:
     return graph.inputs[i] in {*graph.outputs, *(x for node in nodes for x in node.inputs)}
 
 
-def cell_of(y: Value) -> Layer | None:
-    """The recurrent layer that computes `y`, if any does."""
+def _maker(y: Value) -> Node | None:
     if isinstance(y.op, ops.Scan):
         y = origin(y.op.step.outputs[y.node.outputs.index(y)])
-    layer = y.producer.layer if y.producer else None
+    return y.producer
+
+
+def cell_of(y: Value) -> Layer | None:
+    """The recurrent layer that computes `y`, if any does."""
+    layer = node.layer if (node := _maker(y)) else None
     return layer if layer and layer.hidden else None
+
+
+def roles_disagree(graph: Graph, x: Value, results: Collection[Value]) -> bool:
+    """Whether known cells read `x` as one state, and give `results` as a gate or as another."""
+    read = {
+        node.layer.cell.state_read_by(node.role)
+        for node, _ in readers(graph, [x])
+        if node.role and node.layer and node.layer.cell
+    }
+    given = {node.role.part for node in map(_maker, results) if node and node.role}
+    return bool(read and given and read.isdisjoint(given))
 
 
 def started_states(graph: Graph, x: Value) -> list[Value]:

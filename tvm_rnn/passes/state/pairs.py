@@ -205,8 +205,11 @@ class _Finder:
                         yield from ((c, next_c), (h, next_h))
 
     def _rank_by_cell(self, i: int, o: int) -> Rank | None:
-        distance = self._survivals[i].get(self._model.graph.outputs[o])
+        graph = self._model.graph
+        distance = self._survivals[i].get(graph.outputs[o])
         cells = self._cells_reading[i] & set(map(flow.cell_of, self._sources[o]))
+        if cells and flow.roles_disagree(graph, graph.inputs[i], self._sources[o]):
+            return None
         if not cells and not (self._starts[i] and distance == 0):
             return None
         if distance is not None:

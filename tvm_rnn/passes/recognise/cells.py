@@ -1,0 +1,75 @@
+"""Read each match of the pattern tables as a `Cell`, and give its nodes their roles."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+import tvm
+
+from relay_patterns import ROWS
+from tvm_rnn import ops
+from tvm_rnn.frontend.relax import read_module
+from tvm_rnn.ir.cell import Cell, Matrix, Part, Role
+from tvm_rnn.ir.graph import Layer, Model, Node, Value, ancestors
+from tvm_rnn.passes.recognise.plugins import with_custom_kernel
+from tvm_rnn.passes.state import flow
+from tvm_rnn.relax.from_relax import Composite
+from tvm_rnn.targets.cpus import Target
+
+
+def read_cells(partitioned: tvm.IRModule, kernels_for: Target | None) -> Model:
+    """With `kernels_for`, plug-ins may put their own C for that core in place of a cell's nodes."""
+
+    def read(composite: Composite) -> list[Value]:
+        graph = composite.graph
+        outside = {x.producer for x in graph.inputs}
+        result = ancestors(graph.outputs, stop=outside)[-1].output
+        layer = Layer(composite.name, hidden=result.shape[-1], cell=_cell_of(composite, outside))
+        outputs = with_custom_kernel(composite, kernels_for) if kernels_for else graph.outputs
+        for node in ancestors(outputs, stop=outside):
+            node.layer = layer
+        return outputs
+
+    return read_module(partitioned, read)
+
+
+def _cell_of(composite: Composite, outside: set[Node | None]) -> Cell | None:
+    for row in (row for row in ROWS if row.name == composite.name):
+        if found := composite.match(row.root, {**row.gates, **row.states}):
+            parts, done = [part for part in Part if part.value in found], set(outside)
+            for part in parts:
+                for node in ancestors([found[part.value]], stop=done):
+                    node.role = Role(part)
+                    done.add(node)
+            gates, states = (
+                tuple(part for part in parts if part.value in names)
+                for names in (row.gates, row.states)
+            )
+            return Cell(gates, states)
+    return None
+
+
+def label_matrices(model: Model) -> None:
+    """Tell recurrent matrices from input ones. One step cannot, so this waits for the pairs."""
+    inputs, nodes = model.graph.inputs, list(ops.all_nodes(model.graph))
+    states = {*inputs[len(model.inputs) :], *(inputs[i] for i in model.pairs)}
+    products: dict[Layer, dict[Node, Role]] = defaultdict(dict)
+    for node in nodes:
+        if isinstance(node.op, ops.Scan):
+            states.update(node.op.step.inputs[: node.op.states])
+        elif isinstance(node.op, ops.Dense) and node.layer and node.role:
+            products[node.layer][node] = node.role
+    for layer, roles in products.items():
+        square = [node for node in roles if node.inputs[0].shape[-1] == layer.hidden]
+        proven = [
+            node
+            for node in square
+            if all(x in states or flow.cell_of(x) is layer for x in flow.sources(node.inputs[0]))
+        ]
+        if len(square) < len(roles):  # the input has another size
+            proven = square
+        recurrent = set(map(ops.matrix_key, proven))
+        for node, role in roles.items() if recurrent else ():
+            matrix = Matrix.RECURRENT if ops.matrix_key(node) in recurrent else Matrix.INPUT
+            node.role = replace(role, matrix=matrix)
