@@ -117,6 +117,30 @@ def test_onnx_composites(tmp_path, cpu):
     assert_each_close(compile_to(tmp_path, net.content(), cpu=cpu), cases.values())
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sigmoid_that_is_written_out(tmp_path, dtype):
+    net, one, half = Net(), np.ones((), dtype), np.array(0.5, dtype)
+    x = net.Cast(net.input(X.shape), to=1 if dtype == "float32" else 11)
+    below, above = net.Add(one, net.Exp(net.Neg(x))), net.Add(net.Exp(x), one)
+    curve = net.Tanh(net.Mul(x, half))
+    cases = {
+        net.Log(net.Div(one, below)): log_sigmoid(EXACT),
+        net.Log(net.Reciprocal(above)): log_sigmoid(-EXACT),
+        net.Log(net.Div(half, below)): log_sigmoid(EXACT) - np.log(2),
+        net.Log(net.Sub(one, net.Div(one, below))): log_sigmoid(-EXACT),
+        net.Log(net.Div(net.Exp(x), above)): log_sigmoid(EXACT),
+        net.Div(net.Exp(net.Neg(x)), below): sigmoid(-EXACT),
+        net.Div(x, below): EXACT * sigmoid(EXACT),
+        net.Div(np.ones((3, 1, 1), dtype), below): np.stack([sigmoid(EXACT)] * 3),
+        net.Div(one, net.Add(below, one)): 1 / (2 + np.exp(-EXACT)),
+        net.Log(net.Add(net.Mul(curve, half), half)): log_sigmoid(EXACT),
+        net.Log(net.Div(net.Add(one, curve), one + one)): log_sigmoid(EXACT),
+        net.Log(net.Mul(net.Sub(one, curve), half)): log_sigmoid(-EXACT),
+    }
+    net.output(*(net.Cast(y, to=1) for y in cases))
+    assert_each_close(compile_to(tmp_path, net.content()), cases.values())
+
+
 def test_tflite_composites(tmp_path):
     graph, x = Graph(), Tensor(X.shape)
 

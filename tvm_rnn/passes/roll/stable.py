@@ -1,6 +1,8 @@
 """Rewrite float expressions that underflow, overflow or cancel as they are written.
 
     log(sigmoid(x)), log(softmax(x))   ->  log_sigmoid(x), log_softmax(x)
+    y / (1 + exp(-x))                  ->  y * sigmoid(x)
+    log((1 + tanh(x)) / 2)             ->  log_sigmoid(2x)
     log(1 + exp(x))                    ->  softplus(x)
     log(1 + x), exp(x) - 1             ->  log1p(x), expm1(x)
     1 - sigmoid(x)                     ->  sigmoid(-x)        in a logarithm or a divisor only
@@ -52,6 +54,8 @@ def stabilise(graph: Graph) -> Graph:
             x = uncancelled(inputs[0]) or inputs[0]
             return [logarithms[0](x) or logarithms[1](x) or ops.log(x)]
         if isinstance(node.op, ops.Divide):
+            if share := _logistic(*inputs):
+                return [share]
             return node.clone([inputs[0], uncancelled(inputs[1]) or inputs[1]])
         if isinstance(node.op, ops.Sum):
             y = node.output if inputs == node.inputs else node.clone(inputs)[0]
@@ -80,7 +84,7 @@ def _searching(step: _Step) -> _Form:
 
 def _with_number(x: Value) -> tuple[Value, float, int] | None:
     """Of an operator on a tensor and one finite number: those, and the number's position."""
-    if isinstance(x.op, ops.Sum | ops.Multiply | ops.Extreme):
+    if isinstance(x.op, ops.Sum | ops.Multiply | ops.Divide | ops.Extreme):
         for position, given in enumerate(x.node.inputs):
             other = x.node.inputs[1 - position]
             if given.is_constant and given.size and other.shape == x.shape:
@@ -90,10 +94,18 @@ def _with_number(x: Value) -> tuple[Value, float, int] | None:
     return None
 
 
+def _scaled(x: Value) -> tuple[Value, float]:
+    """`x` as a tensor times a number."""
+    if isinstance(x.op, ops.Divide) and (parts := _with_number(x)) and parts[1] and parts[2]:
+        return parts[0], 1 / parts[1]
+    parts = _with_number(x) if isinstance(x.op, ops.Multiply) else None
+    return parts[:2] if parts else (x, 1)
+
+
 def _shifted(x: Value) -> _Shifted:
     sign, offset = 1, Fraction()
     for _ in range(_MAX_DEPTH):
-        if isinstance(x.op, ops.Extreme) or not (parts := _with_number(x)):
+        if isinstance(x.op, ops.Divide | ops.Extreme) or not (parts := _with_number(x)):
             break
         base, number, position = parts[0], Fraction(parts[1]), parts[2]
         if isinstance(x.op, ops.Multiply):
@@ -128,6 +140,22 @@ def _signed(x: Value, sign: int) -> Value:
 
 def _one_minus(x: Value) -> Value:
     return ops.subtract(constant(1, x.dtype), x)
+
+
+def _logistic(y: Value, divisor: Value) -> Value | None:
+    """`y / divisor`, if that is a sigmoid written out."""
+    power, sign, offset = _shifted(divisor)
+    if not isinstance(power.op, ops.Exp) or sign < 0 or offset != 1:
+        return None
+    (x,) = power.node.inputs
+    exponent = _shifted(x)
+    if isinstance(y.op, ops.Exp) and _shifted(y.node.inputs[0]) == exponent:
+        return ops.sigmoid(x)
+    is_negated = exponent.sign < 0 and not exponent.offset
+    p = ops.sigmoid(exponent.base if is_negated else composites.negative(x))
+    product = ops.multiply(y, p)
+    is_one = y.is_constant and (y.array == 1).all() and product.shape == p.shape
+    return p if is_one else product
 
 
 def _complement(p: Value, further: _Form) -> Value | None:
@@ -165,6 +193,12 @@ def _log_of_probability(p: Value, further: _Form) -> Value | None:
     if isinstance(p.op, ops.Softmax):
         (x,), beta = p.node.inputs, p.op.beta
         return statistics.log_softmax(x if beta == 1 else ops.multiply(x, beta), -1)
+    rest, outer = _scaled(p)
+    base, sign, offset = _shifted(rest)
+    curve, inner_factor = _scaled(base)
+    if isinstance(curve.op, ops.Tanh) and offset == abs(inner_factor) and outer * offset == 0.5:
+        slope = math.copysign(2, sign * inner_factor)
+        return composites.log_sigmoid(ops.multiply(curve.node.inputs[0], slope))
     if (parts := _with_number(p)) and (inner := further(parts[0])):
         number = parts[1]
         if isinstance(p.op, ops.Multiply | ops.Extreme) and number > 0:
