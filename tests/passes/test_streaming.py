@@ -97,6 +97,39 @@ def test_a_convolution_over_time_and_frequency(tmp_path, cpu):
     assert "index" in compiled.source.read_text()
 
 
+def padded_early(between, dilation, steps, mode="constant"):
+    """The padding is added before the layers in front of the convolution that needs it."""
+    net, values = Net(), np.random.default_rng(0).normal(size=(2, 1, 60, 4))[:, :, :steps]
+    x = net.input((1, steps, 4), name="x", values=values)
+    x = net.Pad(x, [0, 2 * dilation, 0, 0, 0, 0], mode=mode)
+    if between == "speaker":
+        x = net.Add(x, net.input((1, 1, 4), name="speaker"))
+    x = net.Sigmoid(net.Add(net.MatMul(x, net.random(4, 6)), net.random(6)))
+    if between == "norm":
+        x = net.Softmax(net.Erf(net.LayerNormalization(x, net.random(6), net.random(6))))
+    x = net.Conv(net.Transpose(x, perm=[0, 2, 1]), net.random(3, 6, 3), dilations=[dilation])
+    net.output(gru(net, x, 3)[0])
+    return net
+
+
+@pytest.mark.parametrize(
+    ("between", "dilation", "mode"),
+    [
+        ("dense", 1, "constant"),
+        ("dense", 2, "edge"),
+        ("norm", 6, "constant"),
+        ("speaker", 1, "constant"),
+    ],
+)
+def test_padding_may_pass_through_layers_before_its_convolution(tmp_path, between, dilation, mode):
+    compiled = check_net(tmp_path, padded_early(between, dilation, 19, mode))
+    longer = padded_early(between, dilation, 60, mode)
+    x, *others = (each[0] for each in longer.feeds.values())
+    calls = [np.moveaxis(x, 1, 0)[:, :, None], *(np.stack([each] * 60) for each in others)]
+    expected = onnx_runtime(longer.content(), longer.feeds)[0][0]
+    assert_same([np.concatenate(list(compiled.run(calls)[0]))], [expected], 1e-4)
+
+
 def test_a_long_history_is_not_moved_on_each_call(tmp_path):
     net = Net()
     x = net.Conv(net.input((1, 4, 80), name="x"), net.random(4, 4, 2), dilations=[64], pads=[64, 0])
@@ -217,6 +250,10 @@ def attention(net, x):
         ),
         (with_gru(lambda n, x: gru(n, n.Add(x, n.random(9)), 4)[1]), "cannot stream"),
         (with_gru(lambda n, x: n.Gather(gru(n, x, 4)[0], 3)), "leaves out the last steps"),
+        (
+            with_gru(lambda n, x: gru(n, n.Sigmoid(n.Pad(x, [0, 0, 2, 0, 0, 0])), 4)[0]),
+            "cannot stream: it gives more steps than the window has",
+        ),
         (with_gru(lambda n, x: n.Tanh(x)), "no recurrent layer"),
         (
             with_gru(lambda n, x: gru(n, n.Sub(x, n.ReduceMean(x, [2])), 4)[1]),
@@ -229,7 +266,18 @@ def attention(net, x):
             "conv0 cannot stream: it reads later steps",
         ),
     ],
-    ids=["reversed", "attention", "scales", "same", "positions", "early", "none", "mean", "axis"],
+    ids=[
+        "reversed",
+        "attention",
+        "scales",
+        "same",
+        "positions",
+        "early",
+        "longer",
+        "none",
+        "mean",
+        "axis",
+    ],
 )
 def test_what_cannot_stream_is_refused_by_name(tmp_path, model, message):
     with pytest.raises(TvmRnnError, match=message):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,20 @@ class Frames:
         rows, moments = _regular_rows(along, steps)
         flat = np.arange(times.size).reshape(times.shape)
         return Frames(np.stack([flat.take(group, axis) for group in rows]), moments, axis)
+
+    def undelayed(
+        self, times: Indices, read: Callable[[Indices], list[Indices]]
+    ) -> tuple[Indices, Frames]:
+        """The positions of the leading frames of padding, and the others at their own times.
+
+        Padding reads no step, or repeats what the first of the others reads.
+        """
+        own = times.reshape(-1)[self.positions].reshape(len(self.times), -1).max(1)
+        count = int((own <= moments_of(own)[0]).sum()) - 1
+        is_constant = (own[:count] == TIMELESS).all()
+        if is_constant or all((x == x[0]).all() for x in read(self.positions[: count + 1])):
+            return self.positions[:count], Frames(self.positions[count:], own[count:], self.axis)
+        return self.positions[:0], self
 
     def before(self, end: int) -> Frames:
         kept = self.times < end

@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 
 from tvm_rnn import limits, ops
-from tvm_rnn.ir.graph import Layer, Model, Node, Port, Value, ancestors
+from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, ancestors, constant
+from tvm_rnn.ir.interpreter import evaluate
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.stream import refusals
 from tvm_rnn.passes.stream.frames import Frames
-from tvm_rnn.passes.stream.history import ends_in_padding
+from tvm_rnn.passes.stream.history import History, ends_in_padding
 from tvm_rnn.passes.stream.loops import cell_of, one_trip, stepwise_nodes, trip_reads
 from tvm_rnn.passes.stream.memory import Clock, Memory
 from tvm_rnn.passes.stream.operation import Operand, Operation, Output
@@ -193,11 +194,14 @@ class Trace:
         times, key = np.max([each.max(-1) for each in born], 0), places.key
         is_one_step = self._is_one_step(key, places.numbers)
         regular = Frames.whole(times) if is_one_step else Frames.of(times, self.steps)
+        covers_all, leading = regular.positions.size == times.size, np.zeros(0, np.int64)
+        if regular.axis is not None and regular.times[-1] >= self.steps:
+            leading, regular = regular.undelayed(times, places.cut)
         frames = regular.before(self.steps)
 
         missing = 0
-        if frames.positions.size < times.size:
-            missing = self._missing(places, born, is_overhang=regular.positions.size == times.size)
+        if frames.positions.size + leading.size < times.size:
+            missing = self._missing(places, born, is_overhang=covers_all)
         sources = []
         for y in node.outputs:
             numbers = np.full((times.size, y.size // times.size), missing)
@@ -206,6 +210,11 @@ class Trace:
                 fresh = self.timeline.add(shape, frames.times)
                 numbers[frames.positions.ravel()] = fresh.reshape(-1, len(numbers[0]))
                 sources.append(_source(fresh))
+            if leading.size:
+                is_copy = times.flat[leading[0]].max() != TIMELESS
+                padding = fresh[0] if is_copy else self._on_padding(places, leading, y)
+                rows = np.broadcast_to(padding, (len(leading), *fresh.shape[1:]))
+                numbers[leading.ravel()] = rows.reshape(leading.size, -1)
             self._define(y, numbers)
         if not sources:
             return
@@ -224,6 +233,18 @@ class Trace:
         build = partial(places.build, frames.positions.shape[1:])
         key = key if len(frames.times) == len(sources) == 1 else None
         self.operations.append(Operation(node, operands, frames.times, sources, build, key))
+
+    def _on_padding(self, places: Places, positions: Indices, y: Value) -> Indices:
+        """The numbers of `y` at places that read no step, which are padding for the next layer."""
+        history, layer = History(self.timeline, self.memory, {}), places.node.layer
+        operands = [
+            history.read(part, np.zeros(1, np.int64), x.dtype, layer)
+            for x, part in zip(places.operands, places.cut(positions[None]), strict=True)
+        ]
+        y = places.build(positions.shape, operands, layer)[places.node.outputs.index(y)]
+        if all(x.is_constant for x in operands):
+            y = constant(evaluate(Graph([], [y]), [])[0][0])
+        return as_padding(self._of(y))
 
     def _missing(self, places: Places, born: list[Indices], is_overhang: bool) -> int:
         """The number for the places that are in no frame. A slice may yet cut them off."""
