@@ -20,11 +20,11 @@ from tvm_rnn.deploy.measure import Plan
 from tvm_rnn.driver.choose.records import config_key, read_records
 from tvm_rnn.farm import client, wire, worker
 from tvm_rnn.farm.run import run_on_farm
+from tvm_rnn.farm.runner import Request, Timing
 from tvm_rnn.farm.tracker import Tracker, parse_farm
 from tvm_rnn.targets.cpus import find_cpu
-from tvm_rnn.tune.farm import farm_runners
+from tvm_rnn.tune.farm import FarmRunner
 from tvm_rnn.tune.image import image_bytes
-from tvm_rnn.tune.pool import Timing
 
 pytest.importorskip("tornado")
 psutil = pytest.importorskip("psutil")
@@ -116,11 +116,6 @@ def tracked_site():
 def site(tracked_site):
     yield tracked_site
     tracked_site.stop_workers()
-
-
-@pytest.fixture
-def archive(tmp_path):
-    return write_archive(tmp_path / "model.tar")
 
 
 @pytest.fixture
@@ -276,9 +271,9 @@ def test_a_worker_without_a_compiler_fails_no_candidate(site):
     site.start_workers("host", key="pc", PATH="", CC="")
     site.start_workers("host", key="pc")
     image, warnings = image_bytes(find_cpu(None), []), []
-    with farm_runners(site.address, "pc", warn=warnings.append) as (runner, _):
-        outcomes = [outcome for _ in range(2) for outcome in runner.run(image, Timing().request(1))]
-    assert [outcome["error_no"] for outcome in outcomes] == [0, 0]
+    runner = FarmRunner(client.Farm(site.address, "pc", warn=warnings.append))
+    outcomes = [list(runner.run(Request(image, [0], image), Timing())) for _ in range(2)]
+    assert [outcome.error_no for (outcome,) in outcomes] == [0, 0]
     assert len(warnings) == 1
     assert "It gets no more jobs" in warnings[0]
 
@@ -286,12 +281,11 @@ def test_a_worker_without_a_compiler_fails_no_candidate(site):
 def test_only_the_unfinished_candidates_are_sent_again(site):
     (process,) = site.start_workers("host", key="pc")
     image, warnings = image_bytes(find_cpu(None), []), []
-    request = Timing().request(1) | {"candidates": [0] * 200}
-    with farm_runners(site.address, "pc", warn=warnings.append) as (runner,):
-        outcomes = runner.run(image, request)
-        next(outcomes)
-        process.children()[0].kill()
-        assert sum(1 for _ in outcomes) == 199
+    runner = FarmRunner(client.Farm(site.address, "pc", warn=warnings.append))
+    outcomes = runner.run(Request(image, [0] * 200, image), Timing())
+    next(outcomes)
+    process.children()[0].kill()
+    assert sum(1 for _ in outcomes) == 199
     assert len(warnings) == 1
 
 

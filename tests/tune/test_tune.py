@@ -21,11 +21,12 @@ from tvm_rnn.cli.main import main
 from tvm_rnn.driver.choose.lookup import Lookup
 from tvm_rnn.driver.choose.records import ErrorNo, Record, encode, read_records
 from tvm_rnn.farm import runner
+from tvm_rnn.farm.runner import Timing
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload
 from tvm_rnn.targets.cpus import find_cpu
 from tvm_rnn.tune import measurer
 from tvm_rnn.tune.image import Code, fits
-from tvm_rnn.tune.pool import Pool, Timing
+from tvm_rnn.tune.pool import Pool
 from tvm_rnn.tune.search import Search
 from tvm_rnn.tune.tasks import Task
 from tvm_rnn.tune.trial import make_trial
@@ -178,7 +179,7 @@ def test_a_broken_toolchain_is_an_error_and_not_a_record(tasks, monkeypatch):
         make_trial(find_cpu(None), tasks[0].choice, tasks[0].workload.heuristic(find_cpu(None)))
     )
     with pytest.raises(tvm_rnn.TvmRnnError, match="cannot measure on host"):
-        next(Pool([host], Timing()).measure([code]))
+        next(Pool(host, Timing()).measure([code]))
 
 
 def test_tasks_are_listed_without_an_output(model, tasks, capsys):
@@ -236,18 +237,18 @@ def test_floats_may_differ_a_little_and_integers_not_at_all():
 class FakeRunner:
     """Builds any image of up to `room` trials, and is lost after `life` outcomes."""
 
-    def __init__(self, room=99, life=math.inf, **facts):
-        self.facts = {"board": "fake", "cpu": M4.name, "flash": None, "ram": None, **facts}
-        self.room, self.life, self.images = room, life, []
+    def __init__(self, room=99, life=math.inf, parallel=1, flash=None):
+        self.board = SimpleNamespace(target_cpu=M4.name, flash=flash, ram=None)
+        self.room, self.life, self.parallel, self.images = room, life, parallel, []
 
-    def run(self, image, request):
-        self.images.append(count := len(request["candidates"]))
-        for candidate in request["candidates"]:
+    def run(self, request, timing):
+        self.images.append(count := len(request.candidates))
+        for candidate in request.candidates:
             if (life := self.life) <= 0:
-                raise runner.RunnerLostError("unplugged")
+                raise tvm_rnn.TvmRnnError("unplugged")
             self.life = life - 1
             error_no = ErrorNo.DEVICE_COMPILE * (count > self.room)
-            yield {"candidate": candidate, "error_no": error_no, "message": "too large"}
+            yield runner.Outcome(candidate, "cycles", error_no, "too large")
 
     def cancel(self):
         pass
@@ -258,18 +259,18 @@ def codes(tasks):
     return [Code.of(make_trial(M4, tasks[0].choice, tasks[0].space[0]))] * 10
 
 
-@pytest.mark.parametrize("options", [[{"life": 2}, {}], [{"room": 3}], [{"flash": 48 * 1024}]])
-def test_every_trial_is_measured_once_despite_lost_or_small_boards(codes, options):
-    runners = [FakeRunner(**each) for each in options]
-    outcomes = list(Pool(runners, Timing()).measure(codes))
-    assert sorted(n for n, outcome in outcomes if not outcome["error_no"]) == list(range(10))
-    assert len(outcomes) == 10 and 1 < len(runners[-1].images) < 10
-    assert all(fits(codes[:n], runners[0].facts["flash"], None) for n in runners[0].images)
+@pytest.mark.parametrize("options", [{"parallel": 3}, {"room": 3}, {"flash": 48 * 1024}])
+def test_every_trial_is_measured_once_however_the_images_are_cut(codes, options):
+    fake = FakeRunner(**options)
+    outcomes = list(Pool(fake, Timing()).measure(codes))
+    assert sorted(n for n, outcome in outcomes if not outcome.error_no) == list(range(10))
+    assert len(outcomes) == 10 and 1 < len(fake.images) < 10
+    assert all(fits(codes[:n], fake.board.flash, None) for n in fake.images)
 
 
-def test_losing_the_last_board_is_an_error(codes):
+def test_losing_the_board_is_an_error(codes):
     with pytest.raises(tvm_rnn.TvmRnnError, match="unplugged"):
-        list(Pool([FakeRunner(life=2)], Timing()).measure(codes))
+        list(Pool(FakeRunner(life=2), Timing()).measure(codes))
 
 
 def test_hardware_is_warmed_up_and_run_as_often_as_asked():
@@ -282,8 +283,8 @@ def test_hardware_is_warmed_up_and_run_as_often_as_asked():
     board = {"emulated": False, "unit": "cycles", "clock_hz": 1_000_000}
     bench = runner._Trial(SimpleNamespace(invoke=invoke, outputs=lambda: [np.zeros(1)], **board), 0)
     bench.first_state()
-    assert bench.costs(Timing(number=5, repeat=2).request(1), 10) == [1000, 1000]
-    assert bench.costs(Timing(number=5, min_repeat_ms=600).request(1), 1) == [1000]
+    assert bench.costs(Timing(number=5, repeat=2), 10) == [1000, 1000]
+    assert bench.costs(Timing(number=5, min_repeat_ms=600), 1) == [1000]
     assert [n for n in runs if n] == [1, 5, 5, 5, 250, 250, 160]
 
 
@@ -315,7 +316,7 @@ def search(
             yield c, Record(count=invented_cost(config), error_no=error_no, **facts)
 
     monkeypatch.setattr(measurer.Candidate, "code", property(code))
-    fake = SimpleNamespace(pool=Pool([FakeRunner()], Timing()), measure=measure)
+    fake = SimpleNamespace(pool=Pool(FakeRunner(), Timing()), measure=measure)
     return list(Search(tasks, make_tuner(name, seed, M4, history), fake, stop).run(trials))
 
 

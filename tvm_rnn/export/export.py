@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.export import requirements as needs
 from tvm_rnn.export.manifest import MANIFEST, Manifest, ModelEntry, digests, read_manifest
 from tvm_rnn.export.model import Model, describe
 from tvm_rnn.export.render import BUILD_FILES, Memory, model_files, shared_files
+from tvm_rnn.export.requirements import libm_functions, uses_fpu
 from tvm_rnn.package.archive import read_archive
 from tvm_rnn.support.files import update_atomically
 from tvm_rnn.support.generated import plan_changes
@@ -97,7 +97,7 @@ def _add(model: Model, memory: Memory, kind: str, directory: Path) -> ExportResu
                 f"{directory / min(clash)} belongs to the model {other!r}. "
                 "Choose another name with --name."
             )
-    entry = ModelEntry(digests(own), needs.libm_functions(model), needs.uses_fpu(model))
+    entry = ModelEntry(digests(own), libm_functions(model), uses_fpu(model))
     models = others | {model.name: entry}
     shared = shared_files(kind, models)
     after = Manifest(models, digests(shared))

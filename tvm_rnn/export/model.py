@@ -164,7 +164,7 @@ def _checked_name(wanted: str) -> str:
 def _checked_type(archive: Archive, tensor: TensorInfo) -> ElementType:
     if tensor.dtype.name not in _TYPES:
         raise _not_ours(archive, f"gives tensor {tensor.name!r} the type {tensor.dtype}")
-    if not math.isfinite(tensor.scale or 0) or not -(2**15) <= (tensor.zero_point or 0) < 2**15:
+    if not -(2**15) <= (tensor.zero_point or 0) < 2**15:
         raise _not_ours(archive, f"gives tensor {tensor.name!r} an unusable scale or zero point")
     return _TYPES[tensor.dtype.name]
 

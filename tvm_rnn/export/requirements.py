@@ -18,11 +18,10 @@ LIBM = {
     for stem in stems.split()
     for suffix, c_type in (("f", "float"), ("", "double"))
 }
-_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 
 
 def libm_functions(model: Model) -> list[str]:
-    return sorted(LIBM.keys() & set(re.findall(r"\b(\w+)\(", _COMMENT.sub("", model.code))))
+    return sorted(LIBM.keys() & set(re.findall(r"\b(\w+)\(", model.code)))
 
 
 def uses_fpu(model: Model) -> bool:

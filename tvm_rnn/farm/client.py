@@ -55,7 +55,7 @@ class Farm:
         workers = self._first_workers()
         #: How many workers there were at the start, and what all of them measure on.
         self.size = len(workers)
-        self.runner_facts: Any = (workers[0].facts or {}).get("runner")
+        self.facts = workers[0].facts or {}
         self._first_address = workers[0].address
         for worker in workers:
             if objection := self._objection(worker):
@@ -175,7 +175,7 @@ class Farm:
                 f"builds with the platform {theirs['platform']}, not {self._platform}. "
                 "Give both the same --platform"
             )
-        usual, own = self.runner_facts, worker.facts["runner"]
+        usual, own = _setup(self.facts), _setup(worker.facts)
         if fact := next((fact for fact in usual if usual[fact] != own[fact]), None):
             return (
                 f"has the {fact} {own[fact]}, and the one at {self._first_address} has "
@@ -239,6 +239,12 @@ class Farm:
             f"all workers with the key {self._key!r} have gone or failed. Start them again, and "
             f"repeat this command.{reasons}"
         )
+
+
+def _setup(facts: dict[str, Any]) -> dict[str, Any]:
+    """What workers must agree on to share a key."""
+    board = {fact: facts["board"][fact] for fact in ("platform", *_HARDWARE)}
+    return {"board": facts["board"]["name"], "compiler": facts["compiler"], **board}
 
 
 def _identity(worker: Server) -> str:

@@ -30,7 +30,7 @@ from tvm_rnn.targets.boards import Board
 Job: TypeAlias = dict[str, Any]
 
 #: For each kind of job, the module whose `do_job(job, bench)` yields its results.
-_KINDS = {"run": "tvm_rnn.farm.run", "trials": "tvm_rnn.farm.trials"}
+_KINDS = {"run": "tvm_rnn.farm.run", "trials": "tvm_rnn.farm.runner"}
 _POLL_SECONDS = 0.05
 #: For a flasher or an emulator to release what it holds.
 _GRACE_SECONDS = 0.3

@@ -5,15 +5,16 @@ Only bytes and JSON cross this interface, so a runner may be on another machine.
 
 from __future__ import annotations
 
-import base64
+import contextlib
 import math
 import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Protocol, TypedDict
+from typing import Any, Protocol
 
 import numpy as np
 from elftools.elf.elffile import ELFFile
@@ -25,69 +26,64 @@ from tvm_rnn.deploy.options import ALL_METHODS, OptionValues, checked_values
 from tvm_rnn.deploy.project import Project, temporary_project, user_options
 from tvm_rnn.driver.choose.records import ErrorNo
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.farm.job import Bench, Job
 from tvm_rnn.package.archive import read_archive
 from tvm_rnn.targets.boards import Board
 
 #: In one request to the firmware.
 _MAX_RUNS = 2**30
-#: Keeps a measurement from falling just short of its least duration again.
+#: Keeps a measurement from falling just short of its minimum duration again.
 _RUNS_MARGIN = 1.1
 
 
-class RunnerLostError(TvmRnnError):
-    """The runner can do no more, through no fault of the image. Give the image to another."""
+@dataclass(frozen=True)
+class Timing:
+    number: int = 1
+    repeat: int = 1
+    min_repeat_ms: int = 0
+    #: Seconds that one run of a candidate may take.
+    timeout: int = 60
 
 
-class Facts(TypedDict):
-    """What a runner measures on. Runners can share work if these are equal."""
-
-    board: str
-    platform: str
-    #: The CPU to generate code for; None for portable C.
-    cpu: str | None
-    compiler: str
-    emulated: bool
-    clock_hz: int | None
-    flash: int | None
-    ram: int | None
-
-
-class Request(TypedDict):
+@dataclass(frozen=True)
+class Request:
+    image: bytes
     #: Which of the image's candidates to run.
     candidates: list[int]
-    number: int
-    repeat: int
-    min_repeat_ms: int
-    #: Seconds that one run of a candidate may take.
-    timeout: int
+    #: An image whose candidate 0 does nothing. If that fails too, the board's tools are at fault.
+    control: bytes
 
 
-class Outcome(TypedDict):
+@dataclass(frozen=True)
+class Outcome:
     candidate: int
-    error_no: int
-    #: Why it failed.
-    message: str
-    #: Of one run, for each repeat.
-    costs: list[float]
-    #: `seconds`, `cycles` or `instructions`; empty if the image could not be built.
+    #: `seconds`, `cycles` or `instructions`.
     unit: str
-    clock_hz: int | None
-    #: The state after its first run, in Base64.
-    state: str
+    error_no: int = 0
+    #: Why it failed.
+    message: str = ""
+    #: Of one run, for each repeat.
+    costs: Sequence[float] = ()
+    clock_hz: int | None = None
+    #: The state after its first run.
+    state: bytes = b""
     #: Bytes of its code and constants, or 0 if the firmware does not tell.
-    flash: int
+    flash: int = 0
 
 
 class Runner(Protocol):
-    """One board. It is used by one thread at a time."""
+    """One kind of board, with one compiler."""
 
-    @property
-    def facts(self) -> Facts: ...
+    board: Board
+    compiler: str
+    #: How many threads may be in `run` at once.
+    parallel: int
 
-    def run(self, image: bytes, request: Request) -> Generator[Outcome, None, None]:
-        """Give each candidate's outcome as soon as it is known, or raise RunnerLostError.
+    def run(self, request: Request, timing: Timing) -> Generator[Outcome, None, None]:
+        """Give each candidate's outcome as soon as it is known.
 
-        If the image cannot be built, they all fail with DEVICE_COMPILE.
+        If the image cannot be built, they all fail with DEVICE_COMPILE. A failure that is not the
+        image's fault raises TvmRnnError, so that it does not go on record.
         """
         ...
 
@@ -102,84 +98,79 @@ def module_name(candidate: int) -> str:
 class LocalRunner:
     """A board or an emulator that this machine reaches through the Project API."""
 
-    def __init__(self, board: Board, options: OptionValues | None = None) -> None:
-        self._board, self._options = board, dict(options or {})
+    def __init__(
+        self, board: Board, options: OptionValues | None = None, parallel: int = 1
+    ) -> None:
+        self.board, self.parallel, self._options = board, parallel, dict(options or {})
         values = checked_values(user_options(board), self._options, *ALL_METHODS)
-        self.facts = Facts(
-            board=board.name,
-            platform=str(board.platform),
-            cpu=board.target_cpu,
-            compiler=str(values.get("compiler") or "gcc"),
-            emulated=board.emulated,
-            clock_hz=board.clock_hz,
-            flash=board.flash,
-            ram=board.ram,
-        )
+        self.compiler = str(values.get("compiler") or "gcc")
+        #: Known once the control image has been built and run.
+        self._unit: str | None = None
 
-    def run(self, image: bytes, request: Request) -> Generator[Outcome, None, None]:
-        options = {"timeout_sec": request["timeout"], **self._options}
+    def run(self, request: Request, timing: Timing) -> Generator[Outcome, None, None]:
         try:
-            with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as directory:
-                path = Path(directory, "trials.tar")
-                path.write_bytes(image)
-                with temporary_project(read_archive(path), self._board, options) as project:
-                    yield from _run_image(project, request)
+            with self._project(request.image, timing) as project:
+                try:
+                    project.server.build(project.options)
+                except ServerError as error:
+                    project.server.info()  # raises if the server has died
+                    unit, error_no = self._check_tools(request, timing), ErrorNo.DEVICE_COMPILE
+                    yield from (Outcome(n, unit, error_no, str(error)) for n in request.candidates)
+                else:
+                    yield from _run_image(project, request.candidates, timing)
         except (TvmRnnError, OSError) as error:
-            raise RunnerLostError(f"cannot measure on {self._board.name}: {error}") from error
+            raise TvmRnnError(f"cannot measure on {self.board.name}: {error}") from error
 
     def cancel(self) -> None:
         """Every step here has its time limit."""
 
+    def _check_tools(self, request: Request, timing: Timing) -> str:
+        """Return the board's unit."""
+        if self._unit is None:
+            with self._project(request.control, timing) as project:
+                project.server.build(project.options)
+                self._unit = _restart(project).unit
+        return self._unit
 
-def _run_image(project: Project, request: Request) -> Generator[Outcome, None, None]:
-    try:
-        project.server.build(project.options)
-    except ServerError as error:
-        project.server.info()  # raises if the server has died, which is not the image's fault
-        yield from (_failure(n, ErrorNo.DEVICE_COMPILE, error) for n in request["candidates"])
-        return
+    @contextlib.contextmanager
+    def _project(self, image: bytes, timing: Timing) -> Iterator[Project]:
+        options = {"timeout_sec": timing.timeout, **self._options}
+        with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as directory:
+            path = Path(directory, "trials.tar")
+            path.write_bytes(image)
+            with temporary_project(read_archive(path), self.board, options) as project:
+                yield project
+
+
+def do_job(job: Job, bench: Bench) -> Iterator[dict[str, Any]]:
+    runner = LocalRunner(bench.board, bench.options)
+    return map(asdict, runner.run(Request(**job["request"]), Timing(**job["timing"])))
+
+
+def _run_image(project: Project, candidates: list[int], timing: Timing) -> Iterator[Outcome]:
     sizes, device = _sizes(project.firmware), _restart(project)
     timeout = int(str(project.options["timeout_sec"])) or math.inf
-    for candidate in request["candidates"]:
+    for candidate in candidates:
         trial = _Trial(device, candidate)
         try:
-            state = base64.b64encode(trial.first_state()).decode()
-            costs = trial.costs(request, timeout)
+            state, costs = trial.first_state(), trial.costs(timing, timeout)
         except TvmRnnError as error:
             hung = time.monotonic() - trial.last_start >= timeout
             # A candidate is blamed only once the board has shown that it still works.
             device = _restart(project)
             error_no = ErrorNo.RUN_TIMEOUT if hung else ErrorNo.DEVICE_RUN
-            yield _failure(candidate, error_no, error, device.unit)
+            message = re.sub(r"the model of .*?trials\.tar", "it", str(error))
+            yield Outcome(candidate, device.unit, error_no, message)
             continue
+        flash, clock_hz = sizes[module_name(candidate)], device.clock_hz
         yield Outcome(
-            candidate=candidate,
-            error_no=0,
-            message="",
-            costs=costs,
-            unit=device.unit,
-            clock_hz=device.clock_hz,
-            state=state,
-            flash=sizes[module_name(candidate)],
+            candidate, device.unit, costs=costs, clock_hz=clock_hz, state=state, flash=flash
         )
 
 
 def _restart(project: Project) -> Device:
     project.flash()
     return project.connect()
-
-
-def _failure(candidate: int, error_no: ErrorNo, error: Exception, unit: str = "") -> Outcome:
-    return Outcome(
-        candidate=candidate,
-        error_no=int(error_no),
-        message=re.sub(r"the model of .*?trials\.tar", "it", str(error)),
-        costs=[],
-        unit=unit,
-        clock_hz=None,
-        state="",
-        flash=0,
-    )
 
 
 class _Trial:
@@ -196,20 +187,20 @@ class _Trial:
         self._first_seconds = time.monotonic() - self.last_start
         return self._device.outputs()[0].tobytes()
 
-    def costs(self, request: Request, timeout: float) -> list[float]:
+    def costs(self, timing: Timing, timeout: float) -> list[float]:
         if self._device.emulated:  # every run would give the same count
             return [self._first_cost]
-        device, number = self._device, request["number"]
+        device, number = self._device, timing.number
         per_second = 1 if device.unit == "seconds" else device.clock_hz
-        least = request["min_repeat_ms"] / 1000 * (per_second or 0)
+        min_cost = timing.min_repeat_ms / 1000 * (per_second or 0)
         # The time limit is that of one run, so many runs are asked for in several parts.
         seconds = self._first_cost / per_second if per_second else self._first_seconds
-        most = max(1, int(min(timeout / 4 / (seconds or 1e-9), _MAX_RUNS)))
+        batch = max(1, int(min(timeout / 4 / (seconds or 1e-9), _MAX_RUNS)))
         costs: list[float] = []
-        while len(costs) < request["repeat"]:
-            total = sum(self._run(min(most, number - done)) for done in range(0, number, most))
-            if 0 < total < least:  # the cold first run is no guide to how many it takes
-                number = math.ceil(number * least / total * _RUNS_MARGIN)
+        while len(costs) < timing.repeat:
+            total = sum(self._run(min(batch, number - done)) for done in range(0, number, batch))
+            if 0 < total < min_cost:  # the cold first run is no guide to how many it takes
+                number = math.ceil(number * min_cost / total * _RUNS_MARGIN)
             else:
                 costs.append(total / number)
         return costs

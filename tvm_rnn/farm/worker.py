@@ -78,7 +78,7 @@ def serve_board(
         "version": __version__,
         "identity": secrets.token_hex(8),
         "board": asdict(target),
-        "runner": LocalRunner(target, options).facts,
+        "compiler": LocalRunner(target, options).compiler,
     }
 
     with _listen(host, port) as listener:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import time
 from collections.abc import Generator, Sequence
@@ -14,12 +13,12 @@ import numpy as np
 
 from tvm_rnn.driver.choose.records import ErrorNo, Record, model_name
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.farm.runner import LocalRunner, Outcome
+from tvm_rnn.farm.runner import LocalRunner, Outcome, Timing
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.targets.boards import find_board
 from tvm_rnn.targets.cpus import ANY_CPU, Target
 from tvm_rnn.tune.image import Code
-from tvm_rnn.tune.pool import Pool, Timing
+from tvm_rnn.tune.pool import Pool
 from tvm_rnn.tune.tasks import Task
 from tvm_rnn.tune.trial import make_trial
 
@@ -46,8 +45,8 @@ class Measurer:
 
     def is_comparable(self, record: Record) -> bool:
         """Whether it was measured as these records will be."""
-        facts = self.pool.facts
-        ours = model_name(facts["board"]), facts["emulated"], facts["compiler"]
+        runner = self.pool.runner
+        ours = model_name(runner.board.name), runner.board.emulated, runner.compiler
         return (record.board, record.emulated, record.compiler) == ours
 
     def measure(
@@ -68,51 +67,45 @@ class Measurer:
             Code.of(make_trial(ANY_CPU, task.choice, task.workload.heuristic(ANY_CPU)))
             for task in self._tasks
         ]
-        outcomes = dict(Pool([LocalRunner(find_board("host"))], Timing()).measure(codes))
+        outcomes = dict(Pool(LocalRunner(find_board("host")), Timing()).measure(codes))
         for position, outcome in outcomes.items():
-            if outcome["error_no"]:
+            if outcome.error_no:
                 raise TvmRnnError(
                     f"cannot compute the right results of {self._tasks[position].workload} on this "
-                    f"machine: {outcome['message']}\nLeave that task out with --tasks."
+                    f"machine: {outcome.message}\nLeave that task out with --tasks."
                 )
-        return {task: _results(codes[n], outcomes[n]) for n, task in enumerate(self._tasks)}
+        return {
+            task: codes[n].trial.results(outcomes[n].state) for n, task in enumerate(self._tasks)
+        }
 
     def _record(self, candidate: Candidate, outcome: Outcome, expected: list[Array]) -> Record:
-        facts, trial = self.pool.facts, candidate.code.trial
+        board, trial = self.pool.runner.board, candidate.code.trial
         record = Record(
             cpu=candidate.cpu,
-            board=model_name(facts["board"]),
+            board=model_name(board.name),
             workload=candidate.task.workload,
             config=candidate.task.space[candidate.index],
-            unit=outcome["unit"],
-            emulated=facts["emulated"],
-            compiler=facts["compiler"],
+            unit=outcome.unit,
+            emulated=board.emulated,
+            compiler=self.pool.runner.compiler,
         )
-        if outcome["error_no"]:
-            return replace(
-                record, error_no=ErrorNo(outcome["error_no"]), message=outcome["message"]
-            )
-        if difference := _difference(_results(candidate.code, outcome), expected):
+        if outcome.error_no:
+            return replace(record, error_no=ErrorNo(outcome.error_no), message=outcome.message)
+        if difference := _difference(trial.results(outcome.state), expected):
             return replace(record, error_no=ErrorNo.WRONG_ANSWER, message=difference)
-        if min(outcome["costs"]) <= 0:
+        if min(outcome.costs) <= 0:
             message = "the board's clock did not advance. Raise --number."
             return replace(record, error_no=ErrorNo.UNKNOWN, message=message)
-        costs, is_count = (
-            [cost / trial.repeats for cost in outcome["costs"]],
-            record.unit != "seconds",
-        )
-        rate = (outcome["clock_hz"] or facts["clock_hz"] or _NOMINAL_HZ) if is_count else 1
+        costs = [cost / trial.repeats for cost in outcome.costs]
+        is_count = record.unit != "seconds"
+        rate = (outcome.clock_hz or board.clock_hz or _NOMINAL_HZ) if is_count else 1
         return replace(
             record,
             costs=tuple(float(f"{cost / rate:.6g}") for cost in costs),
             count=round(fmean(costs), 2) if is_count else None,
-            flash=outcome["flash"] or None,
+            flash=outcome.flash or None,
             ram=trial.program.workspace_bytes,
         )
-
-
-def _results(code: Code, outcome: Outcome) -> list[Array]:
-    return code.trial.results(base64.b64decode(outcome["state"]))
 
 
 def _difference(results: Sequence[Array], expected: Sequence[Array]) -> str:

@@ -32,7 +32,7 @@ class Search:
     def run(self, trials: int) -> Generator[Record, None, None]:
         """Measure until the tasks have `trials` between them, or none has more to try."""
         while (left := trials - sum(len(task.measured) for task in self._tasks)) > 0:
-            size = max(ROUND, _MIN_PER_RUNNER * len(self._measurer.pool.runners))
+            size = max(ROUND, _MIN_PER_RUNNER * self._measurer.pool.runner.parallel)
             twins: list[tuple[Task, int, int]] = []
             candidates = self._baselines(left, size) or self._proposed(min(left, size), twins)
             if candidates:

@@ -19,13 +19,14 @@ from tvm_rnn.driver.choose.records import Log, Record, append_records, read_reco
 from tvm_rnn.driver.compiler import prepare_model
 from tvm_rnn.driver.options import CompileOptions, FilePath, with_compiler
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.farm.runner import LocalRunner, Runner
+from tvm_rnn.farm.client import Farm
+from tvm_rnn.farm.runner import LocalRunner, Runner, Timing
 from tvm_rnn.lower.schedule.workloads import Chooser
 from tvm_rnn.targets.boards import Board, find_board, list_boards
 from tvm_rnn.targets.cpus import Target, find_cpu
-from tvm_rnn.tune.farm import farm_runners
+from tvm_rnn.tune.farm import FarmRunner
 from tvm_rnn.tune.measurer import Measurer
-from tvm_rnn.tune.pool import Pool, Timing
+from tvm_rnn.tune.pool import Pool
 from tvm_rnn.tune.result import TaskResult, TuningResult
 from tvm_rnn.tune.search import Search
 from tvm_rnn.tune.tasks import Task, experience_of, tasks_of
@@ -101,66 +102,64 @@ def tune_model(
     if budget := next((name for name in _BUDGETS if name in compile_options), None):
         raise TvmRnnError(f"{budget} chooses among the records. Give it to compile_model.")
     options, log = CompileOptions(**compile_options), Path(output)
-    with contextlib.ExitStack() as stack:
-        if rpc_tracker is None and rpc_key is None:
-            settings = with_compiler(project_options, options.compiler)
-            runners = _local_runners(find_board(board or "host", platform), settings, parallel)
-        elif project_options or parallel:
-            raise TvmRnnError(
-                "a farm uses all of its boards, each with the options of its tvmc worker. "
-                "Leave --parallel and --project-option out."
-            )
-        else:
-            wanted = find_board(board, platform) if board else None
-            runners = stack.enter_context(
-                farm_runners(rpc_tracker, rpc_key, wanted, platform, progress)
-            )
-        pool = Pool(runners, Timing(number, repeat, min_repeat_ms, timeout), progress)
-        cpu, name, compiler = pool.cpu, pool.facts["board"], pool.facts["compiler"]
-        _require_same_cpu(options.core, cpu, name)
-        if options.compiler not in (None, compiler):
-            raise TvmRnnError(
-                f"the farm's boards build with {compiler}. Leave --compiler out, or start the "
-                f"workers with --project-option compiler={options.compiler}."
-            )
-        # Records that are given may be the output itself, which the first run has yet to make.
-        given = read_records([p for p in options.record_files if Path(p) != log], cpu)
-        earlier = _read_output(log, cpu)
-        progress("Reading the model")
-        prepared = prepare_model(model, replace(options, cpu=cpu.name, target=None), progress)
-        before = Lookup(cpu, name, given.records, compiler)
-        every = tasks_of(prepared.schedule(), Lookup(cpu, name), before)
-        chosen = _selected(every, tasks)
-        append_records(log, [])
+    runner: Runner
+    if rpc_tracker is None and rpc_key is None:
+        settings = with_compiler(project_options, options.compiler)
+        runner = _local_runner(find_board(board or "host", platform), settings, parallel)
+    elif project_options or parallel:
+        raise TvmRnnError(
+            "a farm uses all of its boards, each with the options of its tvmc worker. "
+            "Leave --parallel and --project-option out."
+        )
+    else:
+        wanted = find_board(board, platform) if board else None
+        runner = FarmRunner(Farm(rpc_tracker, rpc_key, wanted, platform, progress))
+    pool = Pool(runner, Timing(number, repeat, min_repeat_ms, timeout))
+    cpu, name, compiler = pool.cpu, runner.board.name, runner.compiler
+    _require_same_cpu(options.core, cpu, name)
+    if options.compiler not in (None, compiler):
+        raise TvmRnnError(
+            f"the farm's boards build with {compiler}. Leave --compiler out, or start the "
+            f"workers with --project-option compiler={options.compiler}."
+        )
+    # Records that are given may be the output itself, which the first run has yet to make.
+    given = read_records([p for p in options.record_files if Path(p) != log], cpu)
+    earlier = _read_output(log, cpu)
+    progress("Reading the model")
+    prepared = prepare_model(model, replace(options, cpu=cpu.name, target=None), progress)
+    before = Lookup(cpu, name, given.records, compiler)
+    every = tasks_of(prepared.schedule(), Lookup(cpu, name), before)
+    chosen = _selected(every, tasks)
+    append_records(log, [])
 
-        measurer = Measurer(pool, chosen)
-        history = _resume(chosen, measurer, earlier.records) + given.records
-        experience = experience_of(history + read_database(cpu).records)
-        search = Search(chosen, make_tuner(tuner, seed, cpu, experience), measurer, early_stopping)
-        most = min(trials, sum(len(task.space) for task in chosen))
-        new: list[Record] = []
+    measurer = Measurer(pool, chosen)
+    history = _resume(chosen, measurer, earlier.records) + given.records
+    experience = experience_of(history + read_database(cpu).records)
+    search = Search(chosen, make_tuner(tuner, seed, cpu, experience), measurer, early_stopping)
+    total = min(trials, sum(len(task.space) for task in chosen))
+    new: list[Record] = []
 
-        def replace_failed() -> None:
-            failures = [record for record in earlier.records + new if record.error_no]
-            _add_baselines(chosen, cpu, Lookup(cpu, name, failures, compiler))
+    def replace_failed() -> None:
+        failures = [record for record in earlier.records + new if record.error_no]
+        _add_baselines(chosen, cpu, Lookup(cpu, name, failures, compiler))
 
-        replace_failed()
-        progress(f"Measuring on {name}")
-        with contextlib.closing(search.run(trials)) as records:
-            for record in records:
-                append_records(log, [record])
-                new.append(record)
-                if record.error_no:
-                    replace_failed()
-                done = sum(len(task.measured) for task in chosen)
-                progress(f"Trial {done} of {most}: {_describe(record)}")
+    replace_failed()
+    progress(f"Measuring on {name}")
+    with contextlib.closing(search.run(trials)) as records:
+        for record in records:
+            append_records(log, [record])
+            new.append(record)
+            if record.error_no:
+                replace_failed()
+            done = sum(len(task.measured) for task in chosen)
+            progress(f"Trial {done} of {total}: {_describe(record)}")
 
     after = Lookup(cpu, name, given.records + earlier.records + new, compiler)
     units = (record.unit for record in new + earlier.records if measurer.is_comparable(record))
     return TuningResult(
         board=name,
         unit=next(units, ""),
-        emulated=pool.facts["emulated"],
+        emulated=runner.board.emulated,
         tasks=tuple(_task_result(every.index(t), t, cpu, before, after) for t in chosen),
         new_trials=len(new),
         exhausted=not any(task.untried for task in chosen),
@@ -177,18 +176,16 @@ def list_tasks(
     return tasks_of(prepare_model(model, CompileOptions(**compile_options), progress).schedule())
 
 
-def _require_at_least(least: int, **values: int | None) -> None:
+def _require_at_least(minimum: int, **values: int | None) -> None:
     for name, value in values.items():
-        if value is not None and value < least:
-            raise TvmRnnError(f"--{name.replace('_', '-')} is {value}. Give {least} or more.")
+        if value is not None and value < minimum:
+            raise TvmRnnError(f"--{name.replace('_', '-')} is {value}. Give {minimum} or more.")
 
 
-def _local_runners(
-    board: Board, options: OptionValues | None, parallel: int | None
-) -> Sequence[Runner]:
+def _local_runner(board: Board, options: OptionValues | None, parallel: int | None) -> Runner:
     # There is one real board, and programs on the host would disturb each other's times.
     count = (parallel or min(_MAX_EMULATORS, os.cpu_count() or 1)) if board.emulated else 1
-    return [LocalRunner(board, options)] * count
+    return LocalRunner(board, options, count)
 
 
 def _require_same_cpu(named: Target, cpu: Target, board: str) -> None:
