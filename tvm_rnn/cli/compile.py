@@ -102,7 +102,6 @@ def _add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
 
 def compile_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `compile_model`, except for `board`."""
-    targets.check_flags(args)
     choosing = ("tuning_records", "optimize", "max_flash", "max_ram")
     return {
         "cpu": targets.chosen_cpu(args),

@@ -68,11 +68,11 @@ def _printing_safely() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
-    args = parser.parse_args(argv)
-    if "execute" not in args:
-        parser.print_help(sys.stderr)
-        return EXIT_NO_COMMAND
     try:
+        args = parser.parse_args(argv)
+        if "execute" not in args:
+            parser.print_help(sys.stderr)
+            return EXIT_NO_COMMAND
         with _terminating_cleanly(), _printing_safely():
             return int(args.execute(args) or 0)
     except BrokenPipeError:  # as in `tvmc boards | head -1`

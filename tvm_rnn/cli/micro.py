@@ -7,13 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from tvm_rnn.cli import flags
 from tvm_rnn.cli.progress import show_progress
-from tvm_rnn.cli.project_options import (
-    add_project_option,
-    parse_pairs,
-    print_options,
-    with_tvm_statuses,
-)
+from tvm_rnn.cli.projects import print_options, with_tvm_statuses
 from tvm_rnn.deploy.options import options_of
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
 
@@ -59,7 +55,7 @@ def _add_platforms(
             parser.add_argument(
                 "--template-dir", type=Path, required=True, metavar="DIR", help="the template"
             )
-        add_project_option(parser)
+        flags.add_project_option(parser)
         parser.add_argument(
             "-h",
             "--help",
@@ -101,7 +97,7 @@ def _create(args: argparse.Namespace) -> None:
         args.archive,
         args.platform,
         template_dir=args.template_dir,
-        project_options=parse_pairs(args.project_option),
+        project_options=flags.project_options(args),
         force=args.force,
     )
     print(f"Created {args.project_dir}.")
@@ -110,7 +106,7 @@ def _create(args: argparse.Namespace) -> None:
 def _build(args: argparse.Namespace) -> None:
     from tvm_rnn.deploy.micro import build_project
 
-    options = parse_pairs(args.project_option)
+    options = flags.project_options(args)
     with show_progress(args.verbose > 0) as progress:
         progress(f"Building {args.project_dir}")
         build_project(args.project_dir, args.platform, project_options=options, force=args.force)
@@ -120,7 +116,7 @@ def _build(args: argparse.Namespace) -> None:
 def _flash(args: argparse.Namespace) -> None:
     from tvm_rnn.deploy.micro import flash_project
 
-    options = parse_pairs(args.project_option)
+    options = flags.project_options(args)
     with show_progress(args.verbose > 0) as progress:
         progress(f"Flashing {args.project_dir}")
         flash_project(args.project_dir, args.platform, project_options=options)

@@ -8,14 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tvm_rnn.cli import flags
 from tvm_rnn.cli.progress import show_progress
-from tvm_rnn.cli.project_options import (
-    add_project_option,
-    parse_pairs,
-    print_options,
-    with_tvm_statuses,
-)
-from tvm_rnn.deploy.platforms import PLATFORMS
+from tvm_rnn.cli.projects import print_options, with_tvm_statuses
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.support.files import refuse_to_overwrite
 from tvm_rnn.targets.boards import find_board
@@ -32,7 +27,6 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     add = parser.add_argument
     add("path", type=Path, metavar="PATH", help="an archive, or a project with --device micro")
     add("--board", help="a name from `tvmc boards`, or a board file (default: host)")
-    add("--platform", choices=PLATFORMS, help="build with this instead of the board's own platform")
     add("--device", default="cpu", metavar="{cpu,micro}", help="micro: PATH is a built project")
     add("-i", "--inputs", type=Path, metavar="NPZ", help="arrays named after the model's inputs")
     add("-o", "--outputs", type=Path, metavar="NPZ", help="where to write output_0, output_1...")
@@ -47,13 +41,12 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     add("--profile", action="store_true", help="print the cost of each layer")
     add("--repeat", type=_positive, default=1, metavar="N", help="measurements to take")
     add("--number", type=_positive, default=1, metavar="N", help="passes in each measurement")
-    add_project_option(parser)
+    flags.add_build_flags(parser)
     add("--list-options", action="store_true", help="list the project options and stop")
     add("--rpc-tracker", metavar="HOST[:PORT]", help="run on a `tvmc worker` of this RPC tracker")
     add("--rpc-key", metavar="KEY", help="the key of that worker")
-
-    # A flag of TVM 0.18, known so that it can be refused with a reason.
-    add("--end-to-end", action="store_true", help=argparse.SUPPRESS)
+    reason = "the model works in its caller's buffers, so --print-time has no transfer to time"
+    flags.refuse(parser, {reason: "--end-to-end"})
 
 
 def _positive(text: str) -> int:
@@ -125,7 +118,7 @@ def _run_here(args: argparse.Namespace, progress: Progress) -> RunResult:
         profile=args.profile,
         repeat=args.repeat,
         number=args.number,
-        project_options=parse_pairs(args.project_option),
+        project_options=flags.project_options(args),
         progress=progress,
     )
 
@@ -156,11 +149,6 @@ def _refuse_unsupported(args: argparse.Namespace) -> None:
         raise TvmRnnError(
             "project options do not go with --rpc-tracker: a worker has its own. "
             "Give them to `tvmc worker`."
-        )
-    if args.end_to_end:
-        raise TvmRnnError(
-            "--end-to-end is not supported: the model works in its caller's buffers, so there is "
-            "no transfer to time. Use --print-time alone."
         )
 
 

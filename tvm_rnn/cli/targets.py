@@ -8,7 +8,9 @@ import re
 import shlex
 from pathlib import Path
 
+from tvm_rnn.cli import flags
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.targets.boards import find_board
 from tvm_rnn.targets.cpus import TARGET
 
 _ALIGNMENTS = ("1", "2", "4", "8")
@@ -17,7 +19,7 @@ _EITHER = (*_ON, "0", "false", "False")
 
 #: Flags that have only some values which our output satisfies, with the reason for refusing others.
 _CONSTRAINED = {
-    "--output-format": (("mlf",), "the output is always a Model Library Format archive"),
+    "--output-format -f": (("mlf",), "the output is always a Model Library Format archive"),
     "--runtime": (("crt",), "the generated C needs no runtime"),
     "--runtime-crt-system-lib": (_EITHER, "it takes 0 or 1"),
     "--executor": (("aot",), "models are always compiled ahead of time"),
@@ -29,28 +31,20 @@ _CONSTRAINED = {
     "--target-c-workspace-byte-alignment": (_ALIGNMENTS, "buffers are aligned to 8 bytes"),
     "--target-c-constants-byte-alignment": (_ALIGNMENTS, "weights are aligned to 8 bytes"),
     "--model-format": (("circle", "onnx", "tflite"), "no other format is supported"),
-    "--opt-level": (("3",), "the code is always fully optimised"),
+    "--opt-level -O": (("3",), "the code is always fully optimised"),
 }
-_SHORT = {"--output-format": ["-f"], "--opt-level": ["-O"]}
-
 _REFUSED = {
     "the archive holds C source; build it with your own toolchain": (
-        "--cross-compiler",
-        "--cross-compiler-options",
+        "--cross-compiler --cross-compiler-options"
     ),
-    "pass your own workspace to tvmgen_<name>_invoke instead": ("--workspace-pools",),
+    "pass your own workspace to tvmgen_<name>_invoke instead": "--workspace-pools",
     "the archive holds the C and the partitioned graph, and the report lists what was fused": (
-        *("--dump-code", "--dump-offloads", "--print-ir-before", "--print-ir-after"),
+        "--dump-code --dump-offloads --print-ir-before --print-ir-after"
     ),
     "it controls Relay passes, which are not run": (
-        *(
-            "--disabled-pass",
-            "--desired-layout",
-            "--desired-layout-ops",
-            "--executor-graph-link-params",
-        ),
-        *("--mixed-precision", "--mixed-precision-ops", "--print-pass-times"),
-        *("--mixed-precision-calculation-type", "--mixed-precision-acc-type"),
+        "--disabled-pass --desired-layout --desired-layout-ops --executor-graph-link-params "
+        "--mixed-precision --mixed-precision-ops --mixed-precision-calculation-type "
+        "--mixed-precision-acc-type --print-pass-times"
     ),
 }
 
@@ -74,37 +68,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--board", help="use the CPU and memory of this board (see tvmc boards) or board file"
     )
-    hidden = argparse.SUPPRESS
-    parser.add_argument("--target-c-mcpu", help=hidden)
-    parser.add_argument("--pass-config", action="append", default=[], help=hidden)
-    for flag in _CONSTRAINED:
-        parser.add_argument(flag, *_SHORT.get(flag, []), help=hidden)
-    for flag in (flag for flags in _REFUSED.values() for flag in flags):
-        parser.add_argument(flag, nargs="?", const="", help=hidden)
-    for option in _DESCRIPTIVE_OPTIONS:
-        parser.add_argument(f"--target-c-{option}", help=hidden)
+    for option in ("mcpu", *_DESCRIPTIVE_OPTIONS):
+        parser.add_argument(f"--target-c-{option}", help=argparse.SUPPRESS)
+    parser.add_argument("--pass-config", type=_check_pass_config, help=argparse.SUPPRESS)
+    for names, (allowed, reason) in _CONSTRAINED.items():
+        flags.restrict(parser, names, allowed, reason)
+    flags.refuse(parser, _REFUSED)
 
 
-def _given(args: argparse.Namespace, flag: str) -> str | None:
-    value: str | None = getattr(args, flag.removeprefix("--").replace("-", "_"))
-    return value
-
-
-def check_flags(args: argparse.Namespace) -> None:
-    for flag, (allowed, reason) in _CONSTRAINED.items():
-        if (value := _given(args, flag)) not in (None, *allowed):
-            raise TvmRnnError(
-                f"{flag}={value} cannot be honoured: {reason}. Use {allowed[-1]}, or leave it out."
-            )
-    for reason, flags in _REFUSED.items():
-        for flag in flags:
-            if _given(args, flag) is not None:
-                raise TvmRnnError(f"{flag} cannot be honoured: {reason}. Leave it out.")
-    for setting in args.pass_config:
-        if setting.partition("=")[0] not in _PASS_CONFIGS:
-            raise TvmRnnError(
-                f"--pass-config {setting} cannot be honoured: that pass is not run. Leave it out."
-            )
+def _check_pass_config(setting: str) -> None:
+    if setting.partition("=")[0] not in _PASS_CONFIGS:
+        raise TvmRnnError(
+            f"--pass-config {setting} cannot be honoured: that pass is not run. Leave it out."
+        )
 
 
 def chosen_cpu(args: argparse.Namespace) -> str | None:
@@ -113,14 +89,12 @@ def chosen_cpu(args: argparse.Namespace) -> str | None:
     if TARGET not in entries or not entries.keys() <= {TARGET, "c"}:
         raise TvmRnnError(f"the target {args.target!r} is not supported. Use --target={TARGET}.")
     cpus = set()
-    for name in (TARGET, "c"):
+    for name, flag in ((TARGET, args.target_rnn_mcu_mcpu), ("c", args.target_c_mcpu)):
         options = entries.get(name, {})
         for option in options.keys() - {"mcpu", *_DESCRIPTIVE_OPTIONS}:
             raise TvmRnnError(f"the target option -{option} cannot be honoured. Use -mcpu.")
-        cpus.add(_given(args, f"--target-{name}-mcpu") or options.get("mcpu"))
+        cpus.add(flag or options.get("mcpu"))
     if args.board:
-        from tvm_rnn.targets.boards import find_board
-
         board = find_board(args.board)
         cpus.add(board.cpu if any(cpus) else board.target_cpu)
     named = sorted(cpu for cpu in cpus if cpu)

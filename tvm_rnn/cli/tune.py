@@ -10,10 +10,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from tvm_rnn.cli import flags
 from tvm_rnn.cli.compile import add_model_arguments, compile_options
 from tvm_rnn.cli.progress import show_progress
-from tvm_rnn.cli.project_options import add_project_option, parse_pairs
-from tvm_rnn.deploy.platforms import PLATFORMS
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.support.tables import format_table
 
@@ -22,15 +21,12 @@ if TYPE_CHECKING:
 
 _REFUSED = {
     "the search space comes from the kernels' own knobs, not from the auto-scheduler": (
-        *("--enable-autoscheduler", "--include-simple-tasks", "--log-estimated-latency"),
-        *("--cache-line-bytes", "--num-cores", "--vector-unit-bytes", "--warp-size"),
-        *("--max-shared-memory-per-block", "--max-local-memory-per-block"),
-        *("--max-threads-per-block", "--max-vthread-extent"),
+        "--enable-autoscheduler --include-simple-tasks --log-estimated-latency --cache-line-bytes "
+        "--num-cores --vector-unit-bytes --warp-size --max-shared-memory-per-block "
+        "--max-local-memory-per-block --max-threads-per-block --max-vthread-extent"
     ),
-    "all of the code runs on the board": ("--target-host",),
-    "it is for tvmc compile, which chooses among the records": (
-        *("--optimize", "--max-flash", "--max-ram"),
-    ),
+    "all of the code runs on the board": "--target-host",
+    "it is for tvmc compile, which chooses among the records": "--optimize --max-flash --max-ram",
 }
 #: The flags that `tune_model` takes as they are, and has the defaults of.
 _NUMBERS = {
@@ -56,8 +52,7 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", help="the records to add to; required")
     add_model_arguments(parser, choosing=False)
-    add("--platform", choices=PLATFORMS, help="build with this instead of the board's own platform")
-    add_project_option(parser)
+    flags.add_build_flags(parser)
     add = parser.add_argument_group("searching").add_argument
     add("--tuner", default="xgb", help="xgb (the default), random, gridsearch or ga")
     add("--tasks", default="all", help="all (the default), list, or numbers such as 0,2-4")
@@ -72,16 +67,11 @@ def add_parser(commands: Any) -> None:
         add(f"--{name.replace('_', '-')}", type=int, metavar="N", help=text)
     add("--rpc-tracker", metavar="HOST[:PORT]", help="measure on the boards of this RPC tracker")
     add("--rpc-key", metavar="KEY", help="the key that their tvmc worker commands were given")
-    for flag in (flag for flags in _REFUSED.values() for flag in flags):
-        add(flag, dest=flag, nargs="?", const="", help=argparse.SUPPRESS)
+    flags.refuse(parser, _REFUSED)
     parser.set_defaults(execute=_execute, usage_error=parser.error)
 
 
 def _execute(args: argparse.Namespace) -> None:
-    for reason, flags in _REFUSED.items():
-        for flag in flags:
-            if getattr(args, flag) is not None:
-                raise TvmRnnError(f"{flag} cannot be honoured: {reason}. Leave it out.")
     if args.tasks != "list" and not args.output:
         args.usage_error("the following arguments are required: -o/--output")
     options = compile_options(args)
@@ -98,7 +88,7 @@ def _execute(args: argparse.Namespace) -> None:
             args.output,
             board=args.board,
             platform=args.platform,
-            project_options=parse_pairs(args.project_option),
+            project_options=flags.project_options(args),
             tuner=args.tuner,
             tasks=tasks,
             rpc_tracker=args.rpc_tracker,

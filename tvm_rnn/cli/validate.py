@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from tvm_rnn.cli import flags
 from tvm_rnn.cli.compile import add_model_arguments, compile_options
 from tvm_rnn.cli.progress import show_progress
-from tvm_rnn.cli.project_options import add_project_option, parse_pairs
 from tvm_rnn.cli.summary import format_accuracy, format_agreement, format_snr
-from tvm_rnn.deploy.platforms import PLATFORMS
 from tvm_rnn.support.tables import format_table
 
 if TYPE_CHECKING:
@@ -29,12 +28,11 @@ def add_parser(commands: Any) -> None:
     )
     add_model_arguments(parser)
     add = parser.add_argument
-    add("--platform", choices=PLATFORMS, help="build with this instead of the board's own platform")
     add("-i", "--inputs", metavar="NPZ", help="arrays named after the inputs (default: random)")
     add("--seed", type=int, default=0, help="of the random inputs (default: %(default)s)")
     add("--expected", metavar="NPZ", help="compare with these outputs, instead of a runtime's")
     add("--tolerance", type=float, metavar="ERROR", help="the largest error to allow in any output")
-    add_project_option(parser)
+    flags.add_build_flags(parser)
     parser.set_defaults(execute=_execute)
 
 
@@ -51,7 +49,7 @@ def _execute(args: argparse.Namespace) -> int:
             expected=args.expected,
             tolerance=args.tolerance,
             seed=args.seed,
-            project_options=parse_pairs(args.project_option),
+            project_options=flags.project_options(args),
             progress=progress,
             **options,
         )

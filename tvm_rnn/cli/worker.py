@@ -6,8 +6,7 @@ import argparse
 import sys
 from functools import partial
 
-from tvm_rnn.cli.project_options import add_project_option, parse_pairs
-from tvm_rnn.deploy.platforms import PLATFORMS
+from tvm_rnn.cli import flags
 
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -20,14 +19,11 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     parser.set_defaults(execute=execute)
     add = parser.add_argument
     add("--board", required=True, help="a name from `tvmc boards`, or a board file")
-    add("--platform", choices=PLATFORMS, help="build with this instead of the board's own platform")
     add("--rpc-tracker", required=True, metavar="HOST[:PORT]", help="the port defaults to 9090")
     add("--rpc-key", required=True, metavar="KEY", help="the name that clients ask for")
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="to listen at (default: 127.0.0.1)")
     add("--port", type=int, default=0, metavar="N", help="to listen at (default: any free one)")
-    add_project_option(parser)
-    # The shared help names a flag that only `run` has.
-    parser.epilog = "`tvmc run ARCHIVE --board B --list-options` prints the project options."
+    flags.add_build_flags(parser)
 
 
 def execute(args: argparse.Namespace) -> None:
@@ -40,6 +36,6 @@ def execute(args: argparse.Namespace) -> None:
         host=args.host,
         port=args.port,
         platform=args.platform,
-        project_options=parse_pairs(args.project_option),
+        project_options=flags.project_options(args),
         log=partial(print, file=sys.stderr),
     )

@@ -10,7 +10,8 @@ from pathlib import Path
 from tvm_rnn.deploy.link import intact_frames
 
 _REPORT = struct.Struct("<BIQQ")
-_PROCESSOR_FAULT, _SIGNAL, _STACK_OVERFLOW = range(3)
+#: Any other kind of report is of a processor fault.
+_SIGNAL, _STACK_OVERFLOW = 1, 2
 
 #: Bytes read at a wrong baud rate are printable far less often.
 _TEXT_SHARE = 0.8

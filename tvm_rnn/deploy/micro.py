@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import shutil
 import tempfile
@@ -25,6 +24,7 @@ from tvm_rnn.deploy.replacement import (
     SETTINGS,
     has_build,
     read_manifest,
+    read_record,
     require_replaceable,
     scratch_place,
     update_build,
@@ -233,7 +233,7 @@ def run_project(
     """
     directory, plan = Path(project_dir), Plan(time, profile, repeat, number)
     with _generated(directory) as (server, info):
-        settings = _read_record(directory / SETTINGS)
+        settings = read_record(directory / SETTINGS)
         _refuse_demo(directory, settings)
         _require_build(directory, info)
         methods = ["open_transport", "flash"] if profile else ["open_transport"]
@@ -245,7 +245,7 @@ def run_project(
         board = settings.get("board", info.platform)
         project = Project(archive, directory, server, options, board, progress or no_progress)
 
-        built_with = _read_record(directory / _BUILD_OPTIONS)
+        built_with = read_record(directory / _BUILD_OPTIONS)
         hooked = bool(built_with.get("layer_hooks"))
         result = measure_model(project, project.connect(), feed, plan, layer_hooks=hooked)
         if profile and not hooked:
@@ -308,14 +308,6 @@ def _refuse_demo(project: Path, settings: dict[str, Any]) -> None:
             "init% and infer% to its console, or create a project with project_type=host_driven "
             "for `tvmc run`."
         )
-
-
-def _read_record(path: Path) -> dict[str, Any]:
-    """Empty if the project is from another's template, or was built by hand."""
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError, RecursionError):
-        return {}
 
 
 def _profile_a_copy(

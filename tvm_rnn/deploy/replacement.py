@@ -14,6 +14,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from tvm_rnn.deploy.client import SERVER_SCRIPT
 from tvm_rnn.errors import TvmRnnError
@@ -59,6 +60,14 @@ def files_in(directory: Path) -> dict[str, Path]:
         for path in (Path(parent, name) for name in sorted(files + links)):
             found[path.relative_to(directory).as_posix()] = path
     return found
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Empty if the project is from another's template, or was built by hand."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return {}
 
 
 def read_manifest(path: Path) -> dict[str, str] | None:

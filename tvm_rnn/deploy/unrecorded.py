@@ -6,14 +6,13 @@ Its own archive and settings generate it again, and what comes out the same is n
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tvm_rnn.deploy.client import start_server
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
-from tvm_rnn.deploy.replacement import SETTINGS, files_in, scratch_place
+from tvm_rnn.deploy.replacement import SETTINGS, files_in, read_record, scratch_place
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.support.generated import digest
 
@@ -44,9 +43,7 @@ def infer_manifest(project: Path, template: Path, options: Mapping[str, object])
 
 def _settings(project: Path) -> dict[str, Any]:
     """Without the files that are gone, and with the project's own copy of its board."""
-    try:
-        settings = dict(json.loads((project / SETTINGS).read_bytes()))
-    except (OSError, ValueError, TypeError, RecursionError):
+    if not (settings := read_record(project / SETTINGS)):
         return {}
     for name in ("demo_input", "extra_files_tar"):
         if not Path(str(settings.get(name))).is_file():

@@ -1,4 +1,4 @@
-"""`--project-option` and `--list-options`, and the exit statuses of commands that use a project."""
+"""`--list-options`, and the exit statuses of commands that use a project."""
 
 from __future__ import annotations
 
@@ -9,28 +9,9 @@ from collections.abc import Callable, Sequence
 
 from tvm_rnn.deploy.client import ServerError
 from tvm_rnn.deploy.options import MissingOptionError, Option
-from tvm_rnn.errors import TvmRnnError
 
 EXIT_SERVER_ERROR = 1
 EXIT_USAGE = 2
-
-
-def add_project_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--project-option",
-        nargs="*",
-        action="extend",
-        default=[],
-        metavar="K=V",
-        help="options of the project, which --list-options prints",
-    )
-
-
-def parse_pairs(pairs: Sequence[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair:
-            raise TvmRnnError(f"{pair!r} is not a project option. Write it as NAME=VALUE.")
-    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def print_options(options: Sequence[Option], method: str | None = None) -> None:
