@@ -30,6 +30,8 @@ class LayerReport:
     dtype: str
     #: Where its kernels' configurations came from: records, database, nearest, heuristic or budget.
     chosen_by: tuple[str, ...] = ()
+    #: What the model file calls it, if it has names.
+    name_in_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,8 @@ STATE_NOTES: dict[StateMode, str] = {
     "carry": "The model keeps state from one run to the next, until a reset.",
     "reset": "The model's own state is cleared at the start of every run.",
 }
+#: The heading of `name_in_file` in a table.
+IN_FILE = "in the file"
 #: In place of an output in `--state-pair`, it says that the input is no state.
 NO_OUTPUT = "none"
 

@@ -186,12 +186,17 @@ def cell_step(net, variant, x, h, c, weights):
     [
         ("gru", 4, None, None),
         ("lstm", 1, None, None),
-        ("lstm peephole", 4, "the add after Mul 'v", "the forget gate has .* lacks: add$"),
-        ("lstm peephole", 1, "the add after Mul 'v", "the forget gate has"),
-        ("lstm norm", 4, "LayerNormalization 'v", "the update of the state has .* subtract"),
-        ("gru max", 4, "the maximum after MatMul 'v", "a GRU has add in its place"),
-        ("gru same", 4, "the sigmoid after MatMul 'v", "one more operator after it.*: subtract"),
-        ("gru leak", 4, "the ", "subtracted from something other than 1"),
+        ("lstm peephole", 4, "the add of Add 'v", "the forget gate has .* lacks: add$"),
+        ("lstm peephole", 1, "the add of Add 'v", "the forget gate has"),
+        (
+            "lstm norm",
+            4,
+            "the multiply of LayerN",
+            "the update of the state has .* subtract",
+        ),
+        ("gru max", 4, "the maximum of Max 'v", "a GRU has add in its place"),
+        ("gru same", 4, "the sigmoid of Sigmoid 'v", "one more operator after it.*: subtract"),
+        ("gru leak", 4, "the sigmoid of Sigmoid 'v", "subtracted from something other than 1"),
     ],
 )
 def test_near_misses_name_the_node_and_the_reason(tmp_path, variant, steps, node, reason):

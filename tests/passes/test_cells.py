@@ -74,7 +74,7 @@ ORDERS = [
 @pytest.mark.parametrize(("kind", "order"), ORDERS)
 def test_each_matrix_has_its_role_in_any_order_of_gates(tmp_path, kind, order, steps, inputs):
     net, rows = written_out(kind, order, steps, inputs)
-    nodes = ops.all_nodes(prepared(tmp_path, net).model.graph)
+    nodes = ops.all_nodes(prepared(tmp_path, net, state_pairs=[("s", "q")]).model.graph)
     products = [node for node in nodes if isinstance(node.op, ops.Dense)]
     found = {(n.role.part.value, n.role.matrix.value): n.inputs[1].array for n in products}
     np.testing.assert_equal(found, rows)

@@ -9,7 +9,7 @@ from tvm_rnn.cli.summary import format_kind
 from tvm_rnn.driver.savings import describe_refusal
 from tvm_rnn.frontend.problems import ADVICE
 from tvm_rnn.inspect.result import BoardFit, Inspection
-from tvm_rnn.report import MemoryUse
+from tvm_rnn.report import IN_FILE, MemoryUse
 from tvm_rnn.support.tables import format_table
 
 _WIDTH = 96
@@ -62,7 +62,8 @@ def describe_failure(inspection: Inspection) -> str:
 
 
 def _layer_table(inspection: Inspection) -> str:
-    rows = [("layer", "fused as", "kernel", "MACs", "weights", "scratch", str(inspection.unit))]
+    figures = "MACs", "weights", "scratch", str(inspection.unit)
+    rows = [("layer", "fused as", "kernel", *figures, IN_FILE)]
     rows += [
         (
             layer.name,
@@ -72,10 +73,11 @@ def _layer_table(inspection: Inspection) -> str:
             f"{layer.weight_bytes:,} B",
             f"{layer.scratch_bytes:,} B",
             f"{layer.cost:,}",
+            layer.name_in_file or "-",
         )
         for layer in inspection.layers
     ]
-    return format_table(rows, "<<<>>>>", indent="")
+    return format_table(rows, "<<<>>>><", indent="")
 
 
 def _use(use: MemoryUse) -> str:

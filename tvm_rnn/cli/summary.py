@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from tvm_rnn.report import STATE_NOTES, Accuracy, CompileReport, StatePair, Streaming
+from tvm_rnn.report import IN_FILE, STATE_NOTES, Accuracy, CompileReport, StatePair, Streaming
 from tvm_rnn.support.tables import format_table
 
 
 def format_compilation(report: CompileReport, output: str) -> str:
-    rows: list[tuple[str, ...]] = [("layer", "fused as", "MACs", "weights", "kernel", "chosen by")]
+    rows: list[tuple[str, ...]] = [
+        ("layer", "fused as", "MACs", "weights", "kernel", "chosen by", IN_FILE)
+    ]
     for layer in report.layers:
         fused = format_kind(layer.kind, layer.hidden, layer.steps)
         sizes = f"{layer.macs:,}", f"{layer.weight_bytes:,} B"
         choices = (", ".join(names) or "-" for names in (layer.kernels, layer.chosen_by))
-        rows.append((layer.name, fused, *sizes, *choices))
+        rows.append((layer.name, fused, *sizes, *choices, layer.name_in_file or "-"))
     state = STATE_NOTES[report.state]
     if report.state == "reset":
         state += " --state carry keeps it."
@@ -24,7 +26,7 @@ def format_compilation(report: CompileReport, output: str) -> str:
         [
             f"Wrote {output} for {report.cpu or 'any CPU (portable C)'}",
             "",
-            format_table(rows, "<<>><<", indent=""),
+            format_table(rows, "<<>><<<", indent=""),
             "",
             f"MACs     {report.macs:,} per run",
             f"Weights  {report.constant_bytes:,} B of flash, with their tables",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_rnn.deploy.result import RunResult, Unit
+from tvm_rnn.report import IN_FILE
 from tvm_rnn.support.tables import format_table
 
 
@@ -50,14 +51,16 @@ def format_profile(result: RunResult, board: str) -> str:
             "" if per_mac is None else f"{per_mac:.2f}",
         ]
 
-    per_mac_heading = "ns/MAC" if unit == "seconds" else "per MAC"
+    per_mac = "ns/MAC" if unit == "seconds" else "per MAC"
     units = [_unit_name(unit), "ms"] if rate else [_unit_name(unit)]
-    rows = [["layer", "kind", "calls", *units, "share", "MACs", per_mac_heading, "kernels"]]
+    rows = [["layer", "kind", "calls", *units, "share", "MACs", per_mac, "kernels", IN_FILE]]
     for layer in result.layers:
         start = [layer.name, layer.kind, f"{layer.calls:g}"]
-        rows.append([*start, *figures(layer.cost, layer.macs), ", ".join(layer.kernels)])
-    rows.append(["total", "", "", *figures(total, sum(layer.macs for layer in result.layers)), ""])
-    table = format_table(rows, f"<<>{'>' * len(units)}>>><")
+        end = [", ".join(layer.kernels), layer.name_in_file or "-"]
+        rows.append([*start, *figures(layer.cost, layer.macs), *end])
+    macs = sum(layer.macs for layer in result.layers)
+    rows.append(["total", "", "", *figures(total, macs), "", ""])
+    table = format_table(rows, f"<<>{'>' * len(units)}>>><<")
     return f"Layers of one invocation on {board} ({_method(result)}):\n{table}"
 
 

@@ -16,6 +16,7 @@ class LayerCost:
     """One layer's part in one invocation."""
 
     name: str
+    name_in_file: str | None = None
     kind: str
     macs: int
     kernels: tuple[str, ...]

@@ -83,6 +83,7 @@ def _layer_reports(program: Program) -> tuple[LayerReport, ...]:
             kernels=tuple(dict.fromkeys(work.calls[0].kernel.name for work, _ in products[layer])),
             dtype=result_types[layer],
             chosen_by=tuple(dict.fromkeys(choice.decision.source for choice in choices[layer])),
+            name_in_file=layer.name_in_file,
         )
         for layer in program.layers
     )

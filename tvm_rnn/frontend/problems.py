@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.graph import Origin, coming_from
 from tvm_rnn.limits import LimitError
 
 _NODES_SHOWN = 4
+_MAX_NAME_LENGTH = 200
 #: The cause of last resort, where a converter fails with no check of its own to say why.
 UNFORESEEN = "its inputs, outputs and options do not agree"
 ADVICE = "Change or remove these operators; the manual's docs/operators.md lists what works."
@@ -36,10 +38,11 @@ class Problems:
         self._nodes[printable(operator), printable(cause)].append(node)
 
     @contextmanager
-    def catching(self, operator: str, node: str) -> Iterator[None]:
-        """Record a converter's refusal, and carry on."""
+    def catching(self, operator: str, node: str, name: str) -> Iterator[None]:
+        """Record a converter's refusal, and carry on. The nodes that it makes keep `name`."""
         try:
-            yield
+            with coming_from(Origin(operator, printable(name[:_MAX_NAME_LENGTH]))):
+                yield
         except LimitError:
             raise
         except TvmRnnError as error:

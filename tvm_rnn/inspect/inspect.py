@@ -12,12 +12,10 @@ import tvm
 from tvm_rnn.driver.build import Build, build
 from tvm_rnn.driver.compiler import errors_naming, prepare_model
 from tvm_rnn.driver.options import CompileOptions, FilePath
-from tvm_rnn.driver.passes import Compilation
 from tvm_rnn.driver.savings import find_savings
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.problems import UnsupportedOperatorsError, printable
-from tvm_rnn.inspect.exported import Operator, read_exported
-from tvm_rnn.inspect.origins import describe_node
+from tvm_rnn.inspect.exported import read_exported
 from tvm_rnn.inspect.result import Inspection, LayerInspection, UnsupportedOperator
 from tvm_rnn.inspect.survey import survey_boards
 from tvm_rnn.lower.emit.cost import Cost, estimate_cost
@@ -74,7 +72,7 @@ def analyse(
         inspection = replace(
             blank,
             problems=problems,
-            layers=tuple(_layers(built, cost, _near_misses(model, unit))),
+            layers=tuple(_layers(built, cost, find_near_misses(unit.original.graph))),
             flash=budget.flash_use(footprint),
             ram=budget.ram_use(footprint),
             cost=cost.total,
@@ -92,6 +90,7 @@ def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[L
     for number, layer in enumerate(built.report.layers):
         yield LayerInspection(
             name=layer.name,
+            name_in_file=layer.name_in_file,
             kind=layer.kind,
             hidden=layer.hidden,
             steps=layer.steps,
@@ -104,23 +103,6 @@ def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[L
             cost=cost.layers[number],
             near_miss=misses.get(layer.name),
         )
-
-
-def _near_misses(model: FilePath | tvm.IRModule, unit: Compilation) -> dict[str, NearMiss]:
-    """By layer. They are sought before streaming and quantisation, as the patterns were."""
-    misses = find_near_misses(unit.original.graph)
-    operators = _exported_operators(model, unit.options) if misses else []
-    return {
-        layer.name: NearMiss(miss.cell, describe_node(miss.node, operators), miss.reason)
-        for layer, miss in misses.items()
-    }
-
-
-def _exported_operators(model: FilePath | tvm.IRModule, options: CompileOptions) -> list[Operator]:
-    if isinstance(model, tvm.IRModule):
-        return []
-    subgraphs = read_exported(Path(model), options.signature)
-    return [op for subgraph in subgraphs for op in subgraph.operators]
 
 
 def _unsupported(error: BaseException | None) -> tuple[UnsupportedOperator, ...]:
@@ -141,9 +123,10 @@ def _complaint(unsupported: UnsupportedOperator) -> str:
 
 def _oversized_constants(model: FilePath | tvm.IRModule, options: CompileOptions) -> list[str]:
     """All that can be said of the size of a model that does not import."""
-    if options.budget.flash is None or options.quantize:
+    if options.budget.flash is None or options.quantize or isinstance(model, tvm.IRModule):
         return []
-    arrays = {id(x): x for op in _exported_operators(model, options) for x in op.constants}
+    graphs = read_exported(Path(model), options.signature)
+    arrays = {id(x): x for graph in graphs for op in graph.operators for x in op.constants}
     size, limit = sum(array.nbytes for array in arrays.values()), options.budget.flash
     if size <= limit.size:
         return []

@@ -11,6 +11,8 @@ from tvm_rnn.report import CostUnit, MemoryUse, NearMiss, Saving
 @dataclass(frozen=True, kw_only=True)
 class LayerInspection:
     name: str
+    #: What the model file calls it, if it has names.
+    name_in_file: str | None
     #: gru, lstm, rnn, custom or a plug-in's name if recurrent; otherwise dense, conv, softmax...
     kind: str
     #: Units and time steps of a recurrent layer, and None for any other.

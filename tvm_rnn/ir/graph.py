@@ -8,10 +8,12 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,6 +86,26 @@ class Value:
         return self.array.shape, self.dtype, hashlib.sha256(self.array.tobytes()).digest()
 
 
+class Origin(NamedTuple):
+    """An operator of the user's file."""
+
+    kind: str
+    name: str
+
+
+#: What each new node is taken to come from. Importers set it, and so does `rewrite`.
+current_origin: ContextVar[Origin | None] = ContextVar("current_origin", default=None)
+
+
+@contextmanager
+def coming_from(origin: Origin | None) -> Iterator[None]:
+    token = current_origin.set(origin)
+    try:
+        yield
+    finally:
+        current_origin.reset(token)
+
+
 @dataclass(eq=False)
 class Layer:
     """A group of nodes that is reported and profiled as one."""
@@ -93,6 +115,7 @@ class Layer:
     hidden: int = 0  # units of a recurrent cell; zero in any other layer
     steps: int = 1
     cell: Cell | None = None  # if one of our own patterns has matched
+    name_in_file: str | None = None
 
 
 @dataclass(eq=False)
@@ -102,6 +125,7 @@ class Node:
     outputs: list[Value] = field(default_factory=list)
     layer: Layer | None = None
     role: Role | None = None  # in its layer's cell
+    origin: Origin | None = field(default_factory=current_origin.get)
 
     @property
     def output(self) -> Value:
@@ -122,7 +146,8 @@ class Node:
 
     def clone(self, inputs: Sequence[Value], op: Op | None = None) -> list[Value]:
         """The results of the same operator, or of this one, on other inputs in the same layer."""
-        return _with_outputs(Node(op or self.op, list(inputs), [], self.layer, self.role))
+        node = Node(op or self.op, list(inputs), [], self.layer, self.role, self.origin)
+        return _with_outputs(node)
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,13 +253,15 @@ Rule = Callable[[Node, list[Value]], Sequence[Value] | None]
 def rewrite(graph: Graph, rule: Rule, replaced: Mapping[Value, Value] | None = None) -> Graph:
     """Rebuild the graph node by node, starting from the substitutions in `replaced`."""
     new = dict(replaced or {})
-    for node in graph.nodes:
-        inputs = [new.get(value, value) for value in node.inputs]
-        results = rule(node, inputs)
-        if results is None:
-            results = node.outputs if inputs == node.inputs else node.clone(inputs)
-        for old, result in zip(node.outputs, results, strict=True):
-            new.setdefault(old, result)
+    with coming_from(None):
+        for node in graph.nodes:
+            current_origin.set(node.origin)
+            inputs = [new.get(value, value) for value in node.inputs]
+            results = rule(node, inputs)
+            if results is None:
+                results = node.outputs if inputs == node.inputs else node.clone(inputs)
+            for old, result in zip(node.outputs, results, strict=True):
+                new.setdefault(old, result)
     outputs = [new.get(value, value) for value in graph.outputs]
     # The same graph keeps its order of nodes and its users, which are costly to find.
     return graph if outputs == graph.outputs else Graph(graph.inputs, outputs)

@@ -47,6 +47,7 @@ class LayerInfo:
     kind: str
     macs: int
     kernels: tuple[str, ...]
+    name_in_file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,8 @@ def _layer(entry: dict[str, Any]) -> LayerInfo:
     name, macs = _text(entry["name"]), int(entry.get("macs", 0))
     if not 0 <= macs < 1 << 48:
         raise ValueError(f"layer {name!r} has an unusable number of MACs")
-    return LayerInfo(name, _text(entry["kind"]), macs, tuple(map(_text, entry.get("kernels", []))))
+    kernels, in_file = tuple(map(_text, entry.get("kernels", []))), entry.get("name_in_file")
+    return LayerInfo(name, _text(entry["kind"]), macs, kernels, _text(in_file) if in_file else None)
 
 
 def _text(value: object) -> str:

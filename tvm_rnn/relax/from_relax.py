@@ -15,7 +15,7 @@ from tvm import ir, relax
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import DType
-from tvm_rnn.ir.graph import Graph, Model, Port, Value, apply, constant
+from tvm_rnn.ir.graph import Graph, Model, Origin, Port, Value, apply, coming_from, constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.ir.operator import Op
 from tvm_rnn.relax.to_relax import INTERFACE_ATTR, STATE_ATTR, STEPWISE
@@ -192,7 +192,9 @@ class _Reader:
         name = call.op.name if isinstance(call.op, ir.Op) else "a call to external code"
         results = _placeholders(call.ty, f"the result of {name}")
         if name.startswith("rnn."):
-            return self._own_operator(name.removeprefix("rnn."), args, call.attrs, results[0])
+            origin = Origin(*map(str, call.attrs["origin"])) if "origin" in call.attrs else None
+            with coming_from(origin):
+                return self._own_operator(name.removeprefix("rnn."), args, call.attrs, results[0])
         if isinstance(call.op, ir.Op):
             try:
                 return self._convert(ForeignCall(args, call.attrs, results, call))

@@ -110,7 +110,7 @@ class _Writer:
 
     def _emit(self, node: Node, exprs: dict[Value, Any]) -> None:
         args = [self._operand(value, exprs) for value in node.inputs]
-        attrs: dict[str, Any] = {}
+        attrs: dict[str, Any] = {"origin": list(node.origin)} if node.origin else {}
         for key, attr in node.op.attributes.items():
             if isinstance(attr, Layout):
                 attrs.update(

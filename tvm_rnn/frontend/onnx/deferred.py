@@ -11,7 +11,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, INT32
-from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.graph import Array, Origin, Value, coming_from, constant, current_origin
 from tvm_rnn.ops import Quant
 from tvm_rnn.ops.linear import Linear
 
@@ -64,6 +64,7 @@ class Product(Deferred):
     layer: Linear
     apply: Callable[[Linear], Value]
     axes_after: int = 0  # how many axes of the result follow that of the outputs
+    origin: Origin | None = field(default_factory=current_origin.get)
 
     def per_output(self, operand: Value) -> Array | None:
         """A constant that broadcasts to the result, as a vector, if it varies only by output."""
@@ -89,7 +90,8 @@ class Product(Deferred):
         return replace(self, layer=replace(layer, weights=weights))
 
     def _build(self) -> Value:
-        return self.apply(self.layer)
+        with coming_from(self.origin):
+            return self.apply(self.layer)
 
 
 @dataclass(eq=False)

@@ -121,7 +121,7 @@ class _Walker:
                 self._list_unsupported(operator)
             else:
                 try:
-                    with self.problems.catching(operator.kind, operator.name):
+                    with self.problems.catching(operator.kind, operator.name, operator.title):
                         results = self._convert(operator, scope, body)
                 except _AlreadyReported:
                     self._list_unsupported(operator)

@@ -36,6 +36,7 @@ SHORT_FLOATS = ("float16", "bfloat16")
 class Operator:
     kind: str  # with its domain in front, unless that is the standard one
     name: str
+    title: str  # its own name, or else that of a result
     inputs: list[str]  # "" where an optional one is left out
     outputs: list[str]
     attributes: dict[str, Any]
@@ -196,6 +197,7 @@ def read_body(graph: onnx.GraphProto, storage: Storage) -> Body:
         operator = Operator(
             kind if domain in _STANDARD_DOMAINS else f"{domain}.{kind}",
             repr(name) if name else str(index),
+            name or next(filter(None, results), ""),
             [*map(_text, node.input[:])],
             results,
             {_text(each.name): _attribute(each, storage) for each in node.attribute[:]},

@@ -73,6 +73,14 @@ class Operator:
         return self.name if self.custom_code is None else f"custom operator {self.custom_code!r}"
 
     @property
+    def title(self) -> str:
+        """Its result's name, or its matrix's if only that is a path, as in a model's last layer."""
+        matrices = (x for x in self.inputs if x and x.data is not None and x.data.ndim > 1)
+        # A name lists all that the converter has fused.
+        names = [x.name.partition(";")[0] for x in (*self.outputs[:1], *matrices)]
+        return max(names, key=lambda name: "/" in name, default="")
+
+    @property
     def callees(self) -> list[int]:
         """The numbers of the subgraphs that it runs."""
         named = (n for key, n in self.options.items() if key.endswith("SubgraphIndex"))

@@ -82,7 +82,7 @@ class Walker:
         """Whether it worked. If not, the reason is among the problems."""
         if operator.name not in self._converters:
             return False
-        with self._problems.catching(operator.label, self._places[operator]):
+        with self._problems.catching(operator.label, self._places[operator], operator.title):
             try:
                 results = self._results(Call(operator, scope))
             except _CalleeRefusedError:

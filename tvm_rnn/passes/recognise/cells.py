@@ -61,15 +61,13 @@ def label_matrices(model: Model) -> None:
         elif isinstance(node.op, ops.Dense) and node.layer and node.role:
             products[node.layer][node] = node.role
     for layer, roles in products.items():
-        square = [node for node in roles if node.inputs[0].shape[-1] == layer.hidden]
-        proven = [
-            node
-            for node in square
-            if all(x in states or flow.cell_of(x) is layer for x in flow.sources(node.inputs[0]))
-        ]
-        if len(square) < len(roles):  # the input has another size
-            proven = square
-        recurrent = set(map(ops.matrix_key, proven))
-        for node, role in roles.items() if recurrent else ():
-            matrix = Matrix.RECURRENT if ops.matrix_key(node) in recurrent else Matrix.INPUT
-            node.role = replace(role, matrix=matrix)
+        vectors = {node: flow.sources(node.inputs[0]) for node in roles}
+        if any(read and read <= states for read in vectors.values()):
+            recurrent = {
+                ops.matrix_key(node)
+                for node, read in vectors.items()
+                if read and all(x in states or flow.cell_of(x) is layer for x in read)
+            }
+            for node, role in roles.items():
+                matrix = Matrix.RECURRENT if ops.matrix_key(node) in recurrent else Matrix.INPUT
+                node.role = replace(role, matrix=matrix)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors
@@ -14,9 +14,23 @@ def label_layers(graph: Graph) -> None:
     """Give a named layer to every node that computes. Recognised cells already have a layer."""
     _label(graph)
     seen: Counter[str] = Counter()
-    for layer in dict.fromkeys(node.layer for node in all_nodes(graph) if node.layer):
+    members: dict[Layer, list[Node]] = defaultdict(list)
+    for node in all_nodes(graph):
+        if node.layer:
+            members[node.layer].append(node)
+    for layer, nodes in members.items():
+        layer.name_in_file = layer.name_in_file or _name_in_file(nodes)
         layer.name = f"{layer.kind}{'_' * layer.kind[-1].isdigit()}{seen[layer.kind]}"
         seen[layer.kind] += 1
+
+
+def _name_in_file(nodes: list[Node]) -> str | None:
+    """The longest path that most of its operators share, or else the name of its first product."""
+    nodes = sorted(nodes, key=lambda node: not isinstance(node.op, ops.Dense))
+    names = list(dict.fromkeys(node.origin.name for node in nodes if node.origin))
+    paths = Counter(name[: end.start()] for name in names for end in re.finditer("/|$", name))
+    shared = (path for path, count in paths.items() if 2 * count > len(names))
+    return max(shared, key=len, default="") or next(filter(None, names), None)
 
 
 def _label(graph: Graph) -> None:

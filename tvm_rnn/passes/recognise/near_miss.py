@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -15,6 +14,7 @@ from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, ancestors
 from tvm_rnn.passes.recognise.alignment import Aligner, Alignment, Edit, Shape
 from tvm_rnn.relax.to_relax import to_relax
+from tvm_rnn.report import NearMiss
 
 #: A near miss has this many of the cell's operators, and few of them changed or lost.
 _MIN_MATCHED, _MAX_CHANGED = 9, 2
@@ -24,16 +24,9 @@ _TITLES = {"gru": "a GRU", "lstm": "an LSTM"}
 _PARTS = {None: "the update of the state", "complement": "1 minus the update gate"}
 
 
-@dataclass(frozen=True)
-class Miss:
-    cell: str
-    node: Node
-    reason: str
-
-
-def find_near_misses(graph: Graph) -> dict[Layer, Miss]:
-    """`graph` has its layers. A step that is in no loop counts for the layer that ends it."""
-    misses: dict[Layer, Miss] = {}
+def find_near_misses(graph: Graph) -> dict[str, NearMiss]:
+    """By the names of the layers. A step that is in no loop counts for the layer that ends it."""
+    misses: dict[str, NearMiss] = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Scan):
             misses |= find_near_misses(node.op.step)
@@ -52,7 +45,7 @@ def find_near_misses(graph: Graph) -> dict[Layer, Miss]:
     for layer, best in sorted(nearest.items(), key=lambda item: -_score(item[1][2])):
         if explained.isdisjoint(best[2].matched):
             explained |= best[2].matched
-            misses[layer] = _explain(*best)
+            misses[layer.name] = _explain(*best)
     return misses
 
 
@@ -102,19 +95,24 @@ def _is_near(found: Alignment) -> bool:
     )
 
 
-def _explain(pattern: CellPattern, result: Value, found: Alignment) -> Miss:
+def _explain(pattern: CellPattern, result: Value, found: Alignment) -> NearMiss:
     title = _TITLES[pattern.name]
     if found.edits:
         edit = min(found.edits, key=lambda e: (e.kind == "extra", isinstance(e.node.op, ops.View)))
-        return Miss(pattern.name, edit.node, _describe(edit, found, title))
+        return _miss(pattern, edit.node, _describe(edit, found, title))
     first: dict[str, Value] = {}
     for part, value in found.parts:
         if first.setdefault(part, value) is not value and value.producer:
             reason = f"{title} uses {_part(part)} twice, and here those are different values"
-            return Miss(pattern.name, value.node, reason)
+            return _miss(pattern, value.node, reason)
     objection = _objection(pattern, result) or "one of its values is changed outside the cell"
     blamed = (value for part, value in found.parts if objection.startswith(_part(part)))
-    return Miss(pattern.name, next(blamed, result).node, objection)
+    return _miss(pattern, next(blamed, result).node, objection)
+
+
+def _miss(pattern: CellPattern, node: Node, reason: str) -> NearMiss:
+    where = f" of {node.origin.kind} {node.origin.name!r}" if node.origin else ""
+    return NearMiss(pattern.name, f"the {node.op.name}{where}", reason)
 
 
 def _describe(edit: Edit, found: Alignment, title: str) -> str:
