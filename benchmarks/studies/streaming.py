@@ -10,12 +10,12 @@ from benchmarks.cases import MODELS
 from benchmarks.litert import Array
 from benchmarks.markdown import cost, table
 from benchmarks.measure import CORES, fastest
+from benchmarks.native import run_stream
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
 from benchmarks.studies.quantised import KEYWORD_MODELS, case_of, speech_of
-from tvm_rnn import compile_model, run_archive
+from tvm_rnn import compile_model
 from tvm_rnn.arithmetic.noise import Noise
-from tvm_rnn.package.archive import read_archive
 
 _TOLERANCE = 1e-4
 _STEPS, _STRETCH = 100_000, 10_000
@@ -62,8 +62,7 @@ def _drift_line(settings: Settings, name: str) -> list[str]:
     def outputs(**options: Any) -> Array:
         archive = settings.directory / "stream.tar"
         compile_model(MODELS[name], archive, streaming=True, **options)
-        (port,) = read_archive(archive).inputs
-        return run_archive(archive, {port.name: x}).outputs["output_0"]
+        return run_stream(archive, x)
 
     exact, rough = outputs(), outputs(quantize="int8", calibration=data)
     stretches = slice(_STRETCH), slice(-_STRETCH, None)

@@ -1,6 +1,7 @@
 """The benchmarks compare like with like. No test here looks at a cost."""
 
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -13,12 +14,13 @@ from onnx.reference import ReferenceEvaluator
 from benchmarks import cells, emx, litert, run
 from benchmarks.cases import MODELS, prepare_case
 from benchmarks.errors import BenchmarkError
+from benchmarks.native import run_stream
 from benchmarks.onnx_twin import build_twin
 from benchmarks.page import PAGE, update_page
 from benchmarks.studies import custom, loop_styles
 from benchmarks.usage import usage_of
 from model_generators.onnx.net import RUNS, onnx_runtime
-from tvm_rnn import run_archive
+from tvm_rnn import compile_model, run_archive
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name.endswith("_f32")])
@@ -69,6 +71,20 @@ def test_a_cell_that_a_pattern_knows_does_not_count_as_custom(tmp_path, monkeypa
     monkeypatch.setitem(cells.CELLS, "Disguised", cells.CELLS[cells.BASELINE])
     with pytest.raises(BenchmarkError, match="should be one custom layer"):
         custom.prepare("Disguised", "cortex-m4", tmp_path)
+
+
+def test_a_native_stream_equals_the_window(tmp_path):
+    window = np.random.default_rng(0).standard_normal((1, 1, 49, 10), np.float32)
+    compile_model(MODELS["kws_gru_f32"], tmp_path / "m.tar", streaming=True)
+    (expected,) = litert.run(MODELS["kws_gru_f32"], [window])
+    np.testing.assert_allclose(
+        run_stream(tmp_path / "m.tar", window[0, 0])[-1], expected[0], atol=1e-5
+    )
+
+
+def test_the_benchmarks_do_not_import_the_tests():
+    script = "import benchmarks.run, benchmarks.tune_db, sys; sys.exit('tests' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], cwd=PAGE.parents[1], check=True)
 
 
 def test_peak_memory_is_the_commands_own():
