@@ -26,13 +26,13 @@ MAX_PORT_AXES = 16
 
 MAX_OPERATORS = 50_000  # in the file, with ONNX functions expanded
 MAX_TENSORS = 200_000  # in a TensorFlow Lite or circle file
-MAX_UNROLLED = 150_000  # operators, with every loop unrolled
+MAX_UNROLLED = 150_000  # operators, with calls expanded and loops that are no scans unrolled
 MAX_SCHEDULED = 5_000  # operators, once repeated steps are loops again
 MAX_SHARED_MATRICES = 128  # each may be a layer to roll, which rebuilds the whole graph
 MAX_MOVES = 200  # rearrangements and conversions in a row, which later stages follow by recursion
 MAX_NESTING = 16  # of subgraphs and functions
-MAX_TRIPS = 20_000  # of a loop, times those of the loops around it
-MAX_COUNTING = 10_000  # operators that find the trips of loops whose counters are not plain
+MAX_TRIPS = 1_000_000  # of a loop
+MAX_LIST_ITEMS = 20_000  # in a list of tensors
 
 
 class LimitError(TvmRnnError):

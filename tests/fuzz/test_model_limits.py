@@ -23,6 +23,7 @@ from tests.fuzz.models.campaign import run_on_extremes
 from tests.fuzz.models.values import NAMES
 from tests.support import harness
 from tests.support.harness import compile_to, run_c
+from tests.support.scans import imported_scans
 from tvm_rnn import limits
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.ir.graph import Value
@@ -62,62 +63,39 @@ odd_counters = pytest.mark.parametrize(
 
 @both_loops
 @pytest.mark.parametrize(
-    ("trips", "operators", "cause"),
-    [
-        ((2**31 - 1,), 1, "more than 20,000 trips"),
-        ((150, 150), 1, "more than 20,000 trips, with the loops around it"),
-        ((1000,), 300, "more than 150,000 operators"),
-        ((30, 30), 300, "more than 150,000 operators"),
-        ((1,) * 18, 1, "more than 16 levels"),
-    ],
+    ("trips", "cause"),
+    [((2**31 - 1,), "more than 1,000,000 trips"), ((1,) * 18, "more than 16 levels")],
 )
-def test_loops_are_judged_before_they_are_unrolled(
-    tmp_path, conversions, loops, trips, operators, cause
-):
-    assert cause in refusal(tmp_path, loops(*trips, operators=operators))
-    assert [large.ROW] not in conversions
+def test_a_loop_is_refused_without_running_it(tmp_path, conversions, loops, trips, cause):
+    assert cause in refusal(tmp_path, loops(*trips))
+    assert conversions.count([large.ROW]) < 3
 
 
 @both_loops
-@pytest.mark.parametrize("trips", [(5000,), (70, 70)])
-def test_loops_are_judged_together(tmp_path, conversions, loops, trips):
-    content = loops(*trips, operators=8, in_a_row=4)
-    assert "more than 150,000 operators" in refusal(tmp_path, content)
-    assert len(conversions) < 3000
+def test_counted_loops_are_converted_once(tmp_path, conversions, loops):
+    assert imported_scans(tmp_path, loops(50_000, operators=8, in_a_row=4)) == [50_000] * 4
+    assert len(conversions) < 400
 
 
-@pytest.mark.parametrize("source", ["rows", "count"])
-def test_a_loop_is_judged_by_what_an_earlier_one_leaves(tmp_path, conversions, source):
-    net = Net()
-    body, going, x, rows = large.onnx_body(net, large.ROW, large.ROW)
-    count = body.input((), "int64")
-    body.output(going, body.Tanh(x), body.Concat(rows, x, x, axis=0), body.Add(count, 2))
-    x = net.input(large.ROW)
-    x, rows, count = net.Loop(15_000, True, x, x, 0, body=body.graph(), outputs=3)
-    body, going, state = large.onnx_body(net, large.ROW)
-    body.output(going, body.Tanh(state))
-    trips = count if source == "count" else net.Gather(net.Shape(rows), 0)
-    net.output(net.Loop(trips, True, x, body=body.graph()))
-    assert "more than 20,000 trips" in refusal(tmp_path, net.content())
-    assert len(conversions) < 100
+@both_loops
+def test_nested_loops_are_unrolled_within_a_budget(tmp_path, monkeypatch, conversions, loops):
+    monkeypatch.setattr(limits, "MAX_UNROLLED", 500)
+    assert compile_to(tmp_path, loops(4, 5)).cells == [("custom", 3, 20)]
+    message = refusal(tmp_path, loops(150, 150))
+    assert "past 500 operators" in message
+    assert "loops lie inside each other" in message
+    assert len(conversions) < 700
 
 
 @odd_counters
 def test_a_loop_with_no_plain_counter_has_a_budget(tmp_path, monkeypatch, conversions, loop):
-    monkeypatch.setattr(limits, "MAX_COUNTING", 500)
-    assert "has not ended after 500 operators" in refusal(tmp_path, loop(2**31 - 1))
+    monkeypatch.setattr(limits, "MAX_UNROLLED", 500)
+    assert "unrolling it takes the model past 500 operators" in refusal(tmp_path, loop(2**31 - 1))
     assert len(conversions) < 520
 
 
-def test_only_the_counter_in_a_variable_is_run_ahead(tmp_path, conversions):
-    content = large.tflite_counting_in_a_variable(1000, operators=200)
-    assert "more than 150,000 operators" in refusal(tmp_path, content)
-    assert [large.ROW] not in conversions
-
-
 @odd_counters
-def test_a_loop_with_no_plain_counter_makes_its_trips(tmp_path, monkeypatch, loop):
-    monkeypatch.setattr("tvm_rnn.frontend.import_budget._UNROLLED_IN_A_SURVEY", 0)
+def test_a_loop_with_no_plain_counter_makes_its_trips(tmp_path, loop):
     expected = x = np.float32([[[1, -2, 0.5]]])
     for _ in range(7):
         expected = np.tanh(expected @ large.WEIGHTS.T)
@@ -127,12 +105,10 @@ def test_a_loop_with_no_plain_counter_makes_its_trips(tmp_path, monkeypatch, loo
 
 @pytest.mark.parametrize("unrelated", [large.tflite_unrelated, large.onnx_unrelated])
 @pytest.mark.parametrize("kinds", [["tanh"], ["dense"], ["skip"], ["tanh", "add", "skip", "dense"]])
-def test_operators_that_cannot_roll_stop_the_import(
-    tmp_path, monkeypatch, conversions, unrelated, kinds
-):
+def test_operators_that_cannot_roll_are_limited(tmp_path, monkeypatch, unrelated, kinds):
     monkeypatch.setattr(limits, "MAX_SCHEDULED", 100)
-    assert "100 operators that are not steps" in refusal(tmp_path, unrelated(400, kinds))
-    assert 100 < len(conversions) < 120
+    with pytest.raises(tvm_rnn.TvmRnnError, match="100 operators that are not steps"):
+        compile_to(tmp_path, unrelated(200, kinds))
 
 
 @pytest.mark.parametrize(
@@ -152,7 +128,7 @@ def test_steps_count_only_once(tmp_path, monkeypatch, build):
     assert "steps=80" in rolled.script().replace('"steps": ', "steps=")
 
 
-def test_too_many_layers_to_roll_stop_the_import(tmp_path, conversions):
+def test_too_many_layers_to_roll_stop_the_import(tmp_path):
     net = Net()
     x = net.input(large.ROW)
     for _ in range(2 * limits.MAX_SHARED_MATRICES):
@@ -160,7 +136,6 @@ def test_too_many_layers_to_roll_stop_the_import(tmp_path, conversions):
         x = net.MatMul(net.Tanh(net.MatMul(x, weights)), weights)
     net.output(x)
     assert "128 matrices that unrolled steps share" in refusal(tmp_path, net.content())
-    assert len(conversions) < 4 * limits.MAX_SHARED_MATRICES
 
 
 def test_a_long_row_of_joins_becomes_one(tmp_path):

@@ -25,9 +25,10 @@ from tvm_rnn.passes.recognise.partition import partition
 from tvm_rnn.passes.roll import normalise
 from tvm_rnn.passes.roll.mapped import roll_mapped
 from tvm_rnn.passes.roll.narrow import narrow_integers
-from tvm_rnn.passes.roll.quantised import normalise_integers
+from tvm_rnn.passes.roll.quantised import align_relus, normalise_integers
 from tvm_rnn.passes.roll.rowwise import pull_producers
 from tvm_rnn.passes.roll.stable import stabilise
+from tvm_rnn.passes.roll.states import merge_equal_states
 from tvm_rnn.passes.roll.unrolled import roll_unrolled
 from tvm_rnn.passes.state import modes
 from tvm_rnn.passes.state.pairs import refuse_doubts, with_pairs
@@ -149,12 +150,14 @@ def _quantise(unit: Compilation) -> Compilation:
 
 PASSES: tuple[Pass, ...] = (
     # The normal form, in which steps that compute alike also look alike.
-    _on_graph(stabilise),
-    _on_graph(narrow_integers),
-    _on_graph(normalise.merge_duplicates),
-    _on_graph(normalise.split_gates),
-    _on_graph(normalise_integers),
-    _on_graph(normalise.merge_duplicates),
+    _on_graph_and_steps(stabilise),
+    _on_graph_and_steps(narrow_integers),
+    _on_graph_and_steps(normalise.merge_duplicates),
+    _on_graph_and_steps(normalise.split_gates),
+    _on_graph_and_steps(normalise_integers),
+    _on_graph(align_relus),
+    _on_graph_and_steps(normalise.merge_duplicates),
+    _on_graph(merge_equal_states),
     # One loop for each layer.
     _on_graph(roll_unrolled),
     _on_graph(roll_mapped),

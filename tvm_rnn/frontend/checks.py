@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from tvm_rnn import limits, ops
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir.graph import Graph, Model, Node
+from tvm_rnn.ir.graph import Graph, Model, Node, Value
 from tvm_rnn.ops.scan import all_nodes
 
 
@@ -26,6 +28,19 @@ def check_model(model: Model) -> None:
     total = sum(sizes.values()) + sum(state.nbytes for state in model.initial_state)
     limits.check_total(total, limits.MAX_CONSTANT_BYTES, "bytes of constants")
     limits.check_total(_longest_moves(graph), limits.MAX_MOVES, "rearrangements in a row")
+    limits.check_total(
+        _count_shared_matrices(graph),
+        limits.MAX_SHARED_MATRICES,
+        "matrices that unrolled steps share",
+    )
+
+
+def _count_shared_matrices(graph: Graph) -> int:
+    vectors: dict[object, set[Value]] = defaultdict(set)
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Dense):
+            vectors[ops.matrix_key(node)].add(node.inputs[0])
+    return sum(len(each) > 1 for each in vectors.values())
 
 
 def _longest_moves(graph: Graph) -> int:

@@ -1,110 +1,188 @@
-"""What a loop will do, found far more cheaply than by unrolling it."""
+"""Import a `WHILE`, `Loop` or `Scan`.
+
+The body is converted once, on placeholders for what the loop changes, and becomes the step of a
+scan. Where that fails, as when no plain counter decides the trips, the loop is unrolled instead.
+That folds whatever is constant on each trip, and rolling then finds the repeated step.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tvm_rnn.frontend.import_budget import SAMPLED_TRIPS, ImportBudget
-from tvm_rnn.ir.dtypes import INT64
+from tvm_rnn import limits, ops
+from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.counters import Counters
+from tvm_rnn.frontend.import_budget import ImportBudget
+from tvm_rnn.frontend.problems import Problems
+from tvm_rnn.frontend.scans import CountedLoop
+from tvm_rnn.frontend.shapes import one_number, require
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT64
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.limits import MAX_TRIPS
+from tvm_rnn.ops.scan import State
 
-#: From the trip's number and the counters, to the condition for another trip and the next counters.
-Trip = Callable[[Value, list[Any]], tuple[Any, list[Any]]]
-
-
-def count_trips(
-    budget: ImportBudget,
-    trip: Trip,
-    counters: list[Any],
-    *,
-    holds: Callable[[Any], bool],
-    is_elementwise: Callable[[list[int]], bool],
-    most: int = MAX_TRIPS + 1,
-) -> int:
-    """Of a loop that makes from one to `most` trips. The counters are all that decides them.
-
-    `is_elementwise` is given the positions of the counters that move. It tells whether `trip`
-    computes each element from the same element of those, and of the trip's number.
-    """
-    most = min(most, MAX_TRIPS + 1)
-    with budget.dry_run() as forgive:
-        for number in range(most - 1):
-            condition, later = trip(constant(number, INT64), counters)
-            if not holds(condition):
-                if not number:
-                    forgive()
-                return number + 1
-            if not number:
-                moving = [k for k, x in enumerate(counters) if x is not later[k]]
-                if is_elementwise(moving) and (trips := _at_once(trip, counters, later, most)):
-                    forgive()
-                    return trips
-            budget.allow_trips(number + 2)
-            counters = later
-    return most
+_NESTED = "loops lie inside each other"
+_UNSTEADY = "something that it carries changes its shape or type"
 
 
-def _is_number(item: object) -> TypeGuard[Value]:
-    return isinstance(item, Value) and item.is_constant and item.size == 1
+class Trip(NamedTuple):
+    condition: Value  # for another trip
+    carried: list[Any]
+    rows: list[Value]  # further results, which are stacked over the trips
 
 
-def _at_once(trip: Trip, first: Sequence[Any], second: Sequence[Any], most: int) -> int:
-    """Guess that each counter keeps its stride, and check that for all trips in one go."""
-    numbers, guesses = np.arange(most + 1), {}
-    for k, (a, b) in enumerate(zip(first, second, strict=True)):
-        if a is b:
-            continue
-        if not (_is_number(a) and _is_number(b)):
-            return 0
-        start, stride = a.array.reshape(()), np.diff([a.array.flat[0], b.array.flat[0]])
-        steps = numbers if start.dtype.kind == "f" else numbers.astype(a.dtype)
-        guesses[k] = (start + steps * stride).astype(a.dtype)
-    counters = [constant(guesses[k][:-1]) if k in guesses else x for k, x in enumerate(first)]
-    condition, later = trip(constant(numbers[:-1], INT64), counters)
-    going = np.broadcast_to(condition.array.reshape(-1), most).astype(bool)
-    trips = most if going.all() else int(going.argmin()) + 1
-    is_right = all(
-        (x.array.reshape(-1) == guesses[k][1:])[:trips].all() if k in guesses else x is first[k]
-        for k, x in enumerate(later)
+@dataclass(frozen=True)
+class Loop:
+    """A loop of at least one trip. It carries tensors, and its format's lists or handles."""
+
+    initial: Sequence[Any]
+    #: The positions of those that the body does more with than hand on.
+    changing: set[int]
+    #: Converts the body, given the number of the trip and what the loop carries.
+    body: Callable[[Value, list[Any]], Trip]
+    max_trips: int = limits.MAX_TRIPS + 1
+
+
+class LoopResults(NamedTuple):
+    trips: int
+    finals: list[Any]
+    sequences: list[Value]
+
+
+@dataclass(frozen=True, eq=False)
+class CarriedList:
+    """Stands for a list that a counted loop changes. Its body can write one item, and read none."""
+
+    position: int
+    operands: Sequence[Value] = ()
+    #: Gives the list after the loop, from that before it and the sequence of each operand.
+    write_all: Callable[..., Any] = lambda before: before
+
+    def written(self, write_all: Callable[..., Any], *operands: Value) -> CarriedList:
+        require(not self.operands, "it writes to one list twice")
+        return replace(self, operands=operands, write_all=write_all)
+
+
+def holds(condition: Value) -> bool:
+    require(
+        condition.is_constant,
+        "its condition depends on run-time values; if an input decides it, "
+        "fix that with --constant-input",
     )
-    return trips if is_right else 0
+    return bool(one_number(condition.array, "condition"))
 
 
-def skip_loop(
-    budget: ImportBudget, trips: int, states: list[Any], trip: Callable[[int, list[Any]], list[Any]]
-) -> tuple[list[Any], list[Any]]:
-    """Stand-ins for the final states, from the first trips; and what else one trip gives."""
-    history, count = [states], len(states)
+class LoopImporter:
+    """Converts the loops of one model."""
 
-    def advance(number: int) -> list[Any]:
-        results = trip(number, history[-1])
-        history.append(results[:count])
-        return results[count:]
+    def __init__(self, budget: ImportBudget, problems: Problems) -> None:
+        self._budget, self._problems = budget, problems
+        #: Those of the body that is being converted once for all trips, if there is one.
+        self.counters = Counters(budget)
+        self._depth = 0  # of the loops that are being unrolled
 
-    rows = budget.sample(trips, advance)[-1]
-    remaining = trips - SAMPLED_TRIPS
-    return [_carried_on(each, remaining) for each in zip(*history, strict=True)], rows
+    def need_unrolling(self, cause: str) -> None:
+        """For an operator of which one conversion cannot stand for all trips."""
+        require(not self.counters.starts, cause)
+
+    def convert(self, loop: Loop) -> LoopResults:
+        # Scans do not nest, but rolling may make a single one of the whole nest.
+        self.need_unrolling(_NESTED)
+        if self._depth:
+            return self._unroll(loop, _NESTED)
+        try:
+            results = self._convert_once(loop)
+        except limits.LimitError:
+            raise
+        except TvmRnnError as error:
+            return self._unroll(loop, str(error))
+        if results is None:
+            raise TvmRnnError(
+                f"it makes more than {limits.MAX_TRIPS:,} trips; run the model on shorter pieces"
+            )
+        return results
+
+    def _convert_once(self, loop: Loop) -> LoopResults | None:
+        """None if the loop makes too many trips."""
+        counters, number, current = self.counters, Value((), INT64), list(loop.initial)
+        counters.starts[number] = np.zeros((), np.int64)
+        for k in loop.changing:
+            x = loop.initial[k]
+            current[k] = Value(x.shape, x.dtype) if isinstance(x, Value) else CarriedList(k)
+            if isinstance(x, Value) and x.is_constant and not _is_data(x):
+                counters.starts[current[k]] = x.array
+        try:
+            with self._problems.raising():
+                trip = loop.body(number, current)
+        finally:
+            self.counters = Counters(self._budget)
+
+        if kept := {k for k in loop.changing if trip.carried[k] is current[k]}:
+            # They may be weights, which must be seen to be constant.
+            return self._convert_once(replace(loop, changing=loop.changing - kept))
+        states, rows = [], list(trip.rows)
+        for k, (old, new) in enumerate(zip(current, trip.carried, strict=True)):
+            require(_is_alike(old, new) if k in loop.changing else _is_same(old, new), _UNSTEADY)
+            if isinstance(new, CarriedList):
+                rows += new.operands
+            elif k in loop.changing:
+                states.append(State(loop.initial[k], old, new))
+        updates = {number: ops.add(number, 1), **{s.current: s.update for s in states}}
+        counters.settle(updates)
+        trips = counters.count_trips(trip.condition, min(loop.max_trips, limits.MAX_TRIPS + 1))
+        if trips > limits.MAX_TRIPS:
+            return None
+        require(trips > 1, "it makes only one trip")
+        scan = CountedLoop(trips, states, rows, counters.tables(updates, rows, trips))
+
+        finals = list(loop.initial)
+        for k in loop.changing:
+            if isinstance(new := trip.carried[k], CarriedList):
+                finals[k] = new.write_all(finals[k], *map(scan.sequence, new.operands))
+            else:
+                finals[k] = scan.final(new)
+        return LoopResults(trips, finals, [*map(scan.sequence, trip.rows)])
+
+    def _unroll(self, loop: Loop, cause: str) -> LoopResults:
+        carried, rows = list(loop.initial), list[list[Value]]()
+        for k in loop.changing:
+            if isinstance(carried[k], Value) and _is_data(carried[k]):
+                carried[k] = ops.opaque(carried[k])
+        going = True
+        self._depth += 1
+        try:
+            while going and len(rows) < loop.max_trips:
+                self._budget.converted()  # a body may be empty
+                require(
+                    self._budget.operators <= limits.MAX_UNROLLED,
+                    f"unrolling it takes the model past {limits.MAX_UNROLLED:,} operators. Give "
+                    f"it fewer trips, or remove the reason for unrolling it: {cause}",
+                )
+                trip = loop.body(constant(len(rows), INT64), carried)
+                going, carried = holds(trip.condition), trip.carried
+                rows.append(trip.rows)
+        finally:
+            self._depth -= 1
+        finals = [ops.flattened(x) if isinstance(x, Value) else x for x in carried]
+        columns = zip(*rows, strict=True)
+        return LoopResults(len(rows), finals, [shapes.stack(column, 0) for column in columns])
 
 
-def _carried_on(states: Sequence[Any], trips: int) -> Any:
-    """A state after further trips, if its size or its number grows steadily."""
+def _is_data(x: Value) -> bool:
+    """As opposed to a counter, an index or a flag, which must stay foldable."""
+    return max(x.size, len(x.shape)) > 1 and x.dtype in (FLOAT32, INT8, INT16)
 
-    def grown(a: int, b: int, c: int) -> int:
-        return c + (c - b) * trips if b - a == c - b else c
 
-    first, second, third = states
-    if all(isinstance(x, list) for x in states):
-        return third[-1:] * grown(*map(len, states))
-    if third is second or not all(isinstance(x, Value) for x in states):
-        return third
-    if all(_is_number(x) and x.array.dtype.kind == "i" for x in states):
-        a, b, c = (x.array.item() for x in states)
-        if b - a == c - b and abs(grown(a, b, c)) <= np.iinfo(third.dtype).max:
-            return constant(np.full(third.shape, grown(a, b, c), third.dtype))
-    if len({len(x.shape) for x in states}) > 1:
-        return Value(third.shape, third.dtype)
-    return Value(tuple(map(grown, first.shape, second.shape, third.shape)), third.dtype)
+def _is_same(old: object, new: object) -> bool:
+    constants = [x.digest for x in (old, new) if isinstance(x, Value) and x.is_constant]
+    return old is new or (len(constants) == 2 and constants[0] == constants[1])
+
+
+def _is_alike(old: Value | CarriedList, new: object) -> bool:
+    if isinstance(old, CarriedList):
+        return isinstance(new, CarriedList) and new.position == old.position
+    return isinstance(new, Value) and (new.shape, new.dtype) == (old.shape, old.dtype)

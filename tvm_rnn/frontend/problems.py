@@ -33,9 +33,21 @@ class UnsupportedOperatorsError(TvmRnnError):
 class Problems:
     def __init__(self) -> None:
         self._nodes: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._is_raising = False
 
     def add(self, operator: str, node: str, cause: str) -> None:
+        if self._is_raising:
+            raise TvmRnnError(f"{operator} (node {node}): {cause}")
         self._nodes[printable(operator), printable(cause)].append(node)
+
+    @contextmanager
+    def raising(self) -> Iterator[None]:
+        """Around an attempt that may fail: its first problem is raised, and none is recorded."""
+        self._is_raising = True
+        try:
+            yield
+        finally:
+            self._is_raising = False
 
     @contextmanager
     def catching(self, operator: str, node: str, name: str) -> Iterator[None]:

@@ -130,7 +130,8 @@ def test_every_problem_is_listed_at_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("on_data", "cause"), [(True, "depends on the input data"), (False, "more than 20,000 trips")]
+    ("on_data", "cause"),
+    [(True, "depends on run-time values"), (False, "more than 1,000,000 trips")],
 )
 def test_loops_that_cannot_be_unrolled(tmp_path, on_data, cause):
     net = Net()

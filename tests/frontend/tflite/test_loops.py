@@ -14,6 +14,7 @@ from model_generators.tflite.quantise import quantise
 from model_generators.tflite.tracer import Tracer
 from tests.support import oracles
 from tests.support.harness import CPUS, assert_same, check, compile_to
+from tests.support.scans import imported_scans
 
 CELLS = ("gru", "lstm", "rnn")
 FLOAT_KERNELS = {None: "portable.any", "cortex-m4": "dsp.float32", "cortex-m55": "helium.float32"}
@@ -45,6 +46,7 @@ def test_random_loops(tmp_path, seed):
         **{flag: bool(rng.integers(2)) for flag in flags},
     )
     assert check(tmp_path, model).cells == [(cell, units, steps) for units in hidden]
+    assert imported_scans(tmp_path, model) == [steps] * len(hidden) * (steps > 1)
 
 
 def test_a_loop_of_one_trip_is_a_cell(tmp_path):
@@ -78,8 +80,9 @@ def test_an_int8_loop_with_float_variables_and_relu(tmp_path):
         cond_subgraph_index=counting_to(6, inputs),
         body_subgraph_index=body.subgraph(outputs, inputs),
     )
-    compiled = check(tmp_path, graph.serialise(results[2]), oracle=oracles.tflm, tolerance=0)
-    assert compiled.cells == [("lstm", 7, 6)]
+    model = graph.serialise(results[2])
+    assert check(tmp_path, model, oracle=oracles.tflm, tolerance=0).cells == [("lstm", 7, 6)]
+    assert imported_scans(tmp_path, model) == [6]
 
 
 def test_a_long_loop_needs_no_more_memory_or_code(tmp_path):
@@ -174,6 +177,70 @@ def test_masked_steps_keep_the_state(tmp_path):
     assert [cell[1:] for cell in check(tmp_path, model, inputs=inputs).cells] == [(4, 5)]
 
 
+def vector(body, first, *others):
+    return body.add("PACK", [first, *others], Tensor([3], "int32"), values_count=3)
+
+
+def slice_rows(body, x, start, count):
+    bounds = vector(body, start, 0, 0), vector(body, count, -1, -1)
+    return body.add("SLICE", [x, *bounds], Tensor([-1, *x.shape[1:]]))
+
+
+def plus(body, time, number):
+    return body.add("ADD", [time, number], counter())
+
+
+def strided(body, x, begin, end, shape, **masks):
+    bounds = vector(body, begin, 0, 0), vector(body, end, 0, 0), [1] * 3
+    return body.add("STRIDED_SLICE", [x, *bounds], Tensor(shape), end_mask=6, **masks)
+
+
+READS = {
+    "slice": lambda body, x, t: slice_rows(body, x, plus(body, t, 1), 1),
+    "strided": lambda body, x, t: strided(body, x, t, plus(body, t, 1), [1, 2, 3]),
+    "shrunk": lambda body, x, t: strided(body, x, plus(body, t, -5), 0, [2, 3], shrink_axis_mask=1),
+}
+
+
+def spliced(body, y, row, time, skipped=1):
+    parts = slice_rows(body, y, 0, time), row, slice_rows(body, y, plus(body, time, skipped), -1)
+    return body.add("CONCATENATION", [*parts], Tensor([-1, 2, 4]), axis=0)
+
+
+WRITES = {
+    "spliced": spliced,
+    "updated": lambda body, y, row, t: body.add(
+        "DYNAMIC_UPDATE_SLICE",
+        [y, row, vector(body, body.add("SUB", [5, t], counter()), 0, 0)],
+        like(y),
+    ),
+    "inserted": partial(spliced, skipped=0),
+}
+
+
+@pytest.mark.parametrize(
+    ("read", "write"), [*zip(READS, WRITES, strict=True), ("shrunk", "spliced")]
+)
+def test_rows_are_read_and_written_by_the_counter(tmp_path, read, write):
+    body, inputs = Graph(), [counter(), Tensor([2, 4]), Tensor([-1, 2, 4]), Tensor([6, 2, 3])]
+    time, old, y, x = inputs
+    new = rnn_step(
+        body, body.add("RESHAPE", [READS[read](body, x, time), [2, 3]], Tensor([2, 3])), old
+    )
+    later = WRITES[write](body, y, body.add("RESHAPE", [new, [1, 2, 4]], Tensor([1, 2, 4])), time)
+    graph, given = Graph(), [like(old), Tensor([6, 2, 4]), like(x)]
+    results = graph.add(
+        "WHILE",
+        [0, *given],
+        [like(tensor) for tensor in inputs],
+        cond_subgraph_index=counting_to(5, inputs),
+        body_subgraph_index=body.subgraph([plus(body, time, 1), new, later, x], inputs),
+    )
+    model = graph.serialise(results[2], given)
+    assert check(tmp_path, model).cells == [("rnn", 4, 5)]
+    assert imported_scans(tmp_path, model) == [5] * (write != "inserted")
+
+
 def test_a_run_time_length_needs_a_constant_input(tmp_path):
     graph, x, h, length = Graph(), Tensor([5, 2, 3]), Tensor([2, 4]), Tensor([], "int32", name="n")
     model = graph.serialise(rnn_loop(graph, x, h, length), [x, length, h])
@@ -197,7 +264,7 @@ def test_an_endless_loop_is_refused(tmp_path):
         cond_subgraph_index=counting_to(1, inputs),
         body_subgraph_index=Graph().subgraph(inputs, inputs),
     )
-    with pytest.raises(tvm_rnn.TvmRnnError, match="more than 20,000 trips"):
+    with pytest.raises(tvm_rnn.TvmRnnError, match="more than 1,000,000 trips"):
         compile_to(tmp_path, graph.serialise(results[1]))
 
 
@@ -272,6 +339,7 @@ def test_tensor_lists(tmp_path, prefix):
     )
     y = graph.add(f"{prefix}TensorListStack", [collected, [-1, 4]], Tensor([6, 2, 4]))
     compiled = compile_to(tmp_path, graph.serialise(y, [x, h]))
+    assert imported_scans(tmp_path, graph.serialise(y, [x, h])) == [5]
 
     plain = Graph()
     states = [h]

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.import_budget import ImportBudget
+from tvm_rnn.frontend.counters import Bound
+from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.shapes import checked_axis, integers, one_number, require
@@ -28,7 +29,7 @@ class Call:
     opset: int
     #: Converts a nested body, given its inputs. It sees the names around this node.
     run: Callable[[Body, Sequence[Item]], list[Item]]
-    budget: ImportBudget
+    loops: LoopImporter
     _read: set[str | int] = field(default_factory=set)
 
     def has(self, position: int) -> bool:
@@ -122,6 +123,11 @@ class Call:
             array = np.ravel(self.operator.attributes.get(name, default))
         require(array.dtype.kind in "biuf", f"its attribute {name} has the wrong type")
         return list(array.reshape(-1).tolist()) if name in _REAL else integers(array, name)
+
+    def bounds(self, name: str, position: int) -> Sequence[Bound]:
+        """`numbers`, which in a loop may move with its counters."""
+        moving = self.has(position) and self.loops.counters.bounds(self.value(position))
+        return moving or self.numbers(name, position)
 
     def without_effect(self, *parts: str | int) -> None:
         """Accept attributes, or inputs by position, that cannot change the result here."""

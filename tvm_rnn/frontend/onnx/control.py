@@ -1,95 +1,82 @@
-"""Loops and branches, resolved at compile time.
-
-A loop is unrolled, which folds its counters and its shape arithmetic. Rolling then finds the
-repeated step, just as in a model that was exported unrolled.
-"""
+"""Loops, and branches that are chosen at compile time."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from tvm_rnn import ops
-from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.loops import skip_loop
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
-from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
+from tvm_rnn.frontend.loops import Loop, LoopResults, Trip, holds
+from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.deferred import Deferred, Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
-from tvm_rnn.frontend.onnx.trips import holds, trips_ahead
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
-from tvm_rnn.ir.dtypes import FLOAT32, INT64
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.limits import MAX_TRIPS
+from tvm_rnn.ops import indexing
 
-#: From the trip's number and the states, to the next states and any further results.
-_Trip = Callable[[int, list[Item]], list[Item]]
+#: From the trip's number and the states, to the condition, the next states and further results.
+_Body = Callable[[Value, list[Item]], list[Item]]
 
 
 def _if(call: Call) -> tuple[Item, ...]:
     """The condition must follow from shapes and constants."""
     branches = [call.required(name, Body) for name in ("else_branch", "then_branch")]
-    return tuple(call.run(branches[holds(call.item(0))], []))
+    return tuple(call.run(branches[holds(call.value(0))], []))
 
 
-def _unfoldable(initial: list[Item], trip: _Trip) -> list[Item]:
-    """Hide the constant start of each true state, so that the first step looks like the others.
-
-    A trial trip tells those from counters and from weights that are only handed on.
-    """
-    return [
-        ops.opaque(old)
-        if isinstance(old, Value)
-        and old.dtype == FLOAT32
-        and not (isinstance(new, Value) and new.is_constant)
-        else old
-        for old, new in zip(initial, trip(0, initial), strict=False)
-    ]
+def _changing(body: Body, inputs: Sequence[str], outputs: Sequence[str]) -> set[int]:
+    """The positions of the outputs that are more than copies of their inputs."""
+    originals: dict[str, str] = {}
+    for operator in body.operators:
+        if operator.kind == "Identity":
+            for source, copy in zip(operator.inputs, operator.outputs, strict=False):
+                originals[copy] = originals.get(source, source)
+    pairs = enumerate(zip(inputs, outputs, strict=False))
+    return {k for k, (old, new) in pairs if originals.get(new, new) != old}
 
 
-def _stacked(rows: Sequence[Item], axis: int) -> Value:
-    return shapes.stack(alike([tensor_of(row) for row in rows]), axis)
+def _convert(
+    call: Call, states: list[Item], changing: set[int], body: _Body, trips: int
+) -> LoopResults:
+    # States are plain tensors between trips. One that starts as integers stays so, unrolled.
+    plain = {k for k in changing if not isinstance(states[k], Dequantised)}
 
+    def built(items: Sequence[Item]) -> list[Item]:
+        return [
+            x.value if isinstance(x, Deferred) and k in plain else x for k, x in enumerate(items)
+        ]
 
-def _unrolled(
-    call: Call, body: Body, trips: int, states: list[Item], trip: _Trip
-) -> tuple[list[Item], list[Sequence[Item]]]:
-    """The final states, and for each further result of the body, its value on every trip."""
-    count, rows = len(states), []
-    with call.budget.loop(trips, len(body.operators), trials=1) as is_skipped:
-        states = _unfoldable(states, trip)
-        if is_skipped:
-            states, row = skip_loop(call.budget, trips, states, trip)
-            return states, [[item] * trips for item in row]
-        for number in range(trips):
-            results = trip(number, states)
-            states = results[:count]
-            rows.append(results[count:])
-    finals = [ops.flattened(x) if isinstance(x, Value) else x for x in states]
-    return finals, list(zip(*rows, strict=True))
+    def trip(number: Value, current: list[Item]) -> Trip:
+        condition, *results = body(number, current)
+        rows = [*map(tensor_of, results[len(states) :])]
+        return Trip(tensor_of(condition), built(results[: len(states)]), rows)
+
+    return call.loops.convert(Loop(built(states), changing, trip, trips))
 
 
 def _loop(call: Call) -> tuple[Item, ...]:
-    """The trips, at most 20,000, must follow from shapes and constants."""
+    """The trips must follow from shapes and constants."""
     body = call.required("body", Body)
-    limit = call.integer(0, "trip count") if call.has(0) else MAX_TRIPS + 1
+    limit = call.integer(0, "trip count") if call.has(0) else Loop.max_trips
     # Without a condition to start from, ONNX Runtime still obeys the body's.
-    going = holds(call.item(1)) if call.has(1) else True
+    going = holds(call.value(1)) if call.has(1) else True
     states = [call.item(position) for position in range(2, len(call.items))]
     count = len(states)
     require_count(body.inputs, 2 + count, "inputs in its body")
     require(len(body.outputs) > count, "its body has too few outputs")
-
-    def trip(number: int, current: list[Item]) -> list[Item]:
-        return call.run(body, [constant(number, INT64), constant(True), *current])[1:]
-
     if not going or limit <= 0:
         require(len(body.outputs) == 1 + count, "it makes no trip, so its outputs are empty")
         return tuple(states)
-    states, columns = _unrolled(call, body, trips_ahead(call, body, states, limit), states, trip)
-    return (*states, *(_stacked(column, 0) for column in columns))
+    changing = _changing(body, body.inputs[2:], body.outputs[1:])
+
+    def trip(number: Value, current: list[Item]) -> list[Item]:
+        return call.run(body, [number, constant(True), *current])
+
+    results = _convert(call, states, changing, trip, limit)
+    return (*results.finals, *results.sequences)
 
 
 def _scan(call: Call) -> tuple[Item, ...]:
-    """At most 20,000 trips."""
+    """Along any axes, in either direction."""
     require(call.opset >= 9, "it needs opset 9 or later")
     body, scanned = call.required("body", Body), call.required("num_scan_inputs", int)
     count = len(call.items) - scanned
@@ -106,20 +93,28 @@ def _scan(call: Call) -> tuple[Item, ...]:
         return list(zip(*both, strict=True))
 
     reads = [
-        (x, checked_axis(axis, len(x.shape)), backwards)
+        (_ordered(x, checked_axis(axis, len(x.shape)), backwards), axis)
         for x, (axis, backwards) in zip(sequences, settings("input", scanned), strict=True)
     ]
-    lengths = {x.shape[axis] for x, axis, _ in reads}
+    lengths = {x.shape[axis] for x, axis in reads}
     require(len(lengths) == 1 and 0 not in lengths, "its sequences are empty or differ in length")
-    (steps,) = lengths
+    changing = _changing(body, body.inputs[:count], body.outputs)
 
-    def trip(t: int, current: list[Item]) -> list[Item]:
-        inputs = [ops.take(x, axis, -1 - t if backwards else t) for x, axis, backwards in reads]
-        return call.run(body, [*current, *inputs])
+    def trip(number: Value, current: list[Item]) -> list[Item]:
+        rows = [indexing.gather(x, number, axis) for x, axis in reads]
+        return [constant(True), *call.run(body, [*current, *rows])]
 
-    states, columns = _unrolled(call, body, steps, [call.item(k) for k in range(count)], trip)
-    writes = zip(columns, settings("output", len(columns)), strict=True)
-    return (*states, *(_stacked(c[::-1] if back else c, axis) for c, (axis, back) in writes))
+    states = [call.item(k) for k in range(count)]
+    _, finals, stacks = _convert(call, states, changing, trip, lengths.pop())
+    for y, (axis, backwards) in zip(stacks, settings("output", len(stacks)), strict=True):
+        order = list(range(1, len(y.shape)))
+        order.insert(checked_axis(axis, len(y.shape)), 0)
+        finals.append(ops.transpose(_ordered(y, 0, backwards), order))
+    return tuple(finals)
+
+
+def _ordered(x: Value, axis: int, backwards: int) -> Value:
+    return ops.slice_axis(x, axis, slice(None, None, -1)) if backwards else x
 
 
 CONVERTERS: dict[str, Converter] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -10,6 +10,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.loops import CarriedList
 from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, INT32
 from tvm_rnn.ir.graph import Array, Origin, Value, coming_from, constant, current_origin
 from tvm_rnn.ops import Quant
@@ -134,10 +135,10 @@ class DynamicSums(Deferred):
 
 
 #: What a name in the file stands for. A list is an ONNX sequence.
-Item = Value | Deferred | list[Value]
+Item = Value | Deferred | list[Value] | CarriedList
 
 
 def tensor_of(item: Item) -> Value:
-    if isinstance(item, list):
+    if isinstance(item, list | CarriedList):
         raise TvmRnnError("it is given a sequence in place of a tensor")
     return item.value if isinstance(item, Deferred) else item

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +12,9 @@ import onnx
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.import_budget import ImportBudget, surveyed
+from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.inputs import InputOptions
+from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.onnx import (
     activations,
     arithmetic,
@@ -67,7 +67,7 @@ def import_onnx(model: onnx.ModelProto, directory: Path, options: InputOptions) 
     opset = reader.opset_of(model)
     body = reader.read_body(model.graph, reader.Storage(directory))
     inputs, notes = options.bind(declared_inputs(model, body.inputs))
-    results = surveyed(lambda budget: _Walker(opset, budget).convert_main(body, inputs))
+    results = _Walker(opset).convert_main(body, inputs)
     outputs = [_output(*pair) for pair in zip(model.graph.output, results, strict=True)]
     ports = {name: x for name, x in zip(body.inputs, inputs, strict=True) if not x.is_constant}
     graph = Graph(list(ports.values()), outputs)
@@ -95,14 +95,13 @@ class _AlreadyReported(Exception):
     """A node depends on another that was refused."""
 
 
-@dataclass
 class _Walker:
-    opset: int
-    budget: ImportBudget
-    problems: Problems = field(default_factory=Problems)
-    _listed: set[int] = field(default_factory=set)  # operators, by identity
-    #: Each operator's latest constant inputs and results, so that a loop folds its weights once.
-    _folded: dict[int, tuple[list[Item | None], dict[str, Item]]] = field(default_factory=dict)
+    def __init__(self, opset: int) -> None:
+        self.opset, self.budget, self.problems = opset, ImportBudget(), Problems()
+        self._loops = LoopImporter(self.budget, self.problems)
+        self._listed: set[int] = set()  # operators, by identity
+        #: Each operator's latest constant inputs and results, so that unrolling folds weights once.
+        self._folded: dict[int, tuple[list[Item | None], dict[str, Item]]] = {}
 
     def convert_main(self, body: Body, inputs: Sequence[Item]) -> list[Item]:
         """The outputs of the model; or an error that lists all that cannot be compiled."""
@@ -141,8 +140,7 @@ class _Walker:
                 raise
             narrow = [x and _recast(x, FLOAT64, FLOAT32) for x in items]
             results = [_recast(y, FLOAT32, FLOAT64) for y in self._results(operator, narrow, scope)]
-        built = [item.value for item in items if isinstance(item, Product) and item.is_built]
-        self.budget.converted(built + [item for item in results if item not in items])
+        self.budget.converted(item for item in results if item not in items)
         for position, name in enumerate(operator.outputs[len(results) :], len(results)):
             require(not body.uses[name], f"its output {position} is not supported")
         # Whoever changes a product's weights must be its only user, or it is computed twice.
@@ -155,7 +153,7 @@ class _Walker:
         return named
 
     def _results(self, operator: Operator, items: list[Item | None], scope: Scope) -> list[Item]:
-        call = Call(operator, items, self.opset, partial(self.run, scope), self.budget)
+        call = Call(operator, items, self.opset, partial(self.run, scope), self._loops)
         converted = CONVERTERS[operator.kind](call)
         call.require_all_read()
         return list(converted) if isinstance(converted, tuple) else [converted]
@@ -163,8 +161,8 @@ class _Walker:
     def _list_unsupported(self, operator: Operator) -> None:
         """Also those in bodies that an earlier refusal keeps the walk from entering."""
         if operator.kind not in CONVERTERS and id(operator) not in self._listed:
-            self._listed.add(id(operator))
             self.problems.add(operator.kind, operator.name, "this operator is not supported")
+            self._listed.add(id(operator))
         for body in operator.bodies:
             for inner in body.operators:
                 self._list_unsupported(inner)

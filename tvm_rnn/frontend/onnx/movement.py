@@ -87,16 +87,17 @@ def _transpose(call: Call, x: Value) -> Value:
 
 @keeping_integers
 def _slice(call: Call, x: Value) -> Value:
-    """Its bounds must be constant."""
-    starts, ends = call.numbers("starts", 1), call.numbers("ends", 2)
+    """Its bounds must be constant, or follow from the counter of a loop."""
+    starts, ends = call.bounds("starts", 1), call.bounds("ends", 2)
     axes, steps = call.numbers("axes", 3, range(len(starts))), call.numbers("steps", 4)
     steps = steps or [1] * len(axes)
     require(len({*map(len, (axes, starts, ends, steps))}) == 1, "its bounds differ in length")
     require(all(steps), "a step is zero")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = checked_axis(axis, len(x.shape))
-        # Python would give nothing for a backward slice that starts before the first element.
-        x = ops.slice_axis(x, axis, slice(max(start, -x.shape[axis]), end, step))
+        if isinstance(start, int):  # Python would give nothing from before the first element
+            start = max(start, -x.shape[axis])
+        x = call.loops.counters.sliced(x, axis, start, end, step)
     return x
 
 

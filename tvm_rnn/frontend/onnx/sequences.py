@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.counters import scalar
+from tvm_rnn.frontend.loops import CarriedList
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import Item
-from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.ir.dtypes import INT64
-from tvm_rnn.ir.graph import constant
-from tvm_rnn.limits import MAX_TRIPS
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.limits import MAX_LIST_ITEMS
+from tvm_rnn.ops import indexing
 
 
 def _sequence_empty(call: Call) -> Item:
@@ -23,8 +26,21 @@ def _position(call: Call, at: int, default: int, last: int) -> int:
     return position
 
 
+def _require_room(count: int) -> None:
+    require(count <= MAX_LIST_ITEMS, f"its sequence is over the limit of {MAX_LIST_ITEMS:,} items")
+
+
+def _append_rows(items: list[Value], rows: Value) -> list[Value]:
+    _require_room(len(items) + rows.shape[0])
+    return items + [ops.take(rows, 0, t) for t in range(rows.shape[0])]
+
+
 def _sequence_insert(call: Call) -> Item:
+    if isinstance(carried := call.item(0), CarriedList):
+        require(not call.has(2), "it does not insert at the end")
+        return carried.written(_append_rows, call.value(1))
     items = list(call.sequence(0))
+    _require_room(len(items) + 1)
     items.insert(_position(call, 2, len(items), len(items)), call.value(1))
     return items
 
@@ -36,14 +52,18 @@ def _sequence_erase(call: Call) -> Item:
 
 
 def _sequence_at(call: Call) -> Item:
-    return call.sequence(0)[_position(call, 1, len(call.sequence(0)), len(call.sequence(0)) - 1)]
+    items = call.sequence(0)
+    if positions := call.loops.counters.bounds(call.value(1)):
+        require_count(positions, 1, "positions")
+        return indexing.gather(shapes.stack(items, 0), scalar(positions[0]))
+    return items[_position(call, 1, len(items), len(items) - 1)]
 
 
 def _split_to_sequence(call: Call) -> Item:
     x, keep_axis = call.value(0), call.flag("keepdims", True)
     axis = call.axis(x, 0)
     length = x.shape[axis]
-    require(length <= MAX_TRIPS, f"its axis is over the limit of {MAX_TRIPS:,} items")
+    _require_room(length)
     if not call.has(1) and not keep_axis:
         return [ops.take(x, axis, index) for index in range(length)]
     sizes = call.integers(1, "sizes") if call.has(1) else [1]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tvm_rnn.frontend.counters import Bound, Counters
 from tvm_rnn.frontend.shapes import integers, require, require_count
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Scope
@@ -89,6 +90,14 @@ class Call:
         numbers = self.integers(index, role)
         require_count(numbers, 1, f"numbers for its {role}")
         return numbers[0]
+
+    def bounds(self, index: int, role: str) -> Sequence[Bound]:
+        """`integers`, which in a loop may move with its counters."""
+        return self.counters.bounds(self.value(index)) or self.integers(index, role)
+
+    @property
+    def counters(self) -> Counters:
+        return self.scope.context.loops.counters
 
     def quant(self, index: int) -> Quant:
         return quant_of(self.tensor(index))

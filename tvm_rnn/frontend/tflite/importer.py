@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.import_budget import ImportBudget, surveyed
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite import (
@@ -28,7 +27,6 @@ from tvm_rnn.frontend.tflite import (
 )
 from tvm_rnn.frontend.tflite.call import Converter, is_quantised, quant_of
 from tvm_rnn.frontend.tflite.reader import Program, Tensor, read_program
-from tvm_rnn.frontend.tflite.scope import Context
 from tvm_rnn.frontend.tflite.sequences import is_time_major
 from tvm_rnn.frontend.tflite.walker import Walker
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
@@ -66,12 +64,8 @@ def import_tflite(content: bytes, options: InputOptions, signature: str | None) 
         for t in main.inputs
     ]
     inputs, notes = options.bind(declared)
-
-    def convert(budget: ImportBudget) -> tuple[Context, list[Value]]:
-        walker = Walker(program, CONVERTERS, budget)
-        return walker.context, walker.convert_main(inputs)
-
-    context, outputs = surveyed(convert)
+    walker = Walker(program, CONVERTERS)
+    outputs, context = walker.convert_main(inputs), walker.context
     lengths = context.loop_lengths
     if notes and min(lengths, default=2) < 2 and _sets_steps(program, options, inputs, lengths):
         options.bind([replace(each, batch_axis=None) for each in declared])  # asks for the shape
@@ -99,7 +93,7 @@ def _sets_steps(
         else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
         for tensor, x in zip(program.main.inputs, inputs, strict=True)
     ]
-    trial = Walker(program, CONVERTERS, ImportBudget())
+    trial = Walker(program, CONVERTERS)
     with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
         trial.convert_main(longer)
     return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.counters import scalar
+from tvm_rnn.frontend.loops import CarriedList
+from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.frontend.tflite.call import Call, Converter
-from tvm_rnn.frontend.tflite.scope import TensorList
+from tvm_rnn.frontend.tflite.scope import Item, TensorList
 from tvm_rnn.ir.dtypes import INT32
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.limits import MAX_TRIPS, check_shape
+from tvm_rnn.limits import MAX_LIST_ITEMS, check_shape
+from tvm_rnn.ops import indexing
 
 
 def _items(call: Call) -> Sequence[Value | None]:
     item = call.item(0)
+    require(not isinstance(item, CarriedList), "it reads a list that its loop changes")
     if not isinstance(item, TensorList):
         raise TvmRnnError("its first input is not a list")
     return item.items
 
 
-def _index(call: Call, length: int) -> int:
-    index = call.integer(1, "index")
+def _checked(index: int, length: int) -> int:
     require(0 <= index < length, f"index {index} is outside a list of {length}")
     return index
 
@@ -43,7 +46,8 @@ def _reserve(call: Call) -> TensorList:
     """Flex or custom; a constant length."""
     length = call.integer(1, "length")
     require(
-        0 <= length <= MAX_TRIPS, f"its length is {length}; at most {MAX_TRIPS:,} are supported"
+        0 <= length <= MAX_LIST_ITEMS,
+        f"its length is {length}; at most {MAX_LIST_ITEMS:,} are supported",
     )
     return TensorList([None] * length)
 
@@ -51,25 +55,46 @@ def _reserve(call: Call) -> TensorList:
 def _from_tensor(call: Call) -> TensorList:
     """Flex or custom."""
     x = call.value(0)
-    require(x.shape and x.shape[0] <= MAX_TRIPS, f"it cannot make a list of the rows of {x.shape}")
+    require(
+        x.shape and x.shape[0] <= MAX_LIST_ITEMS, f"it cannot make a list of the rows of {x.shape}"
+    )
     return TensorList([ops.take(x, 0, index) for index in range(x.shape[0])])
 
 
 def _get_item(call: Call) -> Value:
     """Flex or custom; the index must not depend on run-time values."""
     items = _items(call)
-    return items[_index(call, len(items))] or _unset_item(call, 2)
+    if indices := call.counters.bounds(call.value(1)):
+        require_count(indices, 1, "numbers for its index")
+        rows = shapes.stack([item or _unset_item(call, 2) for item in items], 0)
+        return indexing.gather(rows, scalar(indices[0]), from_end=False)
+    return items[_checked(call.integer(1, "index"), len(items))] or _unset_item(call, 2)
 
 
-def _set_item(call: Call) -> TensorList:
+def _set_item(call: Call) -> TensorList | CarriedList:
     """Flex or custom; the index must not depend on run-time values."""
-    items = list(_items(call))
     # The custom operator has no attributes, and always grows its list.
     grows = call.option("resize_if_index_out_of_bounds", not call.operator.options)
-    index = _index(call, MAX_TRIPS if grows else len(items))
-    items += [None] * (index + 1 - len(items))
-    items[index] = call.value(2)
-    return TensorList(items)
+
+    def with_items(old: Sequence[Value | None], new: Iterable[tuple[int, Value]]) -> TensorList:
+        items = list(old)
+        for index, item in new:
+            _checked(index, MAX_LIST_ITEMS if grows else len(items))
+            items += [None] * (index + 1 - len(items))
+            items[index] = item
+        return TensorList(items)
+
+    def write_all(old: Item, indices: Value, rows: Value) -> TensorList:
+        if not (isinstance(old, TensorList) and indices.is_constant):
+            raise TvmRnnError("it does not write to a list by a counter")
+        each = (ops.take(rows, 0, t) for t in range(rows.shape[0]))
+        return with_items(
+            old.items, zip(shapes.integers(indices.array, "index"), each, strict=True)
+        )
+
+    if isinstance(carried := call.item(0), CarriedList):
+        return carried.written(write_all, ops.reshape(call.value(1), ()), call.value(2))
+    return with_items(_items(call), [(call.integer(1, "index"), call.value(2))])
 
 
 def _stack(call: Call) -> Value:

@@ -7,12 +7,16 @@ import math
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.counters import positions, scalar, shifted
 from tvm_rnn.frontend.shapes import checked_axis, one_number, require, require_count
 from tvm_rnn.frontend.tflite.call import Call, Converter, is_quantised, quant_of, stored_zero
+from tvm_rnn.frontend.tflite.scope import Rows
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import common_shape
 from tvm_rnn.limits import check_shape
+from tvm_rnn.ops import indexing
 
 
 def _reshape(call: Call) -> Value:
@@ -47,44 +51,53 @@ def _per_axis(call: Call, index: int, role: str) -> list[int]:
     return numbers
 
 
-def _slice(call: Call) -> Value:
-    x = call.value(0)
-    bounds = zip(x.shape, _per_axis(call, 1, "begin"), _per_axis(call, 2, "size"), strict=True)
-    for axis, (length, begin, size) in enumerate(bounds):
-        end = length if size == -1 else begin + size
-        require(0 <= begin <= end <= length, f"{begin}:{end} is outside axis {axis} of {x.shape}")
-        x = ops.slice_axis(x, axis, slice(begin, end))
+def _slice(call: Call) -> Value | Rows:
+    x, begins, sizes = call.value(0), call.bounds(1, "begin"), call.bounds(2, "size")
+    require_count(begins, len(x.shape), "numbers for its begin")
+    require_count(sizes, len(x.shape), "numbers for its size")
+    for axis in reversed(range(len(x.shape))):
+        length, begin, size = x.shape[axis], begins[axis], sizes[axis]
+        if isinstance(begin, int) and isinstance(size, int):
+            end = length if size == -1 else begin + size
+            require(
+                0 <= begin <= end <= length, f"{begin}:{end} is outside axis {axis} of {x.shape}"
+            )
+            x = ops.slice_axis(x, axis, slice(begin, end))
+        elif isinstance(size, int) and size >= 0:
+            x = call.counters.sliced(x, axis, begin, shifted(begin, size))
+        else:
+            require(axis == 0, f"the length of its axis {axis} changes between trips")
+            return Rows(x, begin, size)
     return x
 
 
 def _strided_slice(call: Call) -> Value:
     x = call.value(0)
-    bounds = [call.integers(i, role) for i, role in enumerate(("begin", "end", "strides"), 1)]
-    require(len(set(map(len, bounds))) == 1, "its begin, end and strides differ in length")
+    begins, ends = call.bounds(1, "begin"), call.bounds(2, "end")
+    strides = call.integers(3, "strides")
+    require(len(begins) == len(ends) == len(strides), "its begin, end and strides differ in length")
 
     def flagged(mask: str, position: int) -> bool:
         return bool(call.option(f"{mask}Mask") >> position & 1)
 
     axis = 0
-    for position, (begin, end, stride) in enumerate(zip(*bounds, strict=True)):
+    for position, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
         if flagged("Ellipsis", position):
-            later = range(position + 1, len(bounds[0]))
+            later = range(position + 1, len(begins))
             axis = len(x.shape) - sum(not flagged("NewAxis", p) for p in later)
         elif flagged("NewAxis", position):
             x, axis = shapes.stack([x], axis), axis + 1
         elif flagged("ShrinkAxis", position):
-            length = x.shape[checked_axis(axis, len(x.shape))]
-            index = 0 if flagged("Begin", position) else begin
-            require(-length <= index < length, f"index {index} is outside axis {axis}")
-            x = ops.take(x, axis, index)
+            index = scalar(0 if flagged("Begin", position) else begin)
+            x = indexing.gather(x, index, checked_axis(axis, len(x.shape)))
         else:
             require(stride, "a stride is zero")
-            if call.option("Offset"):
-                end += begin
+            axis = checked_axis(axis, len(x.shape))
             start = None if flagged("Begin", position) else begin
             stop = None if flagged("End", position) else end
-            x = ops.slice_axis(x, checked_axis(axis, len(x.shape)), slice(start, stop, stride))
-            axis += 1
+            if stop is not None and call.option("Offset"):
+                stop = shifted(begin, stop)
+            x, axis = call.counters.sliced(x, axis, start, stop, stride), axis + 1
     return x
 
 
@@ -123,8 +136,27 @@ def _pack(call: Call) -> Value:
     return shapes.stack(_parts(call), call.option("Axis"))
 
 
+def _replace_rows(call: Call, head: Rows) -> Value:
+    """Without tensor lists, a loop writes a row of its result as `[x[:t], row, x[t + 1:]]`."""
+    x, rows, tail = head.source, call.operand(1, [head.source.dtype]), call.item(2)
+    if not (
+        isinstance(tail, Rows)
+        and (len(call.operator.inputs), tail.source, head.start, tail.count) == (3, x, 0, -1)
+        and checked_axis(call.option("Axis"), len(x.shape)) == 0
+        and (len(rows.shape), rows.shape[1:]) == (len(x.shape), x.shape[1:])
+        and len(set(call.quants(0, 1, 2))) <= 1
+    ):
+        raise TvmRnnError("the shapes of its inputs change between trips")
+    start, count = scalar(head.count), rows.shape[0]
+    is_adjacent = ops.equal(scalar(tail.start), ops.add(start, count))
+    call.counters.assumptions += [ops.less(scalar(-1), start), is_adjacent]
+    return indexing.scatter(x, positions(start, count), rows)
+
+
 def _concatenation(call: Call) -> Value:
     require(not call.option("FusedActivationFunction"), "a fused activation is not supported")
+    if isinstance(head := call.item(0), Rows):
+        return _replace_rows(call, head)
     return shapes.concat(_parts(call), call.option("Axis"))
 
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.counters import Bound
 from tvm_rnn.frontend.import_budget import ImportBudget
+from tvm_rnn.frontend.loops import CarriedList, LoopImporter
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.reader import Operator, Program, Subgraph, Tensor
 from tvm_rnn.ir.dtypes import FLOAT32
@@ -33,7 +35,16 @@ class Variable:
     fused_steps: int = 0  # how many steps of fused operators update it in one run
 
 
-Item = Value | TensorList | Variable
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A slice on the first axis, whose length changes with the counter of a loop."""
+
+    source: Value
+    start: Bound
+    count: Bound  # -1 takes all that are left
+
+
+Item = Value | TensorList | CarriedList | Variable | Rows
 
 
 @dataclass
@@ -41,9 +52,10 @@ class Context:
     """What all subgraphs of a file share."""
 
     program: Program
-    #: Converts the subgraph of this number, or the given part of it, and gives its results.
-    run: Callable[[int, Subgraph, Sequence[Item]], list[Item]]
+    #: Converts the subgraph of this number, and gives its results.
+    call: Callable[[int, Sequence[Item]], list[Item]]
     budget: ImportBudget
+    loops: LoopImporter
     variables: dict[object, Variable] = field(default_factory=dict)
     assigned_names: set[object] | None = None  # found when the first handle is converted
     constants: dict[object, Value] = field(default_factory=dict)
@@ -54,9 +66,6 @@ class Context:
         exists = number in self.program.subgraphs and number != self.program.entry
         require(exists, f"there is no subgraph {number} to call")
         return self.program.subgraphs[number]
-
-    def call(self, number: int, arguments: Sequence[Item]) -> list[Item]:
-        return self.run(number, self.callee(number), arguments)
 
 
 class Scope:
@@ -82,12 +91,14 @@ class Scope:
 
     def value(self, tensor: Tensor) -> Value:
         item = self.read(tensor)
+        require(not isinstance(item, Rows), f"the shape of {tensor.name!r} changes between trips")
         if not isinstance(item, Value):
             raise TvmRnnError(f"{tensor.name!r} is a list or a variable's handle, not a tensor")
         return item
 
     def update(self, tensor: Tensor, value: Value, steps: int) -> None:
         """Keep the final state of a fused operator, if the file asks for that."""
+        self.context.loops.need_unrolling("it is a recurrent operator inside a loop")
         if variable := self.context.variables.get(tensor):
             variable.current = value
             variable.fused_steps += steps

@@ -77,6 +77,7 @@ def _read(call: Call) -> Value:
 
 def _assign(call: Call) -> list[Item]:
     """The variable must keep its shape and type."""
+    call.scope.context.loops.need_unrolling("it assigns a variable inside a loop")
     variable, new = _variable(call), call.value(1)
     if old := variable.start:
         require(

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.calls import expanded_size
 from tvm_rnn.frontend.import_budget import ImportBudget
+from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
-from tvm_rnn.frontend.tflite.reader import Operator, Program, Subgraph, Tensor
+from tvm_rnn.frontend.tflite.reader import Operator, Program, Tensor
 from tvm_rnn.frontend.tflite.scope import Context, Item, Scope
-from tvm_rnn.frontend.tflite.trips import STATEFUL
 from tvm_rnn.ir.graph import Value
+
+#: These can give other results for the same inputs.
+_STATEFUL = {"WHILE", "IF", "CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
 
 
 class _CalleeRefusedError(Exception):
@@ -21,12 +25,9 @@ class _CalleeRefusedError(Exception):
 
 
 class Walker:
-    def __init__(
-        self, program: Program, converters: Mapping[str, Converter], budget: ImportBudget
-    ) -> None:
-        self.context = Context(program, self._call, budget)
-        self._converters = converters
-        self._problems = Problems()
+    def __init__(self, program: Program, converters: Mapping[str, Converter]) -> None:
+        self._converters, self._problems, budget = converters, Problems(), ImportBudget()
+        self.context = Context(program, self._call, budget, LoopImporter(budget, self._problems))
         self._places = {
             operator: f"{index} of subgraph {number}" if number else str(index)
             for number, subgraph in program.subgraphs.items()
@@ -38,7 +39,8 @@ class Walker:
     def convert_main(self, inputs: Sequence[Value]) -> list[Value]:
         """The outputs of the model; or an error that lists all that cannot be compiled."""
         program = self.context.program
-        self.context.budget.foresee(expanded_size(program.entry, self._callees))
+        size = expanded_size(program.entry, self._callees)
+        limits.check_total(size, limits.MAX_UNROLLED, "operators once its calls are expanded")
         self._report_unknown_operators()
         main, scope = program.main, Scope(self.context)
         scope.items.update(zip(main.inputs, inputs, strict=True))
@@ -69,7 +71,8 @@ class Walker:
                 cause += "; convert with supported_ops=[tf.lite.OpsSet.TFLITE_BUILTINS]"
             self._problems.add(operator.label, where, cause)
 
-    def _call(self, number: int, subgraph: Subgraph, arguments: Sequence[Item]) -> list[Item]:
+    def _call(self, number: int, arguments: Sequence[Item]) -> list[Item]:
+        subgraph = self.context.callee(number)
         require_count(arguments, len(subgraph.inputs), f"arguments for subgraph {number}")
         scope = Scope(self.context)
         scope.items.update(zip(subgraph.inputs, arguments, strict=True))
@@ -99,7 +102,7 @@ class Walker:
                 raise TvmRnnError(f"tensor {tensor.name!r} {tensor.defect}")
         inputs = [call.scope.read(tensor) for tensor in operator.inputs if tensor]
         latest = self._latest.get(operator)
-        if latest and latest[0] == inputs and operator.name not in STATEFUL:
+        if latest and latest[0] == inputs and operator.name not in _STATEFUL:
             self.context.budget.converted()
             return latest[1]
         converted = self._converters[operator.name](call)

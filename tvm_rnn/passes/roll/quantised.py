@@ -19,7 +19,6 @@ def normalise_integers(graph: Graph) -> Graph:
         cancel_round_trips,
         fuse_conversions,
         tabulate_round_trips,
-        align_relus,
         fold_constant_products,
     ):
         graph = transform(graph)
