@@ -19,11 +19,13 @@ from tvm_rnn.driver.choose.records import (
 )
 from tvm_rnn.driver.compiler import prepare_model
 from tvm_rnn.driver.options import CompileOptions
+from tvm_rnn.ir.dtypes import INT8
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload
 from tvm_rnn.targets.cpus import find_cpu
+from tvm_rnn.targets.weights import SYMMETRIC_WEIGHTS
 
 CPU = find_cpu("cortex-m4")
-WORK = MatvecWorkload("int8", 96, 32, 10, False, False)
+WORK = MatvecWorkload(INT8, SYMMETRIC_WEIGHTS, 96, 32, 10, False)
 USUAL = WORK.heuristic(CPU)
 A, B = [config for config in WORK.space(CPU) if config != USUAL][:2]
 

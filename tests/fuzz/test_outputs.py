@@ -10,9 +10,11 @@ import pytest
 from tvm_rnn import TvmRnnError, compile_model, create_project, export_archive
 from tvm_rnn.cli.main import main
 from tvm_rnn.driver.choose.records import Record, append_records, read_records
+from tvm_rnn.ir.dtypes import INT8
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload
 from tvm_rnn.support.npz import write_npz
 from tvm_rnn.targets.cpus import ANY_CPU
+from tvm_rnn.targets.weights import SYMMETRIC_WEIGHTS
 
 ROOT = Path(__file__).parents[2]
 ARCHIVE = ROOT / "tests/fixtures/0.1/model.tar.gz"
@@ -82,7 +84,7 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path):
 
 
 def test_a_record_that_was_cut_off_costs_no_other(tmp_path):
-    path, workload = tmp_path / "log", MatvecWorkload("int8", 8, 8, 1, False, False)
+    path, workload = tmp_path / "log", MatvecWorkload(INT8, SYMMETRIC_WEIGHTS, 8, 8, 1, False)
     config = workload.heuristic(ANY_CPU)
     record = Record(cpu=ANY_CPU, board="host", workload=workload, config=config, costs=(1.0,))
     append_records(path, [record])

@@ -22,12 +22,14 @@ from tvm_rnn.deploy.inputs import prepare_feed
 from tvm_rnn.deploy.timeouts import RunTimeout
 from tvm_rnn.driver.choose.lookup import Lookup
 from tvm_rnn.driver.choose.records import Record, encode, read_records
+from tvm_rnn.ir.dtypes import INT8
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload, PassWorkload
 from tvm_rnn.package import tar
 from tvm_rnn.package.archive import Ports, TensorInfo, read_archive
 from tvm_rnn.support.npz import read_arrays, read_npz
 from tvm_rnn.targets.boards import find_board, list_boards, row_of
 from tvm_rnn.targets.cpus import find_cpu
+from tvm_rnn.targets.weights import SYMMETRIC_WEIGHTS
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures/0.1"
@@ -266,7 +268,7 @@ def test_damaged_records_are_skipped_or_usable(tmp_path):
         {"costs": (1e-3,), "unit": "cycles", "flash": 9, "ram": 9},
     )
     workloads = (
-        MatvecWorkload("int8", 64, 32, 8, True, False),
+        MatvecWorkload(INT8, SYMMETRIC_WEIGHTS, 64, 32, 8, True),
         PassWorkload(8, "tanh.int16*1", 1, False),
     )
     sound = [

@@ -42,7 +42,7 @@ def dense_layers(dtype, shapes, lowest=-127, steps=2):
 def cases():
     for variant in VARIANTS:
         marks = [needs_arm] if CPUS[variant.isa] else []
-        for dtype in variant.input_types:
+        for dtype in map(str, variant.operands):
             yield pytest.param(variant, dtype, marks=marks, id=f"{variant.name}-{dtype}")
 
 

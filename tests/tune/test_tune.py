@@ -22,8 +22,10 @@ from tvm_rnn.driver.choose.lookup import Lookup
 from tvm_rnn.driver.choose.records import ErrorNo, Record, encode, read_records
 from tvm_rnn.farm import runner
 from tvm_rnn.farm.runner import Timing
+from tvm_rnn.ir.dtypes import INT8
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload
 from tvm_rnn.targets.cpus import find_cpu
+from tvm_rnn.targets.weights import SYMMETRIC_WEIGHTS
 from tvm_rnn.tune import measurer
 from tvm_rnn.tune.image import Code, fits
 from tvm_rnn.tune.pool import Pool
@@ -290,7 +292,7 @@ def test_hardware_is_warmed_up_and_run_as_often_as_asked():
 
 def invented_task(rows=24, weight=1, values=(1, 2, 3, 4, 5, 6)):
     space = [dict(zip("abc", v, strict=True)) for v in itertools.product(values, repeat=3)]
-    workload = MatvecWorkload("int8", rows, 16, 4, False, False)
+    workload = MatvecWorkload(INT8, SYMMETRIC_WEIGHTS, rows, 16, 4, False)
     return Task(SimpleNamespace(workload=workload), space, [0], weight)
 
 

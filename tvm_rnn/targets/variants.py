@@ -1,4 +1,4 @@
-"""The kernels, each declared once with its template, knobs and weight packing.
+"""The kernels, each declared once with its template, knobs, weight format and packing.
 
 A matrix kernel computes `y = W x` in integers or `y = init + W x` in float, for `passes` groups
 of `rows` rows. Everything else about a layer happens in the element-wise pass that follows.
@@ -11,8 +11,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.targets.cpus import Isa, Target
+from tvm_rnn.targets.weights import (
+    FLOAT_WEIGHTS,
+    INT8_WEIGHTS,
+    SYMMETRIC_WEIGHTS,
+    Packing,
+    WeightFormat,
+)
 
 Knobs = Mapping[str, int]
 
@@ -24,50 +32,11 @@ MAX_VECTORS = 4
 
 
 @dataclass(frozen=True)
-class Packing:
-    """Weights lie in reading order: by pass, then by chunk of columns, then by row."""
-
-    chunk: int = 1
-    row_multiple: int = 1
-    column_multiple: int = 1
-    #: The order of the columns within a chunk, where it is not the natural one.
-    column_order: tuple[int, ...] = ()
-    #: Two rows share each halfword, as 256 * first + second.
-    paired: bool = False
-    #: Each weight has a halfword.
-    widened: bool = False
-    #: Elements that the kernel may read beyond the last weight, and multiplies by zero.
-    overread: int = 0
-
-    @property
-    def in_halfwords(self) -> bool:
-        return self.paired or self.widened
-
-    def padded_columns(self, columns: int) -> int:
-        return round_up(columns, self.column_multiple)
-
-    def pack(self, weights: Array, rows: int) -> Array:
-        """Pack whole passes of `rows` rows each."""
-        columns = self.padded_columns(weights.shape[1])
-        weights = np.pad(weights, ((0, -len(weights) % rows), (0, columns - weights.shape[1])))
-        if self.paired:
-            weights, rows = weights[0::2].astype(np.int16) * 256 + weights[1::2], rows // 2
-        passes = weights.astype(np.int16 if self.widened else weights.dtype).reshape(
-            -1, rows, columns
-        )
-        chunks = [
-            passes[:, :, start : start + self.chunk] for start in range(0, columns, self.chunk)
-        ]
-        if self.column_order:
-            chunks = [chunk[:, :, self.column_order] for chunk in chunks]
-        return np.concatenate([chunk.reshape(len(passes), -1) for chunk in chunks], 1).reshape(-1)
-
-
-@dataclass(frozen=True)
 class Variant:
     name: str
     isa: Isa
-    input_types: tuple[str, ...]
+    #: Each type of input that it takes, with the format of the weights for that.
+    operands: Mapping[DType, WeightFormat]
     template: str
     #: Every value of each knob, the usual best first. `rows` is the rows per pass.
     knobs: Mapping[str, tuple[int, ...]]
@@ -85,9 +54,14 @@ class Variant:
         usual = {knob: values[0] for knob, values in self.knobs.items()}
         return {**usual, **self.heuristic(cpu, rows, columns)}
 
+    def pack(self, input_type: DType, weights: Array, rows: int) -> Array:
+        """What lies in flash for whole passes of `rows` rows each."""
+        return self.operands[input_type].encode(self.packing.pack(weights, rows))
 
-def round_up(n: int, multiple: int) -> int:
-    return n + -n % multiple
+    def weight_type(self, input_type: DType) -> DType:
+        """Of the elements of that."""
+        sample = np.zeros((2, 2), self.operands[input_type].dtype)
+        return DType.of(self.pack(input_type, sample, 2).dtype)
 
 
 def _dsp_float_heuristic(cpu: Target, rows: int, _columns: int) -> Knobs:
@@ -96,19 +70,21 @@ def _dsp_float_heuristic(cpu: Target, rows: int, _columns: int) -> Knobs:
     return {"rows": per_pass, "fma": int(cpu.fast_fma)}
 
 
-#: For each instruction set and input type, the heuristic takes the first variant that applies.
-VARIANTS = (
+_FLOAT, _INT8, _INT16 = {FLOAT32: FLOAT_WEIGHTS}, {INT8: INT8_WEIGHTS}, {INT16: INT8_WEIGHTS}
+
+#: The heuristic takes the first variant that is for the instruction set and the operands.
+VARIANTS = [
     Variant(
         "portable.any",
         "portable",
-        ("float32", "int8", "int16"),
+        _FLOAT | _INT8 | _INT16,
         "portable/matvec.c.j2",
         {"rows": (4, 1, 2, 8)},
     ),
     Variant(
         "portable.two_steps",
         "portable",
-        ("float32", "int8", "int16"),
+        _FLOAT | _INT8 | _INT16,
         "portable/matvec.c.j2",
         {"rows": (2, 4)},
         vectors=2,
@@ -116,7 +92,7 @@ VARIANTS = (
     Variant(
         "dsp.float32_two_steps",
         "dsp",
-        ("float32",),
+        _FLOAT,
         "dsp/matvec_float32_steps.c.j2",
         {"rows": (8, 6), "unroll": (4, 8), "fma": (0, 1)},
         vectors=2,
@@ -125,7 +101,7 @@ VARIANTS = (
     Variant(
         "dsp.float32",
         "dsp",
-        ("float32",),
+        _FLOAT,
         "dsp/matvec_float32.c.j2",
         {"rows": (12, 16, 10, 8), "unroll": (8, 4), "fma": (0, 1)},
         heuristic=_dsp_float_heuristic,
@@ -133,7 +109,7 @@ VARIANTS = (
     Variant(
         "dsp.float32_four_steps",
         "dsp",
-        ("float32",),
+        _FLOAT,
         "dsp/matvec_float32_steps.c.j2",
         {"rows": (4,), "unroll": (4, 8), "fma": (0, 1)},
         vectors=4,
@@ -141,7 +117,7 @@ VARIANTS = (
     Variant(
         "dsp.int8_two_steps",
         "dsp",
-        ("int8",),
+        {INT8: SYMMETRIC_WEIGHTS},
         "dsp/matvec_int8_steps.c.j2",
         {"rows": (4,), "unroll": (16, 4, 32)},
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
@@ -151,7 +127,7 @@ VARIANTS = (
     Variant(
         "dsp.int8_pairs",
         "dsp",
-        ("int8",),
+        {INT8: SYMMETRIC_WEIGHTS},
         "dsp/matvec_int8_pairs.c.j2",
         {"rows": (6, 4), "unroll": (16, 4, 32)},
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
@@ -160,7 +136,7 @@ VARIANTS = (
     Variant(
         "dsp.int16_pairs",
         "dsp",
-        ("int16",),
+        {INT16: SYMMETRIC_WEIGHTS},
         "dsp/matvec_int16_pairs.c.j2",
         {"rows": (4, 2), "unroll": (16, 4, 32)},
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
@@ -169,7 +145,7 @@ VARIANTS = (
     Variant(
         "dsp.bytes",
         "dsp",
-        ("int8", "int16"),
+        _INT8 | _INT16,
         "dsp/matvec_bytes.c.j2",
         {"rows": (4, 2), "unroll": (8, 2)},
         Packing(chunk=4, column_multiple=4, column_order=(0, 2, 1, 3)),
@@ -178,7 +154,7 @@ VARIANTS = (
     Variant(
         "dsp.halfwords",
         "dsp",
-        ("int8", "int16"),
+        _INT8 | _INT16,
         "dsp/matvec_halfwords.c.j2",
         {"rows": (4,), "unroll": (16, 4)},
         Packing(chunk=2, column_multiple=2, widened=True),
@@ -187,7 +163,7 @@ VARIANTS = (
     Variant(
         "helium.float32_two_steps",
         "helium",
-        ("float32",),
+        _FLOAT,
         "helium/matvec_float32.c.j2",
         {"rows": (12, 8), "unroll": (8, 4)},
         Packing(row_multiple=4),
@@ -196,7 +172,7 @@ VARIANTS = (
     Variant(
         "helium.float32",
         "helium",
-        ("float32",),
+        _FLOAT,
         "helium/matvec_float32.c.j2",
         {"rows": (28, 24, 16), "unroll": (8, 4)},
         Packing(row_multiple=4),
@@ -204,7 +180,7 @@ VARIANTS = (
     Variant(
         "helium.int8",
         "helium",
-        ("int8",),
+        _INT8,
         "helium/matvec_integer.c.j2",
         {"rows": (6, 4), "unroll": (12, 4)},
         Packing(chunk=16, column_multiple=4, overread=12),
@@ -212,21 +188,28 @@ VARIANTS = (
     Variant(
         "helium.int16",
         "helium",
-        ("int16",),
+        _INT16,
         "helium/matvec_integer.c.j2",
         {"rows": (6, 4), "unroll": (12, 4)},
         Packing(chunk=8, column_multiple=4, overread=4),
     ),
-)
+]
+
+
+def weight_formats() -> list[WeightFormat]:
+    """Those that some kernel reads, each before any that is wider."""
+    found = dict.fromkeys(each for variant in VARIANTS for each in variant.operands.values())
+    return sorted(found, key=lambda each: -len(each.with_wider))
+
 
 #: The knobs of an element-wise pass, the usual best value first. `separate` gives each gate a loop.
 PASS_KNOBS = {"separate": (0, 1), "unroll": (1, 2, 4)}
 #: For each knob that says how sigmoid and tanh are found: their types, and the methods. The first
 #: is the fastest and has the largest table. The integer ones all give the same bits.
 CURVE_METHODS = {
-    "float_curves": (("float32",), ("cubics", "ratio")),
-    "int16_curves": (("int16", "int32"), ("lines", "points")),
-    "int8_curves": (("int8",), ("table", "computed")),
+    "float_curves": ((FLOAT32,), ("cubics", "ratio")),
+    "int16_curves": ((INT16, INT32), ("lines", "points")),
+    "int8_curves": ((INT8,), ("table", "computed")),
 }
 #: As `Variant.version`, for the code of all passes.
 PASS_VERSION = 1

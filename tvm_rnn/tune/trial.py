@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tvm_rnn.code.lanes import Config
-from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, DType
 from tvm_rnn.ir.graph import Array, Layer, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.lower.emit.interface import Interface
@@ -18,7 +18,6 @@ from tvm_rnn.lower.schedule.products import Constants, ProductPlanner
 from tvm_rnn.lower.schedule.program import Buffer, Choice, Pass, Program, Ref, Work, loop_of
 from tvm_rnn.lower.schedule.stages import configured
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload
-from tvm_rnn.ops import FLOAT_TYPES
 from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.variants import MAX_VECTORS, ROW_MAGNITUDE_LIMIT
 
@@ -63,29 +62,29 @@ def _matvec_trial(cpu: Target, workload: MatvecWorkload, config: Config) -> Tria
     trips = min(workload.trips, _MAX_TRIPS)
     x_ref = _rows(workload, workload.input_type, workload.columns, trips)
     planner, layer = ProductPlanner(cpu, Constants()), Layer("trial", "trial")
-    if workload.input_type == "float32":
+    if workload.weights.dtype.is_float:
         weights = (generator.standard_normal(shape) / workload.columns**0.5).astype(np.float32)
     else:
         peak = max(min((ROW_MAGNITUDE_LIMIT - 128) // workload.columns, 127), 1)
         weights = generator.integers(-peak, peak + 1, shape).astype(np.int8)
-        weights[0, 0] = -128 if workload.full_range else weights[0, 0]
-    task = planner.matvec(layer, x_ref, weights, config, trips)
+        weights[0, 0] = INT8.limits.low
+    task = planner.matvec(layer, x_ref, workload.weights.nearest(weights), config, trips)
     width = task.y.layout.shape[-1]
     task.y = _rows(workload, task.y.buffer.dtype, width, trips)
-    if workload.input_type == "float32":
-        task.init = planner.constants.ref(constant(np.arange(width) % 3, "float32"), "bias")
+    if workload.input_type.is_float:
+        task.init = planner.constants.ref(constant(np.arange(width) % 3, FLOAT32), "bias")
     y, last = task.y.buffer, range(trips)[-MAX_VECTORS if workload.ahead else -1 :]
     results = [Ref(y, Layout.packed([workload.rows], t % (y.ring or 1) * width)) for t in last]
     return _trial(cpu, trips, [*planner.preloads(task, config), task], [x_ref.buffer], [y], results)
 
 
-def _rows(workload: MatvecWorkload, dtype: str, width: int, trips: int) -> Ref:
+def _rows(workload: MatvecWorkload, dtype: DType, width: int, trips: int) -> Ref:
     """Enough rows that working ahead of the last trip spares those of the last few."""
     if not workload.ahead:
-        return Ref(Buffer("state", DType.of(dtype), width, "operand"), Layout.packed([width]))
+        return Ref(Buffer("state", dtype, width, "operand"), Layout.packed([width]))
     ring = 2 * MAX_VECTORS
     return Ref(
-        Buffer("state", DType.of(dtype), ring * width, "operand", ring=ring),
+        Buffer("state", dtype, ring * width, "operand", ring=ring),
         Layout.per_step((width,), trips),
     )
 
@@ -137,10 +136,11 @@ def _trial(
 
 
 def _random(buffer: Buffer, generator: np.random.Generator) -> Array:
-    if buffer.dtype in FLOAT_TYPES:
+    if buffer.dtype.is_float:
         return (2 * generator.standard_normal(buffer.count)).astype(buffer.dtype)
     # An int32 may be a sum, which the code takes to be within what its weights allow.
-    peak = {"bool": 1, "int32": 8000}.get(buffer.dtype) or np.iinfo(buffer.dtype).max
-    peak = min(peak, np.iinfo(np.int64).max)
-    low = 0 if buffer.dtype in ("bool", "uint8") else -peak
+    peak = {BOOL: 1, INT32: 8000}.get(
+        buffer.dtype, min(buffer.dtype.limits.high, INT64.limits.high)
+    )
+    low = -peak if buffer.dtype.limits.low else 0
     return generator.integers(low, peak + 1, buffer.count).astype(buffer.dtype)

@@ -117,7 +117,7 @@ def _definition(kernel: Kernel, name: str) -> str:
         result_stride=kernel.result_stride,
         unrolled=_Unrolled.of,
         is_float=is_float,
-        weight_type="float32" if is_float else "int16" if variant.packing.in_halfwords else "int8",
+        weight_type=variant.weight_type(kernel.input_type),
         input_type="int16" if variant.staged else kernel.input_type,
         sum_type="float32" if is_float else "int32",
         **dict(kernel.knobs),

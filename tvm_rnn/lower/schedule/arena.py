@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvm_rnn.lower.schedule.program import Buffer, Loop, Task
-from tvm_rnn.targets.variants import round_up
+from tvm_rnn.targets.weights import round_up
 
 ALIGNMENT = 8
 

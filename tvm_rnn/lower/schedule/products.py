@@ -25,7 +25,8 @@ from tvm_rnn.lower.schedule.program import (
 )
 from tvm_rnn.lower.schedule.workloads import Chooser, MatvecWorkload, choose_by_heuristic
 from tvm_rnn.targets.cpus import Target
-from tvm_rnn.targets.variants import ROW_MAGNITUDE_LIMIT, VARIANTS, round_up
+from tvm_rnn.targets.variants import ROW_MAGNITUDE_LIMIT, VARIANTS, weight_formats
+from tvm_rnn.targets.weights import round_up
 
 
 class Constants:
@@ -103,9 +104,9 @@ class ProductPlanner:
         return works, {node: [y.sliced(-1, *span) for y in results] for node, span in rows}
 
     def _chosen(self, layer: Layer | None, x: Operand, matrix: Array, trips: int) -> list[Work]:
-        full_range = matrix.dtype == np.int8 and int(matrix.min()) == -128
+        weights = next(each for each in weight_formats() if each.holds(matrix))
         rows, columns = matrix.shape
-        workload = MatvecWorkload(x.ref.buffer.dtype, rows, columns, trips, x.is_ahead, full_range)
+        workload = MatvecWorkload(x.ref.buffer.dtype, weights, rows, columns, trips, x.is_ahead)
         decision = self.choose(self.cpu, workload)
         self.choices.append(Choice(workload, decision, layer, trips, x.ref.layout.size // columns))
         task = self.matvec(layer, x.ref, matrix, decision.config, trips)
@@ -141,7 +142,9 @@ class ProductPlanner:
                 settings = tuple({**knobs, "rows": per_pass}.items())
                 kernel = Kernel(variant, variant.name, dtype, columns, settings)
                 calls.append(KernelCall(kernel, count, sum(map(len, packed))))
-                packed.append(packing.pack(matrix[start : start + per_pass * count], per_pass))
+                packed.append(
+                    variant.pack(dtype, matrix[start : start + per_pass * count], per_pass)
+                )
                 start += per_pass * count
         weights = constant(np.pad(np.concatenate(packed), (0, packing.overread)))
 

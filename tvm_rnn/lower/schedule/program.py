@@ -70,7 +70,7 @@ class Kernel:
 
     variant: Variant = field(compare=False)
     name: str  # of the variant
-    input_type: str
+    input_type: DType
     columns: int
     knobs: tuple[tuple[str, int], ...]
     #: With several vectors, the distance between their results.
@@ -256,7 +256,7 @@ class Program:
     choices: Sequence[Choice] = ()
 
     @cached_property
-    def result_types(self) -> dict[Layer, str]:
+    def result_types(self) -> dict[Layer, DType]:
         """The type of what each layer writes last."""
         works = (work for work, _ in all_work(self.tasks))
         return {work.layer: work.refs()[-1].buffer.dtype for work in works if work.layer}

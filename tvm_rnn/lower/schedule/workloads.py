@@ -12,8 +12,17 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tvm_rnn.code.lanes import Config
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.targets.cpus import Target
-from tvm_rnn.targets.variants import CURVE_METHODS, PASS_KNOBS, PASS_VERSION, VARIANTS, Variant
+from tvm_rnn.targets.variants import (
+    CURVE_METHODS,
+    PASS_KNOBS,
+    PASS_VERSION,
+    VARIANTS,
+    Variant,
+    weight_formats,
+)
+from tvm_rnn.targets.weights import WeightFormat
 
 #: On fewer columns, sharing weight loads among steps saves too little for the RAM that it takes.
 #: The upper limits keep the offsets between the steps' vectors within reach of an instruction.
@@ -35,26 +44,29 @@ class MatvecWorkload:
 
     name: ClassVar[str] = "rnn_mcu.matvec"
 
-    input_type: str
+    input_type: DType
+    #: The narrowest that holds the matrix.
+    weights: WeightFormat
     rows: int
     columns: int
     trips: int
     #: The vectors of later trips are there already.
     ahead: bool
-    #: A weight is -128, which not every packing holds.
-    full_range: bool
 
     @property
     def args(self) -> list[Any]:
-        weight_type = "float32" if self.input_type == "float32" else "int8"
-        x = ["TENSOR", [self.trips, self.columns], self.input_type]
-        return [x, ["TENSOR", [self.rows, self.columns], weight_type], self.ahead, self.full_range]
+        x = ["TENSOR", [self.trips, self.columns], str(self.input_type)]
+        weights = ["TENSOR", [self.rows, self.columns], self.weights.name]
+        return [x, weights, self.ahead, self.weights.is_full_range]
 
     @staticmethod
     def of(args: Sequence[Any]) -> MatvecWorkload:
-        (_, (trips, _), input_type), (_, (rows, columns), _), ahead, full_range = args
-        sizes = map(_positive, (rows, columns, trips))
-        return MatvecWorkload(str(input_type), *sizes, bool(ahead), bool(full_range))  # type: ignore[call-arg, arg-type]
+        (_, (trips, _), input_type), (_, (rows, columns), name), ahead, is_full_range = args
+        (weights,) = (
+            f for f in weight_formats() if (f.name, f.is_full_range) == (name, is_full_range)
+        )
+        rows, columns, trips = map(_positive, (rows, columns, trips))
+        return MatvecWorkload(DType(input_type), weights, rows, columns, trips, bool(ahead))
 
     def _variants(self, cpu: Target) -> list[Variant]:
         shares = self.ahead and self.columns in _SHARED_COLUMNS and self.rows <= _MAX_SHARED_ROWS
@@ -63,8 +75,7 @@ class MatvecWorkload:
             for isa in dict.fromkeys((cpu.isa, "portable"))
             for variant in VARIANTS
             if variant.isa == isa
-            and self.input_type in variant.input_types
-            and not (self.full_range and variant.packing.paired)
+            and variant.operands.get(self.input_type) in self.weights.with_wider
             and (shares or variant.vectors == 1)
         ]
 
@@ -94,8 +105,8 @@ class MatvecWorkload:
         """In doublings; infinite if the other's best configuration says nothing about this one."""
         if not isinstance(other, MatvecWorkload):
             return math.inf
-        if (self.input_type, self.ahead, self.full_range, self.trips > 1) != (
-            *(other.input_type, other.ahead, other.full_range, other.trips > 1),
+        if (self.input_type, self.weights, self.ahead, self.trips > 1) != (
+            *(other.input_type, other.weights, other.ahead, other.trips > 1),
         ):
             return math.inf
         sizes = _apart(self.columns, other.columns) + _apart(self.rows, other.rows) / 2
