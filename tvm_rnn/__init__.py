@@ -8,146 +8,82 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.version import __version__
-
-__all__ = [
-    "Accuracy",
-    "Board",
-    "BoardFit",
-    "CellStep",
-    "CellTensor",
-    "CompileReport",
-    "Consumer",
-    "CustomCell",
-    "ExportResult",
-    "Footprint",
-    "Inspection",
-    "LayerAccuracy",
-    "LayerCost",
-    "LayerFootprint",
-    "LayerInspection",
-    "LayerReport",
-    "Memory",
-    "MemoryUse",
-    "NearMiss",
-    "OutputAccuracy",
-    "OutputCheck",
-    "RunResult",
-    "Saturation",
-    "Saving",
-    "StatePair",
-    "StreamedOutput",
-    "Streaming",
-    "Stretch",
-    "TaskResult",
-    "TuningResult",
-    "TvmRnnError",
-    "UnsupportedOperator",
-    "ValidationResult",
-    "__version__",
-    "build_project",
-    "compile_model",
-    "create_project",
-    "export_archive",
-    "flash_project",
-    "import_model",
-    "inspect_model",
-    "list_boards",
-    "partition_for_rnn_mcu",
-    "run_archive",
-    "run_project",
-    "serve_board",
-    "template_directory",
-    "tune_model",
-    "validate_model",
-]
-
-# Importing TVM takes seconds, which `tvmc --help` and `tvmc run` should not pay.
-_HOMES = {
-    "Accuracy": "report",
-    "Board": "targets.boards",
-    "BoardFit": "inspect.result",
-    "CellStep": "passes.recognise.plugins",
-    "CellTensor": "passes.recognise.plugins",
-    "CompileReport": "report",
-    "Consumer": "report",
-    "CustomCell": "passes.recognise.plugins",
-    "ExportResult": "export.export",
-    "Footprint": "report",
-    "Inspection": "inspect.result",
-    "LayerAccuracy": "report",
-    "LayerCost": "deploy.result",
-    "LayerFootprint": "report",
-    "LayerInspection": "inspect.result",
-    "LayerReport": "report",
-    "Memory": "deploy.result",
-    "MemoryUse": "report",
-    "NearMiss": "report",
-    "OutputAccuracy": "report",
-    "OutputCheck": "validate.result",
-    "RunResult": "deploy.result",
-    "Saturation": "validate.result",
-    "Saving": "report",
-    "StatePair": "report",
-    "StreamedOutput": "report",
-    "Streaming": "report",
-    "Stretch": "validate.result",
-    "TaskResult": "tune.result",
-    "TuningResult": "tune.result",
-    "UnsupportedOperator": "inspect.result",
-    "ValidationResult": "validate.result",
-    "build_project": "deploy.micro",
-    "compile_model": "driver.compiler",
-    "create_project": "deploy.micro",
-    "export_archive": "export.export",
-    "flash_project": "deploy.micro",
-    "import_model": "frontend.load",
-    "inspect_model": "inspect.inspect",
-    "list_boards": "targets.boards",
-    "partition_for_rnn_mcu": "driver.compiler",
-    "run_archive": "deploy.run",
-    "run_project": "deploy.micro",
-    "serve_board": "farm.worker",
-    "template_directory": "deploy.platforms",
-    "tune_model": "tune.tune",
-    "validate_model": "validate.validate",
-}
+from tvm_rnn.errors import TvmRnnError as TvmRnnError
+from tvm_rnn.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tvm_rnn.deploy.micro import build_project, create_project, flash_project, run_project
-    from tvm_rnn.deploy.platforms import template_directory
-    from tvm_rnn.deploy.result import LayerCost, Memory, RunResult
-    from tvm_rnn.deploy.run import run_archive
-    from tvm_rnn.driver.compiler import compile_model, partition_for_rnn_mcu
-    from tvm_rnn.export.export import ExportResult, export_archive
-    from tvm_rnn.farm.worker import serve_board
-    from tvm_rnn.frontend.load import import_model
-    from tvm_rnn.inspect.inspect import inspect_model
-    from tvm_rnn.inspect.result import BoardFit, Inspection, LayerInspection, UnsupportedOperator
-    from tvm_rnn.passes.recognise.plugins import CellStep, CellTensor, CustomCell
-    from tvm_rnn.report import (
-        Accuracy,
-        CompileReport,
-        Consumer,
-        Footprint,
-        LayerAccuracy,
-        LayerFootprint,
-        LayerReport,
-        MemoryUse,
-        NearMiss,
-        OutputAccuracy,
-        Saving,
-        StatePair,
-        StreamedOutput,
-        Streaming,
-    )
-    from tvm_rnn.targets.boards import Board, list_boards
-    from tvm_rnn.tune.result import TaskResult, TuningResult
-    from tvm_rnn.tune.tune import tune_model
-    from tvm_rnn.validate.result import OutputCheck, Saturation, Stretch, ValidationResult
-    from tvm_rnn.validate.validate import validate_model
+    from tvm_rnn.deploy.micro import build_project as build_project
+    from tvm_rnn.deploy.micro import create_project as create_project
+    from tvm_rnn.deploy.micro import flash_project as flash_project
+    from tvm_rnn.deploy.micro import run_project as run_project
+    from tvm_rnn.deploy.platforms import template_directory as template_directory
+    from tvm_rnn.deploy.result import LayerCost as LayerCost
+    from tvm_rnn.deploy.result import Memory as Memory
+    from tvm_rnn.deploy.result import RunResult as RunResult
+    from tvm_rnn.deploy.run import run_archive as run_archive
+    from tvm_rnn.driver.compiler import compile_model as compile_model
+    from tvm_rnn.driver.compiler import partition_for_rnn_mcu as partition_for_rnn_mcu
+    from tvm_rnn.export.export import ExportResult as ExportResult
+    from tvm_rnn.export.export import export_archive as export_archive
+    from tvm_rnn.farm.worker import serve_board as serve_board
+    from tvm_rnn.frontend.load import import_model as import_model
+    from tvm_rnn.inspect.inspect import inspect_model as inspect_model
+    from tvm_rnn.inspect.result import BoardFit as BoardFit
+    from tvm_rnn.inspect.result import Inspection as Inspection
+    from tvm_rnn.inspect.result import LayerInspection as LayerInspection
+    from tvm_rnn.inspect.result import UnsupportedOperator as UnsupportedOperator
+    from tvm_rnn.passes.recognise.plugins import CellStep as CellStep
+    from tvm_rnn.passes.recognise.plugins import CellTensor as CellTensor
+    from tvm_rnn.passes.recognise.plugins import CustomCell as CustomCell
+    from tvm_rnn.report import Accuracy as Accuracy
+    from tvm_rnn.report import CompileReport as CompileReport
+    from tvm_rnn.report import Consumer as Consumer
+    from tvm_rnn.report import Footprint as Footprint
+    from tvm_rnn.report import LayerAccuracy as LayerAccuracy
+    from tvm_rnn.report import LayerFootprint as LayerFootprint
+    from tvm_rnn.report import LayerReport as LayerReport
+    from tvm_rnn.report import MemoryUse as MemoryUse
+    from tvm_rnn.report import NearMiss as NearMiss
+    from tvm_rnn.report import OutputAccuracy as OutputAccuracy
+    from tvm_rnn.report import Saving as Saving
+    from tvm_rnn.report import StatePair as StatePair
+    from tvm_rnn.report import StreamedOutput as StreamedOutput
+    from tvm_rnn.report import Streaming as Streaming
+    from tvm_rnn.targets.boards import Board as Board
+    from tvm_rnn.targets.boards import list_boards as list_boards
+    from tvm_rnn.tune.result import TaskResult as TaskResult
+    from tvm_rnn.tune.result import TuningResult as TuningResult
+    from tvm_rnn.tune.tune import tune_model as tune_model
+    from tvm_rnn.validate.result import OutputCheck as OutputCheck
+    from tvm_rnn.validate.result import Saturation as Saturation
+    from tvm_rnn.validate.result import Stretch as Stretch
+    from tvm_rnn.validate.result import ValidationResult as ValidationResult
+    from tvm_rnn.validate.validate import validate_model as validate_model
 else:
+    # Importing TVM takes seconds, which `tvmc --help` and `tvmc run` should not pay.
+    _EXPORTS = {
+        "deploy.micro": "build_project create_project flash_project run_project",
+        "deploy.platforms": "template_directory",
+        "deploy.result": "LayerCost Memory RunResult",
+        "deploy.run": "run_archive",
+        "driver.compiler": "compile_model partition_for_rnn_mcu",
+        "export.export": "ExportResult export_archive",
+        "farm.worker": "serve_board",
+        "frontend.load": "import_model",
+        "inspect.inspect": "inspect_model",
+        "inspect.result": "BoardFit Inspection LayerInspection UnsupportedOperator",
+        "passes.recognise.plugins": "CellStep CellTensor CustomCell",
+        "report": "Accuracy CompileReport Consumer Footprint LayerAccuracy LayerFootprint "
+        "LayerReport MemoryUse NearMiss OutputAccuracy Saving StatePair StreamedOutput Streaming",
+        "targets.boards": "Board list_boards",
+        "tune.result": "TaskResult TuningResult",
+        "tune.tune": "tune_model",
+        "validate.result": "OutputCheck Saturation Stretch ValidationResult",
+        "validate.validate": "validate_model",
+    }
+    _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+    __all__ = ["TvmRnnError", "__version__"]
+    __all__ += _HOMES
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -16,6 +16,7 @@ from tvm_rnn.driver.options import CompileOptions, FilePath
 from tvm_rnn.driver.passes import Compilation, Progress, run_passes, run_until_partitioned, silent
 from tvm_rnn.driver.savings import describe_refusal, find_savings
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.inputs import InputOptions
 from tvm_rnn.frontend.load import read_file
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.relax import read_module
@@ -125,7 +126,8 @@ def prepare_model(
 
 def _read(model: FilePath | tvm.IRModule, options: CompileOptions) -> Model:
     if not isinstance(model, tvm.IRModule):
-        return read_file(model, options.input_shapes, options.constant_inputs, options.signature)
+        inputs = InputOptions(options.input_shapes or {}, options.constant_inputs or {})
+        return read_file(model, inputs, options.signature)
     if options.input_shapes or options.constant_inputs or options.signature is not None:
         raise TvmRnnError(
             "input_shapes, constant_inputs and signature apply to files. Give them to import_model."

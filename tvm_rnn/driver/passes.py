@@ -14,7 +14,6 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Graph, Model
 from tvm_rnn.lower.schedule.program import Program
 from tvm_rnn.lower.schedule.schedule import schedule
-from tvm_rnn.lower.schedule.workloads import Chooser, choose_by_heuristic
 from tvm_rnn.ops.scan import all_nodes, count_operators, everywhere
 from tvm_rnn.passes.quantise.quantise import quantise
 from tvm_rnn.passes.quantise.quantiser import Quantised
@@ -71,8 +70,8 @@ class Compilation:
         integer = ops.Quantised | ops.Rescale | ops.MultiplyHigh
         return "integer" if any(isinstance(op, integer) for op in used) else "float"
 
-    def schedule(self, choose: Chooser = choose_by_heuristic) -> Program:
-        return schedule(self.model, self.options.core, choose)
+    def schedule(self) -> Program:
+        return schedule(self.model, self.options.core)
 
 
 Pass = Callable[[Compilation], Compilation]
@@ -106,11 +105,6 @@ def _clear_state(unit: Compilation) -> Compilation:
     by_mode = {"carry": (), "reset": everything}
     cleared = by_mode.get(unit.options.state or "", model.transient_state)
     return replace(unit, model=modes.without_state(model, cleared), has_cleared_state=bool(cleared))
-
-
-def _name_layers(unit: Compilation) -> Compilation:
-    label_layers(unit.model.graph)
-    return unit
 
 
 def _find_state_pairs(unit: Compilation) -> Compilation:
@@ -170,7 +164,7 @@ PASSES: tuple[Pass, ...] = (
     _match_patterns,
     _read_cells,
     _clear_state,
-    _name_layers,
+    _on_graph(label_layers),
     _find_state_pairs,
     _make_state_internal,
     _stream,

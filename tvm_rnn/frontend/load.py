@@ -55,22 +55,17 @@ def import_model(
     `signature` chooses among those of a `.tflite` file: by default the only one, or else
     `serving_default`.
     """
-    return to_relax(read_file(path, input_shapes, constant_inputs, signature))
+    options = InputOptions(input_shapes or {}, constant_inputs or {})
+    return to_relax(read_file(path, options, signature))
 
 
-def read_file(
-    path: str | os.PathLike[str],
-    input_shapes: Mapping[str, Sequence[int]] | None,
-    constant_inputs: Mapping[str, ArrayLike] | None,
-    signature: str | None,
-) -> Model:
+def read_file(path: str | os.PathLike[str], options: InputOptions, signature: str | None) -> Model:
     name = printable(os.fspath(path))
     try:
         with Path(path).open("rb") as file:
             content = file.read(limits.MAX_FILE_BYTES + 1)  # a device or a pipe states no size
     except OSError as error:
         raise TvmRnnError(f"cannot read {name}: {error.strerror}. Check the path.") from error
-    options = InputOptions(input_shapes or {}, constant_inputs or {})
     try:
         # Constants overflow as they would at run time.
         with np.errstate(all="ignore"), _without_collection():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tvm_rnn.errors import TvmRnnError
@@ -21,6 +21,12 @@ _SLIPS = (ValueError, TypeError, LookupError, ArithmeticError, AssertionError, R
 def printable(text: str) -> str:
     """With escapes for whatever a terminal would not show as it is."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def describe_problem(operator: str, cause: str, nodes: Sequence[str]) -> str:
+    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
+    where = f"node{'s' * (len(nodes) > 1)} {', '.join(nodes[:_NODES_SHOWN])}{more}"
+    return f"{operator} ({where}): {cause}"
 
 
 class UnsupportedOperatorsError(TvmRnnError):
@@ -66,12 +72,7 @@ class Problems:
         """`inputs` are the names of the model's."""
         if not self._nodes:
             return
-        lines = []
-        for (operator, cause), nodes in self._nodes.items():
-            where = ", ".join(nodes[:_NODES_SHOWN])
-            if len(nodes) > _NODES_SHOWN:
-                where += f" and {len(nodes) - _NODES_SHOWN} more"
-            lines.append(f"  {operator} (node{'s' * (len(nodes) > 1)} {where}): {cause}\n")
+        lines = [f"  {describe_problem(*key, nodes)}\n" for key, nodes in self._nodes.items()]
         if any("--constant-input" in cause for _, cause in self._nodes):
             lines.append(f"The inputs are {', '.join(map(repr, inputs))}.\n")
         raise UnsupportedOperatorsError(

@@ -14,7 +14,7 @@ from tvm_rnn.driver.compiler import errors_naming, prepare_model
 from tvm_rnn.driver.options import CompileOptions, FilePath
 from tvm_rnn.driver.savings import find_savings
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.problems import UnsupportedOperatorsError, printable
+from tvm_rnn.frontend.problems import UnsupportedOperatorsError, describe_problem
 from tvm_rnn.inspect.exported import read_exported
 from tvm_rnn.inspect.result import Inspection, LayerInspection, UnsupportedOperator
 from tvm_rnn.inspect.survey import survey_boards
@@ -23,7 +23,6 @@ from tvm_rnn.lower.emit.footprint import touched_bytes
 from tvm_rnn.passes.recognise.near_miss import find_near_misses
 from tvm_rnn.report import NearMiss
 
-_NODES_SHOWN = 4
 _MADE_UP = (
     "Random inputs stood in for --calibration, which compiling needs. Sizes may move a little."
 )
@@ -63,7 +62,8 @@ def analyse(
     except TvmRnnError as error:
         if not (unsupported := _unsupported(error)):
             raise
-        problems = (*map(_complaint, unsupported), *_oversized_constants(model, options))
+        lines = (describe_problem(x.operator, x.reason, x.nodes) for x in unsupported)
+        problems = (*lines, *_oversized_constants(model, options))
         return replace(blank, problems=problems, unsupported=unsupported), None
     with errors_naming(model):
         built = build(unit)
@@ -89,15 +89,7 @@ def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[L
     scratch = touched_bytes(built.program, "workspace")
     for number, layer in enumerate(built.report.layers):
         yield LayerInspection(
-            name=layer.name,
-            name_in_file=layer.name_in_file,
-            kind=layer.kind,
-            hidden=layer.hidden,
-            steps=layer.steps,
-            dtype=layer.dtype,
-            kernels=layer.kernels,
-            macs=layer.macs,
-            weight_bytes=layer.weight_bytes,
+            **vars(layer),
             scratch_bytes=scratch[number],
             flash=built.report.footprint.layers[number].flash,
             cost=cost.layers[number],
@@ -112,13 +104,6 @@ def _unsupported(error: BaseException | None) -> tuple[UnsupportedOperator, ...]
         UnsupportedOperator(operator=operator, nodes=tuple(nodes), reason=reason)
         for operator, reason, nodes in error.operators
     )
-
-
-def _complaint(unsupported: UnsupportedOperator) -> str:
-    nodes = unsupported.nodes
-    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
-    where = f"node{'s' * (len(nodes) > 1)} {', '.join(nodes[:_NODES_SHOWN])}{more}"
-    return printable(f"{unsupported.operator} ({where}): {unsupported.reason}")
 
 
 def _oversized_constants(model: FilePath | tvm.IRModule, options: CompileOptions) -> list[str]:

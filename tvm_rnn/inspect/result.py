@@ -5,24 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tvm_rnn.report import CostUnit, MemoryUse, NearMiss, Saving
+from tvm_rnn.report import CostUnit, LayerReport, MemoryUse, NearMiss, Saving
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerInspection:
-    name: str
-    #: What the model file calls it, if it has names.
-    name_in_file: str | None
-    #: gru, lstm, rnn, custom or a plug-in's name if recurrent; otherwise dense, conv, softmax...
-    kind: str
-    #: Units and time steps of a recurrent layer, and None for any other.
-    hidden: int | None
-    steps: int | None
-    #: The type of its result.
-    dtype: str
-    kernels: tuple[str, ...]
-    macs: int
-    weight_bytes: int
+class LayerInspection(LayerReport):
     #: The arena that it touches. Layers take turns there, so these do not add up.
     scratch_bytes: int
     #: The weights, tables and code that no other layer uses.

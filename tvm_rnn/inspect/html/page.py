@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from tvm_rnn.driver.build import Build
+from tvm_rnn.frontend.problems import printable
 from tvm_rnn.inspect.exported import read_exported
 from tvm_rnn.inspect.html import diagram, wording
 from tvm_rnn.inspect.html.after import draw_after
@@ -40,7 +41,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tvm_rnn.inspect.html"),
         autoescape=True,
-        finalize=_printable,
+        finalize=_as_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -57,13 +58,13 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _printable(value: object) -> object:
+def _as_text(value: object) -> object:
     is_text = isinstance(value, str) and not isinstance(value, Markup)
-    return wording.visible(str(value)) if is_text else value
+    return printable(str(value)) if is_text else value
 
 
 def _tip(lines: list[str]) -> Markup:
-    return Markup("&#10;").join(wording.visible(line) for line in lines if line)
+    return Markup("&#10;").join(printable(line) for line in lines if line)
 
 
 def _percent(part: float, whole: float) -> str:

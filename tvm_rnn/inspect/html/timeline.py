@@ -125,31 +125,25 @@ class Timeline:
 
 
 def _moment(work: Work) -> Moment:
+    details = []
     match work:
         case Matvec():
-            shape = dimensions((work.y.layout.shape[-1], work.x.layout.shape[-1]))
-            details = [
-                f"kernel {work.calls[0].kernel.name}",
-                counted(work.macs, "multiply-accumulate"),
-            ]
-            writes = [*filter(None, (work.y, work.staged))]
-            action = f"matrix {shape}"
+            action = f"matrix {dimensions((work.y.layout.shape[-1], work.x.layout.shape[-1]))}"
+            kernel = work.calls[0].kernel.name
+            details = [f"kernel {kernel}", counted(work.macs, "multiply-accumulate")]
         case Pass():
             # A dense node stands for its sums' bias and scaling; the product is a task of its own.
-            kinds = Counter(
-                "bias and scale" if isinstance(n.op, Dense) else n.op.name for n in work.nodes
-            )
+            used = (node.op for node in work.nodes)
+            kinds = Counter("bias and scale" if isinstance(op, Dense) else op.name for op in used)
             details = [", ".join(f"{count} {kind}" for kind, count in kinds.items())]
-            writes = [ref for _, ref in work.writes]
             action = next(iter(kinds)) if len(work.nodes) == 1 else f"{len(work.nodes)} fused ops"
         case Softmax() | Indexed():
-            action, details, writes = work.node.op.name, [], [work.target]
+            action = work.node.op.name
         case Copy():
             action = "fill" if work.source.buffer.region == "constant" else "copy"
-            details, writes = [], [work.target]
         case Extern():
-            action, details, writes = "C function", [], [*work.results, *work.scratch]
+            action = "C function"
     reads = work.refs()
-    for ref in writes:
+    for ref in work.written():
         reads.remove(ref)
-    return Moment(work.layer, action, details, reads, writes)
+    return Moment(work.layer, action, details, reads, work.written())

@@ -15,11 +15,6 @@ def dimensions(shape: Sequence[int]) -> str:
     return TIMES.join(map(str, shape)) or "scalar"
 
 
-def visible(text: str) -> str:
-    """Spell out what would not show or would disturb its neighbours, such as a newline."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def duration(seconds: float) -> str:
     for unit, size in (("\N{MICRO SIGN}s", 1e-6), ("ms", 1e-3)):
         if seconds < 999.5 * size:

@@ -10,7 +10,7 @@ from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors
 from tvm_rnn.ops.scan import all_nodes
 
 
-def label_layers(graph: Graph) -> None:
+def label_layers(graph: Graph) -> Graph:
     """Give a named layer to every node that computes. Recognised cells already have a layer."""
     _label(graph)
     seen: Counter[str] = Counter()
@@ -22,6 +22,7 @@ def label_layers(graph: Graph) -> None:
         layer.name_in_file = layer.name_in_file or _name_in_file(nodes)
         layer.name = f"{layer.kind}{'_' * layer.kind[-1].isdigit()}{seen[layer.kind]}"
         seen[layer.kind] += 1
+    return graph
 
 
 def _name_in_file(nodes: list[Node]) -> str | None:
@@ -50,14 +51,9 @@ def _inherited(node: Node) -> Layer | None:
         sources = node.inputs[::-1]
     else:
         return None
-    producers = (
-        x.node.inputs[0].producer if isinstance(x.op, ops.View) else x.producer for x in sources
-    )
-    layers = (
-        p.layer
-        for p in producers
-        if p and isinstance(p.op, ops.Elementwise | ops.Dense | ops.Reduce)
-    )
+    sources = [x.node.inputs[0] if isinstance(x.op, ops.View) else x for x in sources]
+    extensible = ops.Elementwise | ops.Dense | ops.Reduce
+    layers = (x.node.layer for x in sources if isinstance(x.op, extensible))
     return next((layer for layer in layers if layer and not layer.hidden), None)
 
 
@@ -70,11 +66,8 @@ def _label_loop(graph: Graph, loop: Node) -> None:
         for node in step.nodes:
             node.layer = cell
     _label(step)
-    initial = loop.inputs[: scan.states]
-    before = ancestors(
-        initial, stop={node for node in graph.nodes if isinstance(node.op, ops.Scan)}
-    )
-    after = _followers(graph, loop)
+    loops = {node for node in graph.nodes if isinstance(node.op, ops.Scan)}
+    before, after = ancestors(loop.inputs[: scan.states], stop=loops), _followers(graph, loop)
     for layer in dict.fromkeys(node.layer for node in step.nodes):
         if layer and layer.hidden:
             layer.steps = scan.steps
@@ -100,12 +93,11 @@ def _adopt_steps(graph: Graph, cell: Layer, step: Graph, nodes: list[Node]) -> N
     }
     adopted: set[Node | None] = set()
     for node in nodes:
+        follows = any(x.producer in adopted for x in node.inputs)
         if isinstance(node.op, ops.Dense) and ops.matrix_key(node) in vectors:
             vectors[ops.matrix_key(node)].add(node.inputs[0])
             adopted.add(node)
-        elif isinstance(node.op, ops.Elementwise) and any(
-            x.producer in adopted for x in node.inputs
-        ):
+        elif isinstance(node.op, ops.Elementwise) and follows:
             adopted.add(node)
     named = {node.layer for node in adopted if node and node.layer and node.layer.hidden}
     for node in graph.nodes:
