@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from model_generators.onnx.net import Net
 from tests.support.harness import Compiled, compile_to
-from tests.support.streams import frames, play, play_in_place, step_lstm
+from tests.support.streams import frames, named_outputs, play, play_in_place, step_lstm
 from tvm_rnn import TvmRnnError
 from tvm_rnn.arithmetic.noise import Noise
 from tvm_rnn.cli.main import main
+from tvm_rnn.passes.quantise.samples import Samples
+from tvm_rnn.passes.quantise.split import with_held_out
 
 PAIRS = {1: 1, 2: 2}
 
@@ -129,3 +132,111 @@ def test_a_gain_from_a_power_is_applied_in_float(tmp_path):
     assert not any(layer.raised for layer in compiled.report.accuracy.layers)
     assert on_stream(compiled, net, data, {}) > 40
     assert "matvec_float32" not in compiled.source.read_text()
+
+
+def plain_snr(compiled, net, x, columns=np.s_[:]):
+    got, wanted = (y[0][..., columns] for y in (compiled.run([x]), play(net, {"x": x}, {})))
+    return 10 * np.log10(np.square(wanted).sum() / np.square(got - wanted).sum())
+
+
+@pytest.mark.parametrize(
+    ("places", "value", "named"),
+    [
+        (np.s_[4:196:12, :, 5], -9999, "samples 4, 16, 28.* and 8 more"),
+        (np.s_[50:110], 32767, "samples 50, 51.* and 52 more"),
+        (np.s_[50:80], 60 + 9 * frames((1, 48), 30), "samples 50, 51.* and 22 more"),
+        (np.s_[60:, :, 5], -9999, "samples 60, 61.* and 132 more"),
+    ],
+    ids=["sentinels", "burst", "loud", "most"],
+)
+def test_many_outliers_are_named_or_the_figure_is_that_of_the_others(
+    tmp_path, places, value, named
+):
+    net, data = dense(), frames((1, 48), 200)
+    data[places] = value
+    options = {"quantize": "int8", "calibration": data}
+    with pytest.raises(TvmRnnError, match=f"room for {named}.*--min-snr"):
+        compile_to(tmp_path, net.content(), **options)
+    for least in (0, 25):
+        compiled = compile_to(tmp_path, net.content(), min_snr=least, **options)
+        real = min(plain_snr(compiled, net, frames((1, 48), 200, 1)), 60)
+        assert min(compiled.report.accuracy.outputs[0].snr_db, 60) == pytest.approx(real, abs=4)
+    assert real > 23
+
+
+def test_what_a_burst_leaves_in_the_state_is_not_the_signal_of_the_others(tmp_path):
+    net, data = Net(), frames((1, 4), 200)
+    driven = net.MatMul(net.input((1, 4), name="x"), net.random(4, 3))
+    total = net.Add(net.Mul(net.input((1, 3), name="s"), 0.95), driven)
+    named_outputs(net, y=net.Mul(total, 2.0), s_out=total)
+    data[20:40] = 32767
+    compiled = compile_to(tmp_path, net.content(), quantize="int8", calibration=data, min_snr=0)
+    real = on_stream(compiled, net, frames((1, 4), 200, 1), {1: 1})
+    assert compiled.report.accuracy.outputs[0].snr_db == pytest.approx(real, abs=6)
+
+
+def test_a_burst_in_integer_inputs_is_named(tmp_path):
+    net, data = Net(), (30 * frames((1, 6), 100)).astype(np.int16)
+    x = net.Cast(net.input((1, 6), "int16", name="x"), to=TensorProto.FLOAT)
+    net.output(net.MatMul(x, net.random(6, 3)))
+    data[10:20] = -32768
+    with pytest.raises(TvmRnnError, match="room for samples 10, 11"):
+        compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
+
+
+@pytest.mark.parametrize("value", [1e9, -3e38])
+@pytest.mark.parametrize(("net", "shape"), [(dense(), (1, 48)), (step_lstm(), (1, 1, 4))])
+def test_a_huge_sentinel_does_not_turn_quantising_off(tmp_path, net, shape, value):
+    data = frames(shape, 100)
+    data[41, ..., 2] = value
+    options = {"quantize": "int8", "calibration": data}
+    with pytest.raises(TvmRnnError, match=r"room for sample 41.* would keep .* in float"):
+        compile_to(tmp_path, net.content(), **options)
+    accuracy = compile_to(tmp_path, net.content(), min_snr=20, **options).report.accuracy
+    assert accuracy.float_operators[0].endswith("(its values are too large)")
+
+
+def test_a_sentinel_in_recorded_state_is_named(tmp_path):
+    net, x = step_lstm(), frames((1, 1, 4), 60)
+    _, h, c = play(net, {"x": x}, PAIRS)
+    h[33, ..., 1] = -9999
+    data = {"x": x, "h": h, "c": c}
+    compiled = compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
+    assert compiled.report.accuracy.outliers == (33,)
+
+
+@pytest.mark.parametrize("mask", [-300, -1e4])
+def test_a_masked_class_is_no_signal(tmp_path, mask):
+    net, data = Net(), frames((1, 6), 200)
+    product = net.MatMul(net.input((1, 6), name="x"), net.random(6, 5))
+    net.output(net.Add(product, np.array([mask, 0, 0, 0, 0], "f")))
+    compiled = compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
+    live = plain_snr(compiled, net, data, np.s_[1:])
+    assert compiled.report.accuracy.outputs[0].snr_db == pytest.approx(live, abs=3)
+
+
+@pytest.mark.parametrize(("net", "shape"), [(dense(), (1, 48)), (step_lstm(), (1, 1, 4))])
+def test_copies_do_not_count_as_samples(tmp_path, net, shape):
+    data = frames(shape, 2)[np.random.default_rng(0).integers(0, 2, 100)]
+    with pytest.raises(TvmRnnError, match="holds 2 different samples, too few"):
+        compile_to(tmp_path, net.content(), quantize="int8", calibration=data)
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize(
+    "numbers",
+    [np.tile(np.arange(8), 12), np.repeat(np.arange(20), 5), np.maximum(np.arange(100), 40)],
+    ids=["tiled", "repeated", "silence"],
+)
+def test_no_copy_of_a_sample_that_is_held_out_sets_a_scale(numbers, is_stream):
+    data, count = frames((1, 6), 100)[numbers], len(numbers)
+    samples = Samples({0: data}, np.arange(count), np.zeros(count, bool), real_inputs=[0])
+    held_out = with_held_out(samples, is_stream).held_out
+    assert 0.1 < held_out.mean() < 0.4
+    assert not set(numbers[held_out]) & set(numbers[~held_out])
+
+
+def test_a_stream_of_a_few_symbols_is_no_set_of_copies(tmp_path):
+    data = np.eye(4, dtype="f")[np.random.default_rng(0).integers(0, 4, (100, 1, 1))]
+    compiled = compile_to(tmp_path, step_lstm().content(), quantize="int8", calibration=data)
+    assert on_stream(compiled, step_lstm(), data) > 30

@@ -97,5 +97,8 @@ def format_accuracy(accuracy: Accuracy) -> str:
         format_table(outputs, "<>><"),
     ]
     if accuracy.float_operators:
-        lines += ["", f"No integer form, so they stay float: {', '.join(accuracy.float_operators)}"]
+        lines += [
+            "",
+            f"Integers do not serve, so they stay float: {', '.join(accuracy.float_operators)}",
+        ]
     return "\n".join(lines)

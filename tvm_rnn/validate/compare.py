@@ -44,13 +44,13 @@ def errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, distance)
 
 
-def largest_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
-    """For each invocation. Those lie along axis 0."""
-    return np.asarray(errors(actual, expected).reshape(len(expected), -1).max(1, initial=0))
+def by_invocation(values: NDArray[Any]) -> NDArray[Any]:
+    """The largest of each. Invocations lie along axis 0."""
+    return np.asarray(values.reshape(len(values), -1).max(1, initial=0))
 
 
 def over_time(
-    worst: NDArray[np.float64], actual: NDArray[Any], expected: NDArray[Any]
+    worst: NDArray[np.float64], actual: NDArray[Any], expected: NDArray[Any], are_labels: bool
 ) -> tuple[Stretch, ...]:
     """`worst` has the largest error of each invocation."""
     return tuple(
@@ -58,7 +58,7 @@ def over_time(
             first=int(part[0]),
             last=int(part[-1]),
             max_error=float(worst[part].max()),
-            snr_db=Noise.between(actual[part], expected[part]).snr_db,
+            snr_db=Noise.between(actual[part], expected[part], are_labels).snr_db,
         )
         for part in np.array_split(np.arange(len(worst)), min(len(worst), _STRETCHES))
     )

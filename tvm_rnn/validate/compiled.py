@@ -14,6 +14,7 @@ from tvm_rnn.driver.passes import Compilation
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Port, Value
 from tvm_rnn.package.archive import Archive, Ports, TensorInfo
+from tvm_rnn.passes.quantise.accuracy import is_label
 from tvm_rnn.passes.quantise.formats import Format
 from tvm_rnn.passes.state.modes import outer_ports
 from tvm_rnn.report import CompileReport
@@ -71,6 +72,11 @@ class Compiled:
         fed = self.archive.pairs.values()
         return output in fed and len(fed) < len(self.archive.outputs)
 
+    def is_label(self, output: int) -> bool:
+        place = self.places[1][output]
+        is_plain = self.file.outputs[place].scale is None
+        return is_plain and is_label(self.prepared.original.graph.outputs[place])
+
     def is_quantised_here(self, tensor: TensorInfo) -> bool:
         """Whether it was the quantiser that made it integer."""
         return self.report.accuracy is not None and tensor.scale is not None
@@ -80,7 +86,7 @@ class Compiled:
         ports = list(zip(self.places[0], archive.inputs, self.input_axes, strict=True))
         calls = [
             [
-                self._stored(tensor, arrays[k] if axis is None else arrays[k].take([step], axis))
+                self.stored(tensor, arrays[k] if axis is None else arrays[k].take([step], axis))
                 for k, tensor, axis in ports
             ]
             for arrays in of_file.invocations
@@ -90,7 +96,7 @@ class Compiled:
         feedback = Feedback(archive.inputs, archive.outputs, fed)
         return Feed(calls, True, feedback, self.calls if self.report.streaming else None)
 
-    def _stored(self, tensor: TensorInfo, real: Array) -> Array:
+    def stored(self, tensor: TensorInfo, real: Array) -> Array:
         if tensor.scale is None or not self.is_quantised_here(tensor):
             return real
         return Format.of_port(DType.of(tensor.dtype), tensor.scale, tensor.zero_point).encode(real)

@@ -15,7 +15,8 @@ from tvm_rnn.deploy.inputs import Feed, prepare_feed
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.package.archive import TensorInfo
-from tvm_rnn.passes.quantise.samples import Samples
+from tvm_rnn.passes.quantise.samples import MIN_SAMPLES, Samples
+from tvm_rnn.passes.quantise.split import find_outliers
 from tvm_rnn.support.npz import read_npz
 from tvm_rnn.targets.boards import Board
 from tvm_rnn.validate.compiled import Compiled
@@ -91,6 +92,15 @@ def calibration_inputs(compiled: Compiled, samples: Samples, board: Board) -> di
     return found
 
 
+def outlying_invocations(compiled: Compiled, feed: Feed) -> Array:
+    """As the quantiser finds them among its samples."""
+    columns = enumerate(map(np.stack, zip(*feed.invocations, strict=True)))
+    arrays = {i: np.nan_to_num(x[:, None]) for i, x in columns if i not in compiled.file.pairs}
+    if not arrays or len(feed.invocations) < MIN_SAMPLES:
+        return np.zeros(0, int)
+    return find_outliers(Samples.of(compiled.prepared.original, arrays))
+
+
 def stated_outputs(compiled: Compiled, results: Arrays, data: Data) -> Reference:
     """Arrays like `results`, named as the outputs or `output_0`... State may be left out."""
     given, source = named_arrays(data, "expected")
@@ -98,10 +108,13 @@ def stated_outputs(compiled: Compiled, results: Arrays, data: Data) -> Reference
     required = [not compiled.is_state(o) for o in range(len(tensors))]
     keys = output_keys([tensor.name for tensor in tensors], required, given)
     unknown = sorted(given.keys() - keys - {x.name for x in compiled.file.inputs})
-    if unknown and not given.keys() >= set(keys):
+    keeps_state = len(tensors) < len(compiled.file.outputs)
+    if unknown and (keeps_state or not given.keys() >= set(keys)):
         raise TvmRnnError(
             f"{source}: {unknown[0]!r} is named after no output, so it would not be checked. The "
             f"outputs are {', '.join(repr(tensor.name) for tensor in tensors)}."
+            + " To check state, drop --state internal."
+            * keeps_state
         )
     for o, (key, tensor, result) in enumerate(zip(keys, tensors, results, strict=True)):
         if key not in given:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvm_rnn.arithmetic.noise import Noise
+from tvm_rnn.arithmetic.noise import Noise, noisiest
 from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.package.archive import TensorInfo
 from tvm_rnn.passes.quantise.options import allowed_noise
-from tvm_rnn.validate.compare import Tolerance, largest_errors, over_time
+from tvm_rnn.validate.compare import Tolerance, by_invocation, errors, over_time
 from tvm_rnn.validate.compiled import Compiled
 from tvm_rnn.validate.reference import Reference
 from tvm_rnn.validate.result import OutputCheck
@@ -25,6 +25,8 @@ _ERRORS_PER_NUDGE = 8
 class Judge:
     compiled: Compiled
     reference: Reference
+    #: The invocations whose inputs are far outside the others'.
+    outliers: Array
     #: As the user gave them.
     tolerance: float | None
     min_snr: float | None
@@ -44,49 +46,61 @@ class Judge:
 
         With `nudged`, an error is allowed that the reference itself makes of a change in last bits.
         """
-        checks = []
-        for o, place in enumerate(self.compiled.places[1]):
-            if place not in self.reference.outputs:
-                continue
-            tensor, actual = self.compiled.archive.outputs[o], results[o]
-            right = self._shaped(self.reference.outputs[place], actual, o)
-            step = tensor.scale or 1 if self.compiled.is_quantised_here(tensor) else 1
-            worst = largest_errors(actual, right) / step
-            judged, allowed = worst, np.full(len(worst), self.rule.of(right))
-            if twins:
-                judged, allowed = self._against_twin(actual, twins[o], right, step)
-            if nudged:
-                spread = largest_errors(self._shaped(nudged[place], actual, o), right)
-                spread = np.maximum.accumulate(np.where(np.isfinite(spread), spread, 0))
-                allowed = np.maximum(allowed, _ERRORS_PER_NUDGE * spread)
-            actual, right = (self._about_zero(tensor, x) for x in (actual, right))
-            check = OutputCheck(
-                name=tensor.name,
-                dtype=str(tensor.dtype),
-                max_error=float(judged.max()),
-                tolerance=float(allowed.max()),
-                first_wrong=next(iter(np.flatnonzero(judged > allowed).tolist()), None),
-                over_time=over_time(worst, actual, right),
+        return [
+            self._check(
+                o, results[o], twins[o] if twins else None, nudged[place] if nudged else None
             )
-            checks.append(self._with_noise(check, o, Noise.between(actual, right)))
-        return checks
+            for o, place in enumerate(self.compiled.places[1])
+            if place in self.reference.outputs
+        ]
 
-    def _against_twin(
-        self, actual: Array, twin: Array, right: Array, step: float
-    ) -> tuple[Array, Array]:
-        """Rounding hides a small fault, so the board is held to the same C on this machine."""
-        judged = largest_errors(actual, twin) / step
-        allowed = self.rule.of(twin) / step
-        if self.tolerance is not None:
-            judged, allowed = (
-                np.maximum(judged, largest_errors(actual, right) / step),
-                self.tolerance,
-            )
-        elif self.rule.rounded:
-            # Once a float rounds the other way, the two go on as far apart as each is from float.
-            noise = largest_errors(twin, right) / step
-            allowed = max(allowed, noise[np.isfinite(noise)].max(initial=0))
-        return judged, np.full(len(judged), allowed)
+    def _check(
+        self, o: int, actual: Array, twin: Array | None, nudged: Array | None
+    ) -> OutputCheck:
+        compiled, tensor = self.compiled, self.compiled.archive.outputs[o]
+        right = self._shaped(self.reference.outputs[compiled.places[1][o]], actual, o)
+        is_label, real = compiled.is_label(o), [self._real(tensor, x) for x in (actual, right)]
+        rows = np.delete(np.arange(len(right)), self.outliers)
+        noise = Noise.between(real[0][rows], real[1][rows], is_label)
+        # What is huge would excuse any error in the rest, so the rest has a peak of its own.
+        ordinary = np.zeros(right.shape, bool)
+        ordinary[rows] = ~(np.abs(real[1][rows]) >= noise.markers_from)
+        rule = replace(self.rule, rounded=False) if is_label else self.rule
+
+        step = tensor.scale or 1 if compiled.is_quantised_here(tensor) else 1
+        error = errors(actual, right) / step
+        judged, allowed = error, np.where(ordinary, rule.of(right[ordinary]), rule.of(right))
+        if twin is not None:  # rounding would hide a small fault of the board
+            judged = errors(actual, twin) / step
+            if self.tolerance is not None:
+                judged, allowed = np.maximum(judged, error), np.full(right.shape, self.tolerance)
+            elif self.rule.rounded:
+                # Once a float rounds the other way, they go as far apart as each is from float.
+                apart = np.nan_to_num(errors(twin, right), posinf=0)
+                apart = np.where(ordinary, apart[ordinary].max(initial=0), apart.max())
+                allowed = np.maximum(allowed, apart) / step
+            # No noise is measured where the reference is not finite. An integer port saturates.
+            held = compiled.real(tensor, compiled.stored(tensor, right))
+            is_missed = errors(actual, np.where(np.isinf(right), held, right)) > 0
+            judged = np.where(~np.isfinite(right) & is_missed, np.inf, judged)
+        if nudged is not None:
+            spread = by_invocation(errors(nudged.reshape(right.shape), right))
+            spread = np.maximum.accumulate(np.nan_to_num(spread, posinf=0))
+            allowed = np.maximum(allowed.T, _ERRORS_PER_NUDGE * spread).T
+
+        wrong = judged > allowed
+        shown = ordinary | wrong[~ordinary].any()
+        check = OutputCheck(
+            name=tensor.name,
+            dtype=str(tensor.dtype),
+            max_error=float(judged[shown].max(initial=0)),
+            tolerance=float(allowed[shown].max(initial=0)),
+            first_wrong=next(iter(np.flatnonzero(by_invocation(wrong)).tolist()), None),
+            over_time=over_time(by_invocation(error), real[0], real[1], is_label),
+        )
+        return self._with_noise(
+            check, o, noisiest(noise, Noise.between(real[0], real[1], is_label))
+        )
 
     def _with_noise(self, check: OutputCheck, o: int, noise: Noise) -> OutputCheck:
         accuracy = self.compiled.report.accuracy
@@ -103,11 +117,11 @@ class Judge:
             too_noisy=noise.share > allowed,
         )
 
-    def _about_zero(self, tensor: TensorInfo, values: Array) -> Array:
+    def _real(self, tensor: TensorInfo, values: Array) -> Array:
         """A zero point is no signal."""
-        if not tensor.zero_point or self.compiled.is_quantised_here(tensor):
+        if tensor.scale is None or self.compiled.is_quantised_here(tensor):
             return values
-        return values.astype(np.int64) - tensor.zero_point
+        return (values.astype(np.float64) - (tensor.zero_point or 0)) * tensor.scale
 
     def _shaped(self, theirs: Array, ours: Array, o: int) -> Array:
         if ours.size != theirs.size:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -38,11 +39,29 @@ class Reference:
 
     def tensors(self, invocation: int) -> Arrays:
         """Every tensor that the runtime shows after an invocation; none if it cannot."""
+        answer = self._up_to(invocation, "tensors")
+        return answer.rows[0] if answer else []
+
+    def nearest(self, results: dict[int, Array], invocation: int) -> Reference:
+        """Up to an invocation, move float outputs as near to `results` as rounding could."""
+        answer, outputs = self._up_to(invocation, "ranges"), dict(self.outputs)
+        for o, ranges in (_columns(answer) if answer else {}).items():
+            if o in results and outputs[o].dtype.kind == "f":
+                outputs[o] = outputs[o].copy()
+                theirs = outputs[o][: len(ranges)]
+                ours = results[o][: len(ranges)].reshape(theirs.shape)
+                with np.errstate(over="ignore"):
+                    moved = np.clip(ours, ranges[:, 0], ranges[:, 1]).astype(theirs.dtype)
+                is_nearer = errors(ours, moved) < errors(ours, theirs)
+                np.copyto(theirs, moved, where=is_nearer & ~np.isnan(theirs) & ~np.isnan(ours))
+        return replace(self, outputs=outputs)
+
+    def _up_to(self, invocation: int, wants: Literal["ranges", "tensors"]) -> Answer | None:
         if self.job is None:
-            return []
+            return None
         so_far = replace(self.job.feed, invocations=self.job.feed.invocations[: invocation + 1])
-        answer = _ask(replace(self.job, feed=so_far, all_tensors=True))
-        return answer.rows[0] if isinstance(answer, Answer) else []
+        answer = _ask(replace(self.job, feed=so_far, wants=wants))
+        return answer if isinstance(answer, Answer) else None
 
     def nudged(self) -> dict[int, Array]:
         """The outputs for inputs that differ in their last bits; the same if it cannot tell."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.deploy.inputs import Feed
+from tvm_rnn.validate.rounding import Step, Tensors, rounding_ranges
 from tvm_rnn.validate.tflite_repairs import Repaired, repair_tflite
 
 TFLM, LITERT, ONNX_RUNTIME = "TensorFlow Lite Micro", "LiteRT", "ONNX Runtime"
@@ -38,8 +39,12 @@ class Job:
     feed: Feed
     #: Which of the file's own state each invocation starts without.
     clears: Literal["nothing", "windows", "everything"]
-    #: Answer with every tensor of the last invocation, in place of the outputs of each.
-    all_tensors: bool = False
+    #: The outputs of each invocation, their `rounding_ranges`, or every tensor of the last.
+    wants: Literal["outputs", "ranges", "tensors"] = "outputs"
+
+    @property
+    def all_tensors(self) -> bool:
+        return self.wants != "outputs"
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,17 @@ class _Session:
 
     invoke: Callable[[Arrays], Arrays]
     #: Every tensor of the last invocation.
-    tensors: Callable[[], Arrays]
+    tensors: Callable[[], Tensors]
+    steps: Sequence[Step]
+    outputs: Sequence[Hashable]
     notes: list[str]
 
 
-def _readable(read: Callable[[int], NDArray[Any]], count: int) -> Arrays:
-    found = []
-    for index in range(count):
+def _readable(read: Callable[[int, int], NDArray[Any]], file: Repaired) -> Tensors:
+    found: dict[Hashable, NDArray[Any]] = {}
+    for key in file.tensors:
         with suppress(ValueError, RuntimeError, TypeError):  # optional and resource tensors
-            found.append(np.array(read(index)))
+            found[key] = np.array(read(*key))
     return found
 
 
@@ -75,7 +82,6 @@ def _typed(array: ArrayLike, details: Mapping[str, Any]) -> NDArray[Any]:
 
 
 def _tflm(job: Job) -> _Session:
-    import tflite
     from tflite_micro import runtime
 
     file, configs = _repaired(job), runtime.InterpreterConfig
@@ -83,7 +89,6 @@ def _tflm(job: Job) -> _Session:
     interpreter = runtime.Interpreter.from_bytes(
         file.content, arena_size=_ARENA_BYTES, intrepreter_config=config
     )
-    model = tflite.Model.GetRootAs(file.content, 0)
 
     def invoke(arrays: Arrays) -> Arrays:
         if job.clears == "everything":
@@ -91,20 +96,10 @@ def _tflm(job: Job) -> _Session:
         for index, array in enumerate([*arrays, *file.added_inputs]):
             interpreter.set_input(_typed(array, interpreter.get_input_details(index)), index)
         interpreter.invoke()
-        count = model.Subgraphs(0).OutputsLength()
-        return [interpreter.get_output(index).copy() for index in range(count)]
+        return [interpreter.get_output(index).copy() for index in range(len(file.outputs))]
 
-    def tensors() -> Arrays:
-        return [
-            tensor
-            for graph in range(model.SubgraphsLength())
-            for tensor in _readable(
-                lambda i, graph=graph: interpreter.GetTensor(i, graph)["tensor_data"],  # type: ignore[misc]
-                model.Subgraphs(graph).TensorsLength(),
-            )
-        ]
-
-    return _Session(invoke, tensors, file.notes)
+    tensors = partial(_readable, lambda *key: interpreter.GetTensor(*key)["tensor_data"], file)
+    return _Session(invoke, tensors, file.steps, file.outputs, file.notes)
 
 
 def _litert(job: Job) -> _Session:
@@ -136,17 +131,8 @@ def _litert(job: Job) -> _Session:
         interpreter.invoke()
         return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
 
-    def tensors() -> Arrays:
-        return [
-            tensor
-            for graph in range(interpreter.num_subgraphs())
-            for tensor in _readable(
-                lambda i, graph=graph: interpreter.get_tensor(i, graph),  # type: ignore[misc]
-                len(interpreter.get_tensor_details(graph)),
-            )
-        ]
-
-    return _Session(invoke, tensors, file.notes)
+    tensors = partial(_readable, lambda *key: interpreter.get_tensor(*key), file)
+    return _Session(invoke, tensors, file.steps, file.outputs, file.notes)
 
 
 def _onnx_runtime(job: Job) -> _Session:
@@ -157,12 +143,18 @@ def _onnx_runtime(job: Job) -> _Session:
     from tvm_rnn.validate.onnx_repairs import repair_onnx
 
     model = onnx.load(job.model, format="protobuf")
-    count, results = len(model.graph.output), list[Any]()
+    outputs, steps, known = [y.name for y in model.graph.output], [], dict[Hashable, Any]()
     types = {port.name: port.type.tensor_type for port in model.graph.input}
     if job.all_tensors:
-        known = {output.name for output in model.graph.output}
-        made = (name for node in model.graph.node for name in node.output)
-        model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in made if n and n not in known)
+        known |= {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
+        for node in model.graph.node:
+            attributes = {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
+            steps.append(
+                Step(node.op_type, [*filter(None, node.input)], [*node.output], attributes)
+            )
+        made = (name for step in steps for name in step.outputs if name and name not in outputs)
+        model.graph.output.extend(onnx.ValueInfoProto(name=str(name)) for name in made)
+    names = [y.name for y in model.graph.output]
     options = onnxruntime.SessionOptions()
     # Its fused 8-bit kernels saturate on processors without VNNI.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -182,10 +174,13 @@ def _onnx_runtime(job: Job) -> _Session:
 
     def invoke(arrays: Arrays) -> Arrays:
         feeds = {name: typed(name, x) for name, x in zip(job.names, arrays, strict=True)}
-        results[:] = session.run(None, feeds)
-        return results[:count]
+        known.update([*feeds.items(), *zip(names, session.run(None, feeds), strict=True)])
+        return [known[name] for name in outputs]
 
-    return _Session(invoke, lambda: [y for y in results if isinstance(y, np.ndarray)], [])
+    def tensors() -> Tensors:
+        return {name: y for name, y in known.items() if isinstance(y, np.ndarray)}
+
+    return _Session(invoke, tensors, steps, outputs, [])
 
 
 _RUNTIMES = {TFLM: _tflm, LITERT: _litert, ONNX_RUNTIME: _onnx_runtime}
@@ -193,16 +188,19 @@ _RUNTIMES = {TFLM: _tflm, LITERT: _litert, ONNX_RUNTIME: _onnx_runtime}
 
 def _answer(job: Job) -> Answer | ModuleNotFoundError | str:
     try:
-        session, rows = _RUNTIMES[job.runtime](job), list[Arrays]()
+        session, rows, last = _RUNTIMES[job.runtime](job), list[Arrays](), None
         for given in job.feed.invocations:
-            free = iter(job.feed.feedback.apply(given, rows[-1] if rows else None))
-            places = range(len(job.names))
-            rows.append(
-                session.invoke(
-                    [job.constants[k] if k in job.constants else next(free) for k in places]
-                )
+            free, places = iter(job.feed.feedback.apply(given, last)), range(len(job.names))
+            last = session.invoke(
+                [job.constants[k] if k in job.constants else next(free) for k in places]
             )
-        return Answer([session.tensors()] if job.all_tensors else rows, session.notes)
+            rows.append(
+                rounding_ranges(session.steps, session.tensors(), session.outputs)
+                if job.wants == "ranges"
+                else last
+            )
+        rows = [[*session.tensors().values()]] if job.wants == "tensors" else rows
+        return Answer(rows, session.notes)
     except ModuleNotFoundError as error:
         return error
     except Exception as error:  # each runtime has exception types of its own

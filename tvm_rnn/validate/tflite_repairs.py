@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn.deploy.feedback import Arrays
+from tvm_rnn.validate.rounding import Step
 
 #: The position of a fused LSTM's hidden state among its inputs.
 _HIDDEN_STATE = 18
@@ -27,6 +28,10 @@ class Repaired:
     #: The stored zeros for the inputs that were added behind the file's own.
     added_inputs: Arrays = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    #: A tensor is named by its index and its subgraph. The steps and outputs are of the first.
+    tensors: list[tuple[int, int]] = field(default_factory=list)
+    outputs: list[tuple[int, int]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
 
 
 def repair_tflite(content: bytes, subgraphs: list[int], clear_windows: bool) -> Repaired:
@@ -55,7 +60,16 @@ def repair_tflite(content: bytes, subgraphs: list[int], clear_windows: bool) -> 
         builder = flatbuffers.Builder()
         builder.Finish(file.model.Pack(builder), file_identifier=b"TFL3")
         result.content = bytes(builder.Output())
+    graphs = file.model.subgraphs
+    result.tensors = [
+        (k, g) for g, graph in enumerate(graphs) for k in range(len(graph.tensors or ()))
+    ]
+    result.outputs, result.steps = _keys(graphs[0].outputs), file.steps()
     return result
+
+
+def _keys(indices: Any) -> list[tuple[int, int]]:
+    return [] if indices is None else [(int(k), 0) for k in indices if k >= 0]
 
 
 class _File:
@@ -68,6 +82,17 @@ class _File:
     def _name(self, operator: Any) -> str:
         code = self.model.operatorCodes[operator.opcodeIndex]
         return str(self._names.get(max(code.builtinCode, code.deprecatedBuiltinCode), ""))
+
+    def steps(self) -> list[Step]:
+        return [
+            Step(
+                self._name(op),
+                _keys(op.inputs),
+                _keys(op.outputs),
+                getattr(op.builtinOptions, "__dict__", {}),
+            )
+            for op in self.model.subgraphs[0].operators or ()
+        ]
 
     def keep_only(self, subgraphs: list[int]) -> bool:
         """The runtimes start at subgraph 0, and must be able to load all the others."""

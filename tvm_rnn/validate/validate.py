@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan
 from tvm_rnn.deploy.options import OptionValues
@@ -25,7 +26,14 @@ from tvm_rnn.passes.quantise.options import check_min_snr
 from tvm_rnn.targets.boards import Board, find_board
 from tvm_rnn.targets.cpus import COMPILERS
 from tvm_rnn.validate.compiled import Compiled
-from tvm_rnn.validate.data import Data, calibration_inputs, feed_for, named_arrays, stated_outputs
+from tvm_rnn.validate.data import (
+    Data,
+    calibration_inputs,
+    feed_for,
+    named_arrays,
+    outlying_invocations,
+    stated_outputs,
+)
 from tvm_rnn.validate.judge import Judge
 from tvm_rnn.validate.locate import Tracer
 from tvm_rnn.validate.reference import Reference, run_reference
@@ -127,21 +135,15 @@ class _Validator:
         results, twins = compiled.results(outputs), None
         if self.expected is not None:
             reference = stated_outputs(compiled, results, self.expected)
+            self._require_numbers(reference, is_made_up=False)
         if report.accuracy:
             twin = run_feed(archive, feed, find_board("host"), _UNMEASURED, {}, progress)
             twins = compiled.results(list(twin.outputs.values()))
 
-        judge = Judge(compiled, reference, self.tolerance, self.min_snr)
-        checks, layer, notes = judge.checks(results, twins), None, list(reference.notes)
-        if (wrong := _first_wrong(checks)) is not None and self.tolerance is None and not twins:
-            eased = judge.checks(results, twins, reference.nudged())
-            if _first_wrong(eased) != wrong:
-                checks = eased
-                notes.append(
-                    f"The model magnifies rounding: from invocation {wrong} on, {reference.name} "
-                    "differs from itself about as much when the inputs change in their last bits. "
-                    "So much more was allowed there."
-                )
+        outliers = outlying_invocations(compiled, of_file)
+        judge = Judge(compiled, reference, outliers, self.tolerance, self.min_snr)
+        checks, notes = self._explained(judge, results, twins)
+        layer = None
         if (wrong := _first_wrong(checks)) is not None or any(c.too_noisy for c in checks):
             tensors = reference.tensors(wrong or 0)
             if any(np.isnan(x).any() for x in tensors if x.dtype.kind == "f"):
@@ -163,6 +165,49 @@ class _Validator:
             notes=tuple(notes),
             saturated=find_saturation(compiled, of_file, feed, outputs),
         )
+
+    def _explained(
+        self, judge: Judge, results: Arrays, twins: Arrays | None
+    ) -> tuple[list[OutputCheck], list[str]]:
+        """The checks, eased where the reference is no more right than we are, and notes on that."""
+        reference, checks = judge.reference, judge.checks(results, twins)
+        notes, ours = (
+            list(reference.notes),
+            dict(zip(self.compiled.places[1], results, strict=True)),
+        )
+        if (wrong := _first_wrong(checks)) is None or reference.job is None:
+            return checks, notes
+        pairs = ((reference.outputs[o].ravel(), y.ravel()) for o, y in ours.items())
+        if any((np.isinf(theirs) & np.isfinite(y)).any() for theirs, y in pairs):
+            notes.append(
+                f"{reference.name} itself gives infinity where the C does not. Its float32 can "
+                "overflow on the way, as in the log of a softmax or of 1 + exp(x)."
+            )
+        if self.tolerance is not None:
+            return checks, notes
+
+        def nearer(invocation: int) -> Judge:
+            return replace(judge, reference=reference.nearest(ours, invocation))
+
+        # The first trial is short, since a real fault needs no more.
+        if _first_wrong(nearer(wrong).checks(results, twins)) != wrong:
+            checks = nearer(len(results[0])).checks(results, twins)
+            notes.append(
+                f"From invocation {wrong} on, float32 overflows or loses digits, as in log(1 + "
+                "exp(x)), 1 - sigmoid(12) or a sum that cancels. The errors are from the range "
+                "that the file gives in float64, with each operator off by a float32's rounding."
+            )
+        if (wrong := _first_wrong(checks)) is not None and not twins:
+            eased = judge.checks(results, twins, reference.nudged())
+            if _first_wrong(eased) is None or (_first_wrong(eased) or 0) > wrong:
+                checks = eased
+                notes = [
+                    *reference.notes,
+                    f"The model magnifies rounding: from invocation {wrong} on, {reference.name} "
+                    "differs from itself about as much when the inputs change in their last bits. "
+                    "So much more was allowed there.",
+                ]
+        return checks, notes
 
     def _require_numbers(self, reference: Reference, is_made_up: bool) -> None:
         """NaN agrees with NaN, so an output of nothing else could not fail."""

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tvm_rnn import ops
-from tvm_rnn.arithmetic.noise import Noise
-from tvm_rnn.ir.dtypes import FLOAT32
+from tvm_rnn.arithmetic.noise import Noise, noisiest
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, rewrite
 from tvm_rnn.ops.scan import ScanBuilder, all_nodes
 from tvm_rnn.passes.quantise.simulate import Batch
@@ -72,10 +70,14 @@ class Comparison:
     overall: list[Noise]
 
     def worst(self, output: int) -> Noise:
-        return max(self.held_out[output], self.overall[output], key=lambda noise: noise.share)
+        return noisiest(self.held_out[output], self.overall[output])
+
+    def no_better_than(self, other: Comparison) -> Comparison:
+        pairs = (zip(own, other.overall, strict=True) for own in (self.held_out, self.overall))
+        return Comparison(*([noisiest(*pair) for pair in each] for each in pairs))
 
 
-def compare(exact: Iterable[Batch], rough: Iterable[Batch]) -> Comparison:
+def compare(exact: Iterable[Batch], rough: Iterable[Batch], labels: Sequence[bool]) -> Comparison:
     """For each output that `rough` has, over all the batches."""
     held_out, others = defaultdict[int, Noise](Noise), defaultdict[int, Noise](Noise)
     count = 0
@@ -83,10 +85,23 @@ def compare(exact: Iterable[Batch], rough: Iterable[Batch]) -> Comparison:
         count = len(got.outputs)
         for rows, totals in ((got.held_out, held_out), (~got.held_out, others)):
             for o in range(count) if rows.any() else ():
-                totals[o] += Noise.between(got.outputs[o][rows], wanted.outputs[o][rows])
+                totals[o] += Noise.between(got.outputs[o][rows], wanted.outputs[o][rows], labels[o])
     return Comparison(
         [held_out[o] for o in range(count)], [held_out[o] + others[o] for o in range(count)]
     )
+
+
+def is_label(y: Value) -> bool:
+    """Whether it is an integer such as an index or a count, and not a real number, rounded."""
+    pending, seen = [y], {y}
+    while pending:
+        if (x := pending.pop()).op and x.dtype != BOOL and not x.dtype.is_float:
+            is_cast = isinstance(x.op, ops.Cast) and x.node.inputs[0].dtype.is_float
+            if is_cast or x.node.op.is_quantised or isinstance(x.op, ops.Dense):
+                return False
+            pending += set(x.node.inputs) - seen
+            seen.update(x.node.inputs)
+    return y.dtype != BOOL and not y.dtype.is_float
 
 
 def is_classifier(y: Value) -> bool:
@@ -98,7 +113,4 @@ def is_classifier(y: Value) -> bool:
     is_log_softmax = isinstance(y.op, ops.Subtract) and isinstance(
         ops.unreshaped(y.node.inputs[1]).op, ops.Log
     )
-    return (
-        bool(isinstance(y.op, ops.Softmax | ops.Dense) or is_log_softmax)
-        and np.dtype(y.dtype).kind == "f"
-    )
+    return (isinstance(y.op, ops.Softmax | ops.Dense) or is_log_softmax) and y.dtype.is_float

@@ -16,6 +16,8 @@ from tvm_rnn.report import Streaming
 
 #: In decibels: what room for outliers may cost the other samples, unless that leaves them enough.
 _MAX_OUTLIER_COST, _AMPLE_SNR = 10.0, 30.0
+#: With more, the output follows the outliers, and only the user can tell if they are real.
+_MAX_CLIPPED_NOISE = 0.5
 _OUTLIERS_SHOWN = 8
 
 
@@ -29,24 +31,27 @@ def quantise(
     """`model` is float, and its layers have names. `internal` is as for `read_samples`."""
     model = replace(model, graph=sink_transposes(model.graph))
 
-    def calibrated(samples: Samples) -> Quantiser:
-        return Quantiser(model, options, samples, stream, progress)
+    def calibrated(samples: Samples, ordinary: Samples | None = None) -> Quantiser:
+        return Quantiser(model, options, samples, stream, progress, ordinary)
 
     if options.calibration is None:
         if (made_up := calibrated(random_samples(model, stream))).saw_nan:  # a log, or a root
             made_up = calibrated(random_samples(model, stream, low=0))
         return made_up.result()
     samples = read_samples(model, options.calibration, stream, internal)
-    samples = split.with_held_out(samples, samples.without_state(model).is_stream(model))
-    if not len(outliers := split.find_outliers(samples)):
-        return calibrated(samples).result()
+    outliers, is_stream = (
+        split.find_outliers(samples),
+        samples.without_state(model).is_stream(model),
+    )
+    ordinary = split.with_held_out(split.without(samples, outliers), is_stream)
+    clipping = calibrated(ordinary)
+    if not len(outliers):
+        return clipping.result()
 
-    samples.held_out[outliers] = False
-    ordinary = split.without(samples, outliers)
-    ordinary = split.with_held_out(ordinary, ordinary.without_state(model).is_stream(model))
-    keeping, clipping = calibrated(samples), calibrated(ordinary)
+    samples.held_out[ordinary.order] = ordinary.held_out
+    keeping = calibrated(samples, ordinary)
     which = _samples_named(outliers)
-    if clipping.noise_on(samples).share < keeping.noise_on(samples).share:
+    if clipping.noise_on(samples).share < min(keeping.noise_on(samples).share, _MAX_CLIPPED_NOISE):
         clipped = clipping.result()
         note = f"{which}, far outside the others, would saturate: left out of scales and figures"
         return Quantised(
@@ -54,14 +59,24 @@ def quantise(
             replace(clipped.accuracy, outliers=tuple(outliers.tolist())),
             clipped.samples,
         )
-    kept, best = keeping.noise_on(ordinary), clipping.noise_on(ordinary)
-    if kept.snr_db < min(best.snr_db - _MAX_OUTLIER_COST, _AMPLE_SNR):
+    if options.min_snr is None and (cost := _cost_of_room(keeping, clipping, ordinary)):
         raise TvmRnnError(
             f"{source_of(options.calibration)}: room for {which}, far outside the others, would "
-            f"leave those {kept.snr_db:.0f} dB. Remove what is a glitch or a marker. If such "
-            "values are real, make them more than a twentieth of the samples."
+            f"{cost}. Remove what is a glitch or a marker. If such values are real, give "
+            "--min-snr: layers are then raised until the other samples reach it too."
         )
     return keeping.result()
+
+
+def _cost_of_room(keeping: Quantiser, clipping: Quantiser, ordinary: Samples) -> str | None:
+    """If it is too high."""
+    anyway = clipping.float_operators
+    if lost := [name for name in keeping.float_operators if name not in anyway]:
+        return f"keep {lost[0]} in float"
+    kept, best = (each.noise_on(ordinary).snr_db for each in (keeping, clipping))
+    return (
+        f"leave those {kept:.0f} dB" if kept < min(best - _MAX_OUTLIER_COST, _AMPLE_SNR) else None
+    )
 
 
 def _samples_named(numbers: Array) -> str:

@@ -12,15 +12,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.arithmetic.noise import Noise
+from tvm_rnn.arithmetic.noise import Noise, noisiest
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
 from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.prune import prune
-from tvm_rnn.passes.quantise.accuracy import Comparison, compare, is_classifier, with_probes
+from tvm_rnn.passes.quantise.accuracy import (
+    Comparison,
+    compare,
+    is_classifier,
+    is_label,
+    with_probes,
+)
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import Format, Kind, Span
+from tvm_rnn.passes.quantise.operators import has_integer_form
 from tvm_rnn.passes.quantise.options import LADDERS, Quantisation, allowed_noise
 from tvm_rnn.passes.quantise.samples import Samples
 from tvm_rnn.passes.quantise.search import Meter, Precisions, cheapest
@@ -64,7 +71,9 @@ class Quantiser:
         samples: Samples,
         stream: Streaming | None,
         progress: Callable[[str], None],
+        ordinary: Samples | None = None,
     ) -> None:
+        """`ordinary` are the samples without their outliers, which would drown the noise."""
         self._options, self._progress = options, progress
         self._reported = time.monotonic()
         self._sizes = _sizes(model.graph)
@@ -74,8 +83,10 @@ class Quantiser:
         self._calibration = Calibration(self._model.graph, not samples.is_random)
         self._feeds_back = True
         self._calibrate(samples)
-        self._samples = self._as_used(samples)
+        self._samples = self._as_used(ordinary or samples)
         self._measured = typical_runs(self._model, self._samples, _MAX_MEASURED)
+        self._with_outliers = self._as_used(samples) if ordinary else None
+        self._labels = [is_label(y) for y in self._model.graph.outputs]
         self._skipped = _meaningless_calls(stream, samples.steps > 1) if stream else 0
         self._ports = self._port_formats() if options.integer_ports else Plan({})
         everything = range(self._probed.results)
@@ -85,6 +96,10 @@ class Quantiser:
     @property
     def saw_nan(self) -> bool:
         return bool(self._calibration.unbounded)
+
+    @property
+    def float_operators(self) -> list[str]:
+        return self._translated(self._floors)[1]
 
     def _kept(self) -> Precisions:
         layers = {layer.name: layer for layer in self._sizes}
@@ -151,11 +166,19 @@ class Quantiser:
 
     def noise_on(self, samples: Samples) -> Noise:
         """Of the noisiest result at the precisions that were asked for, on other samples."""
-        samples = self._as_used(samples)
-        runs = typical_runs(self._model, samples)
-        models = self._model, self._without_probes(self._translated(self._floors)[0])
-        noise = compare(*(self._play(model, samples, runs) for model in models))
-        return max((noise.overall[o] for o in self._results), key=lambda each: each.share)
+        model = self._without_probes(self._translated(self._floors)[0])
+        noise = self._compare(model, self._as_used(samples))
+        return noisiest(*(noise.overall[o] for o in self._results))
+
+    def _compare(self, model: Model, samples: Samples, limit: int | None = None) -> Comparison:
+        runs = typical_runs(self._model, samples, limit)
+        exact, rough = (self._play(each, samples, runs) for each in (self._model, model))
+        return compare(exact, rough, self._labels)
+
+    def _with_outliers_too(self, model: Model, noise: Comparison) -> Comparison:
+        if self._with_outliers is None:
+            return noise
+        return noise.no_better_than(self._compare(model, self._with_outliers, _MAX_MEASURED))
 
     def _play(self, model: Model, samples: Samples, runs: Runs) -> Iterator[Batch]:
         return simulate(model, samples, runs, skip=self._skipped)
@@ -183,7 +206,11 @@ class Quantiser:
             def worst_excess(precisions: Precisions) -> float:
                 self._report(f"{title}: trial {next(trials)}")
                 model = self._without_probes(self._translated(precisions)[0])
-                return max(self._excess(compare(exact, self._play(model, samples, runs))))
+                noise = compare(exact, self._play(model, samples, runs), self._labels)
+                is_estimate = runs is not self._measured
+                return max(
+                    self._excess(noise if is_estimate else self._with_outliers_too(model, noise))
+                )
 
             return worst_excess
 
@@ -204,13 +231,17 @@ class Quantiser:
         model, left = translate(
             self._model, self._calibration, replace(self._ports, precisions=precisions)
         )
-        names = (f"{n.op.caption} in {n.layer.name}" for n in reversed(left) if n.layer)
+        names = (
+            f"{n.op.caption} in {n.layer.name}{' (its values are too large)' * has_integer_form(n)}"
+            for n in reversed(left)
+            if n.layer
+        )
         return model, list(dict.fromkeys(names))
 
     def _measure(self, model: Model) -> Comparison:
         self._progress("Measuring the accuracy")
-        models = self._model, prune(model)
-        return compare(*(self._play(each, self._samples, self._measured) for each in models))
+        model = prune(model)
+        return self._with_outliers_too(model, self._compare(model, self._samples, _MAX_MEASURED))
 
     def result(self) -> Quantised:
         precisions = self._floors
@@ -228,7 +259,9 @@ class Quantiser:
                 f"even with every layer in float. Lower --min-snr{advice}."
             )
         accuracy = self._accuracy(precisions, noise, float_operators)
-        return Quantised(self._without_probes(model), accuracy, self._samples)
+        return Quantised(
+            self._without_probes(model), accuracy, self._with_outliers or self._samples
+        )
 
     def _raising(self, precisions: Precisions, before: Comparison) -> str:
         o = int(np.argmax(self._excess(before)))

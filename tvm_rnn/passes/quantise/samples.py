@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.dtypes import FLOAT32
-from tvm_rnn.ir.graph import Array, Model, Value
-from tvm_rnn.ops import FLOAT_TYPES
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32
+from tvm_rnn.ir.graph import Array, Graph, Model, Value
 from tvm_rnn.report import Streaming, describe_doubt
 from tvm_rnn.support.npz import read_arrays
 
@@ -35,7 +35,7 @@ class Samples:
     #: The samples of the arrays that count, and for each whether it is kept from the scales.
     order: Array
     held_out: Array
-    #: The float inputs that are not state.
+    #: The inputs that are float, or are cast to it, and are not state.
     real_inputs: Sequence[int] = ()
     is_random: bool = False
 
@@ -43,7 +43,7 @@ class Samples:
     def of(model: Model, arrays: Mapping[int, Array], is_random: bool = False) -> Samples:
         count = min(map(len, arrays.values()), default=_RANDOM_SAMPLES)
         given = (i for i in arrays if i not in state_inputs(model))
-        real = [i for i in given if model.graph.inputs[i].dtype == FLOAT32]
+        real = [i for i in given if _is_real(model.graph, model.graph.inputs[i])]
         return Samples(arrays, np.arange(count), np.zeros(count, bool), real, is_random)
 
     @property
@@ -67,9 +67,23 @@ class Samples:
         numbers, steps = np.divmod(calls, self.steps)
         return {i: np.asarray(x[self.order[numbers], steps]) for i, x in self.arrays.items()}
 
+    def originals(self, is_stream: bool) -> Array:
+        """For each sample, the first that is equal to it. Symbols do recur in a stream."""
+        numbers = (x for i in self.real_inputs for x in chunks(self.arrays[i]))
+        if is_stream and all(np.isin(x, (-1, 0, 1)).all() for x in numbers):
+            return np.arange(self.count)
+        keys = (hash(tuple(x[k].tobytes() for x in self.arrays.values())) for k in self.order)
+        _, firsts, places = np.unique(np.fromiter(keys, np.int64), True, True)
+        return np.asarray(firsts[places])
+
     def without_state(self, model: Model) -> Samples:
         given = self.arrays.keys() - state_inputs(model)
         return replace(self, arrays={i: self.arrays[i] for i in given}) if given else self
+
+
+def _is_real(graph: Graph, x: Value) -> bool:
+    moves = (node for node in graph.users[x] if isinstance(node.op, ops.View | ops.Cast))
+    return x.dtype == FLOAT32 or (x.dtype != BOOL and any(_is_real(graph, n.output) for n in moves))
 
 
 def state_inputs(model: Model) -> set[int]:
@@ -94,7 +108,7 @@ def random_samples(model: Model, stream: Streaming | None, low: float = -1) -> S
     for index, x in enumerate(model.graph.inputs):
         shape = (_RANDOM_SAMPLES, stream.steps if stream else 1, *x.shape)
         if index not in state_inputs(model):
-            is_real = x.dtype in FLOAT_TYPES
+            is_real = x.dtype.is_float
             arrays[index] = (
                 generator.uniform(low, 1, shape) if is_real else np.zeros(shape, x.dtype)
             )
@@ -129,10 +143,12 @@ def read_samples(
                 f"{names[min(windows)]!r} has {samples.calls} steps, but at least a window of "
                 f"{stream.steps} was expected. Give more."
             )
-        if samples.count < MIN_SAMPLES:
+        count = len(np.unique(samples.originals(samples.without_state(model).is_stream(model))))
+        if count < MIN_SAMPLES:
             raise TvmRnnError(
-                f"it holds {samples.count} sample{'s' * (samples.count > 1)}, too few both to set "
-                f"the scales and to test them. Give at least {MIN_SAMPLES}, and better a hundred."
+                f"it holds {count}{' different' * (count < samples.count)} "
+                f"sample{'s' * (count > 1)}, too few both to set the scales and to test them. "
+                f"Give at least {MIN_SAMPLES}, and better a hundred."
             )
         return samples
     except TvmRnnError as error:
@@ -202,7 +218,7 @@ def with_axes(array: Array, shape: tuple[int, ...]) -> Array | None:
 
 
 def _check_values(name: str, array: Array, x: Value, is_state: bool) -> None:
-    is_real = x.dtype in FLOAT_TYPES
+    is_real = x.dtype.is_float
     if array.dtype.kind not in ("fiu" if is_real else "biu"):
         raise TvmRnnError(f"{name!r} holds {array.dtype}, but {x.dtype} was expected. Convert it.")
     if not is_real:
