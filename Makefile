@@ -5,10 +5,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-TYPED := $(wildcard tvm_rnn relay_patterns project_api benchmarks examples)
+TYPED := $(wildcard tvm_rnn relay_patterns project_api benchmarks examples scripts)
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench tune-db docs clean
+.PHONY: demo test lint bench tune-db prices docs clean
 # apt and pip each allow one installation at a time.
 .NOTPARALLEL:
 
@@ -30,6 +30,9 @@ bench: .venv/has-bench build/tried-arm build/tried-clang
 
 tune-db: .venv/has-bench build/tried-arm build/tried-clang
 	$(BIN)/python -m benchmarks.tune_db
+
+prices: .venv/has-bench build/tried-arm build/tried-clang
+	PYTHONPATH=project_api $(BIN)/python -m scripts.fit_prices
 
 docs: .venv/has-package
 	$(BIN)/python -m tvm_rnn.frontend.operator_table > docs/operators.md

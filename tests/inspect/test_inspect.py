@@ -12,8 +12,6 @@ from model_generators.onnx.net import Net
 from model_generators.tflite.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model, inspect_model, run_archive
 from tvm_rnn.cli.main import main
-from tvm_rnn.lower.emit.c_outline import read_outline
-from tvm_rnn.lower.emit.c_walk import count_operations
 
 MODELS = Path(__file__).parents[2] / "benchmarks" / "models"
 INPUTS, HIDDEN = 5, 8
@@ -51,25 +49,6 @@ def test_estimates_match_the_emulator(tmp_path, model, board, unit):
     assert inspection.flash.size == report.footprint.flash == pytest.approx(run.memory.flash, 0.1)
     linked_ram = run.memory.ram + run.memory.stack + report.io_bytes
     assert inspection.ram.size == pytest.approx(linked_ram, rel=0.1)
-
-
-def test_operations_are_counted_through_loops_branches_and_calls():
-    source = """
-    static void sum(const float *x, float *y, int32_t count) {
-        for (; count > 0; count--) y[0] += x[count] * x[count];
-    }
-    int32_t tvmgen_m_invoke(float *x, float *y) {
-        for (int32_t t = 0; t < 5; t++) {
-            RNN_LAYER_BEGIN(3);
-            if (t % 2 == 0) { sum(x, y, 10); }
-            RNN_LAYER_END(3, NULL, 0);
-            memcpy(x, y, 6 * sizeof(int16_t));
-        }
-        switch (x[0] @ ) { case 1: ] goto nowhere; }
-    }"""
-    counts = count_operations(read_outline(source, is_native=False))
-    assert counts[3]["float"] == counts[3]["float accumulate"] == pytest.approx(3 * 10)
-    assert counts[None]["byte"] == 5 * 12
 
 
 def test_a_model_that_fits_needs_no_tools(capsys, monkeypatch):

@@ -3,13 +3,13 @@
 import re
 import shutil
 
+import jinja2
 import pytest
 
 from model_generators.tflite.models import recurrent_model
-from tvm_rnn import compile_model, run_archive
-from tvm_rnn.lower.emit.c_outline import read_outline
-from tvm_rnn.lower.emit.module import Sources
-from tvm_rnn.lower.emit.unrolling import count_unrollable, limit_unrolling
+from tests.support.harness import compile_to
+from tvm_rnn import compile_model, inspect_model, run_archive
+from tvm_rnn.code import templates
 
 
 @pytest.mark.skipif(
@@ -30,43 +30,24 @@ def test_the_estimate_is_close(tmp_path, board, dtype):
     assert 4 * 40 * 49 < estimate.layers[0].flash < estimate.flash
 
 
-def test_reading_c():
-    source = """
-    static const struct t { int8_t a[3]; int32_t b; int16_t c; } steps[5] = {{.a = {1, 2, 3}}};
-    static const int16_t table[2 * 4] = {1, 2}; /* { */
-    static const double unsized[] = {
-        1.5, -2.0, 3.0,
-    };
-    #if RNN_NATIVE
-    static inline int native(void) { return '}'; }
-    #elif defined(OTHER)
-    int other(void) { return 1; }
-    #else
-    int plain(void) { return 2; }
-    #endif
-    """
-    outline = read_outline(source, is_native=True)
-    assert outline.tables == {"steps": 60, "table": 16, "unsized": 24}
-    assert (list(outline.inlined), outline.functions) == (["native"], {})
-    assert list(read_outline(source, is_native=False).functions) == ["plain"]
+@pytest.mark.parametrize("cpu", ["cortex-m0", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_reformatting_the_templates_changes_no_estimate(tmp_path, monkeypatch, cpu, dtype):
+    def results():
+        compiled = compile_to(tmp_path, content, cpu=cpu)
+        inspection = inspect_model(tmp_path / "model0.model", cpu=cpu)
+        kernels = (compiled.include / "tvmgen_default_kernels.h").read_text()
+        return kernels, compiled.report.footprint, inspection.cost, inspection.layers
 
+    def reformatted(name):
+        text = original.loader.get_source(original, name)[0]
+        text = re.sub(r" ([*+/]|>>) ", r"\1", text).replace("for (", "for(")
+        return re.sub(r"(?m)^ +", "", text).replace(", r", ",  r")
 
-def test_which_loops_are_left_rolled():
-    source = """
-    for (int32_t row = 0; row < 9; row++) {
-        RNN_STRIDED_LOOP for (int32_t i = 0; i < 9; i++) {
-            for (int32_t lane = 0; lane < RNN_LANES; lane++) x[lane] = 0;
-        }
-    }
-    RNN_UNROLL(2)
-    RNN_STRIDED_LOOP
-    for (int32_t k = 0; k < 9; k++) y[k] = 0;
-    """
-
-    def rolled(allow_innermost):
-        sources = limit_unrolling(Sources({}, {"m.c": source}, 0), allow_innermost=allow_innermost)
-        text = sources.as_one_file()
-        return re.findall(r"RNN_NO_UNROLL .*?int32_t (\w+)", text), count_unrollable(text)
-
-    assert rolled(allow_innermost=True) == (["row"], 1)
-    assert rolled(allow_innermost=False) == (["row", "i"], 0)
+    content = recurrent_model("gru", "unrolled", dtype, inputs=19, hidden=22, steps=4, head=3)
+    (kernels, *before), original = results(), templates._environment()
+    changed = original.overlay(loader=jinja2.FunctionLoader(reformatted))
+    monkeypatch.setattr(templates, "_environment", lambda: changed)
+    other_kernels, *after = results()
+    assert other_kernels != kernels
+    assert after == before

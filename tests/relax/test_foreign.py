@@ -12,6 +12,7 @@ from tvm.relax import op
 import tvm_rnn
 from tests.relax.test_modules import HIDDEN, INPUTS, Relax, module, weights
 from tests.support.harness import CPUS, STRICT, assert_same, call, compile_to, needs_arm
+from tvm_rnn.code.printer import print_function
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops.foreign import foreign
@@ -109,9 +110,10 @@ def test_the_c_stands_alone_and_has_no_doubles(tmp_path, compiler):
     if not shutil.which(compiler[0]):
         pytest.skip(f"needs {compiler[0]}")
     head = "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n#define RNN_KERNEL\n"
-    head += "#define RNN_STRIDED_LOOP\n#define RNN_UNFUSED(x) (x)\n"
+    head += "#define RNN_NO_UNROLL\n#define RNN_STRIDED_LOOP\n#define RNN_UNFUSED(x) (x)\n"
     bodies = [body for body, _ in CASES.values()] + [lambda x: x]
-    text = "".join(compile_foreign(function_of(b)).define(f"f{i}") for i, b in enumerate(bodies))
+    functions = (compile_foreign(function_of(b)).define(f"f{i}") for i, b in enumerate(bodies))
+    text = "".join(print_function(function, "") for function in functions)
     (tmp_path / "f.c").write_text(head + text)
     flags = [*STRICT, "-Wdouble-promotion", "-Wframe-larger-than=256"]
     call([*compiler, *flags, "-c", tmp_path / "f.c", "-o", tmp_path / "f.o"])
@@ -120,7 +122,8 @@ def test_the_c_stands_alone_and_has_no_doubles(tmp_path, compiler):
 def test_floats_keep_every_digit_and_chains_need_no_scratch():
     third = np.float32(1) / 3
     function = compile_foreign(function_of(lambda x: op.sin(op.erf(x) * const(third))))
-    assert [np.float32(n) for n in re.findall(r"(\d\.\d+)f", function.define("f"))] == [third]
+    text = print_function(function.define("f"), "")
+    assert [np.float32(n) for n in re.findall(r"(\d\.\d+)f", text)] == [third]
     assert function.scratch == ()
 
 

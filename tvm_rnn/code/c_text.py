@@ -9,24 +9,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array
 
 WIDTH = 100
 INDENT = "    "
-
-_TYPES = {
-    "bool": "uint8_t",
-    "float32": "float",
-    "float64": "double",
-    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-}
-
-
-def c_type(dtype: str) -> str:
-    if dtype not in _TYPES:
-        raise TvmRnnError(f"tensors of type {dtype} are not supported. Export them as float32.")
-    return _TYPES[dtype]
 
 
 def literal(number: float, is_double: bool = False) -> str:
@@ -69,29 +55,6 @@ def string_literal(text: str) -> str:
         safe = lone_slash or plain.fullmatch(bytes([byte]))
         pieces.append(chr(byte) if safe else f"\\{byte:03o}")
     return '"' + "".join(pieces) + '"'
-
-
-def linear(offset: int, *terms: tuple[str, int]) -> str:
-    """`offset + variable * stride + ...`, without the parts that are zero."""
-    text = str(offset) if offset else ""
-    for variable, stride in terms:
-        if stride:
-            product = variable if abs(stride) == 1 else f"{variable} * {abs(stride)}"
-            sign = "-" if stride < 0 else "+"
-            text = f"{text} {sign} {product}" if text else f"{sign.strip('+')}{product}"
-    return text or "0"
-
-
-def pointer(base: str, index: str) -> str:
-    return base if index == "0" else f"&{base}[{index}]"
-
-
-def block(head: str, body: Iterable[str]) -> list[str]:
-    return [f"{head} {{", *(INDENT + line if line else "" for line in body), "}"]
-
-
-def counted_loop(variable: str, count: int, body: Iterable[str]) -> list[str]:
-    return block(f"for (int32_t {variable} = 0; {variable} < {count}; {variable}++)", body)
 
 
 def wrapped(lines: Iterable[str]) -> str:

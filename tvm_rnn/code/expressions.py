@@ -182,6 +182,14 @@ class Call(Expr):
 
 
 @dataclass(frozen=True)
+class Libm(Call):
+    """A call that ends in the function `symbol` of libm, once for each lane."""
+
+    symbol: str
+    lanes: int = 1
+
+
+@dataclass(frozen=True)
 class Infix(Expr):
     symbol: str
     left: Expr

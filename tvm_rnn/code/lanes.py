@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_rnn.code.c_text import INDENT, c_type, initialiser
+from tvm_rnn.code.c_text import INDENT, initialiser
 from tvm_rnn.code.expressions import (
     Address,
     Affine,
@@ -17,10 +17,12 @@ from tvm_rnn.code.expressions import (
     Element,
     Expr,
     Kind,
+    Libm,
     Member,
     Variable,
 )
 from tvm_rnn.code.routines import routines
+from tvm_rnn.code.statements import Table
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Array
@@ -63,21 +65,15 @@ class Lanes:
     a literal, or a field of the pass's `fixed` struct, or of the `step` struct of the current trip.
     """
 
-    #: The C that advances `i`.
-    advance = "i += RNN_LANES"
-
     def __init__(self, name: str, width: int, count: int, methods: Config) -> None:
         self.methods = methods
         self.name = name
         self.width = width
         self.count = count
-        #: The lines before each loop. Scalar code may be built for Helium too.
-        self.pragmas = ("RNN_STRIDED_LOOP",) if count == 1 else ()
+        #: What `i` advances by.
+        self.step: Expr = Variable("RNN_LANES", low=count, high=count)
         self.fixed: dict[str, Array] = {}
         self.stepwise: dict[str, Array] = {}
-        self.helpers: set[str] = set()
-        #: The functions of libm that it applies to lanes, with the number of their operands.
-        self.libm_calls: dict[str, int] = {}
 
     def type_of(self, dtype: DType) -> str:
         """The C type of a variable."""
@@ -92,7 +88,6 @@ class Lanes:
     def call(self, name: str, *arguments: Expr | int) -> Expr:
         """The routine `rnn_<name>` of `kernels/routines.json`."""
         routine = routines()[f"rnn_{name}"]
-        self.helpers.update(routine.headers)
         terms = (x if isinstance(x, Expr) else Expr.number(x) for x in arguments)
         passed = [
             self.vector(term, taken) if taken in _LANE_TYPES else term
@@ -103,9 +98,10 @@ class Lanes:
 
     def libm(self, name: str, *operands: Expr) -> Expr:
         """Any function of <math.h>, such as "cos", on each lane. It needs no declaration."""
-        self.helpers.add("float_functions")
-        self.libm_calls[name] = len(operands)
-        return Call(f"rnn_{name}", [self.vector(x, "f32") for x in operands], kind=Kind.FLOAT)
+        if f"rnn_{name}" in routines():  # a faster form of our own
+            return self.call(name, *operands)
+        vectors = [self.vector(x, "f32") for x in operands]
+        return Libm(f"rnn_{name}", vectors, f"{name}f", self.count, kind=Kind.FLOAT)
 
     def reinterpret(self, x: Expr, lane_type: str) -> Expr:
         """The same bits as "i32" or "u32"."""
@@ -182,35 +178,39 @@ class Lanes:
         self.fixed = {name: array for name, array in self.fixed.items() if name in names}
         self.stepwise = {name: array for name, array in self.stepwise.items() if name in names}
 
-    @property
-    def table_bytes(self) -> int:
-        return sum(array.nbytes for array in (*self.fixed.values(), *self.stepwise.values()))
-
-    def definitions(self, *, with_data: bool) -> str:
+    def tables(self) -> list[Table]:
         """The structs that hold the parameters."""
-        text = ""
-        if self.fixed:
-            values = _designated(self.fixed, "") if with_data else "{0}"
-            text += f"{self._struct('fixed', self.fixed)}{self.name}_fixed = {values};\n\n"
+        fixed, name, tables = self.fixed, self.name, []
+        if fixed:
+            head, size = _struct(f"{name}_fixed", fixed)
+            tables.append(
+                Table(size, lambda: f"{head}{name}_fixed = {_designated(fixed, '')};\n\n")
+            )
         if self.stepwise:
             steps = len(next(iter(self.stepwise.values())))
-            rows = (f"{INDENT}{_designated(self._row(t), INDENT)},\n" for t in range(steps))
-            values = f"{{\n{''.join(rows)}}}" if with_data else "{0}"
-            struct = self._struct("step", self._row(0))
-            text += f"{struct}{self.name}_steps[{steps}] = {values};\n\n"
-        return text
+            step_head, size = _struct(f"{name}_step", self._row(0))
+
+            def text() -> str:
+                rows = (f"{INDENT}{_designated(self._row(t), INDENT)},\n" for t in range(steps))
+                return f"{step_head}{name}_steps[{steps}] = {{\n{''.join(rows)}}};\n\n"
+
+            tables.append(Table(steps * size, text))
+        return tables
 
     def _row(self, trip: int) -> dict[str, Array]:
         return {name: np.asarray(array[trip]) for name, array in self.stepwise.items()}
 
-    def _struct(self, kind: str, fields: dict[str, Array]) -> str:
-        # Scalars come first, within reach of short offsets, and wide types before narrow ones.
-        order = sorted(fields.items(), key=lambda item: (item[1].ndim > 0, -item[1].itemsize))
-        members = "".join(
-            f"{INDENT}{c_type(str(array.dtype))} {name}{''.join(f'[{n}]' for n in array.shape)};\n"
-            for name, array in order
-        )
-        return f"static const struct {self.name}_{kind} {{\n{members}}} "
+
+def _struct(name: str, fields: dict[str, Array]) -> tuple[str, int]:
+    """The start of a constant's definition, and the size of its type."""
+    # Scalars come first, within reach of short offsets, and wide types before narrow ones.
+    order = sorted(fields.items(), key=lambda item: (item[1].ndim > 0, -item[1].itemsize))
+    members = "".join(
+        f"{INDENT}{DType.of(x.dtype).c_type} {field}{''.join(f'[{n}]' for n in x.shape)};\n"
+        for field, x in order
+    )
+    size = np.dtype([(field, x.dtype, x.shape) for field, x in order], align=True).itemsize
+    return f"static const struct {name} {{\n{members}}} ", size
 
 
 def _designated(fields: dict[str, Array], indent: str) -> str:

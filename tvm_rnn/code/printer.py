@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from enum import IntEnum
 
-from tvm_rnn.code.c_text import literal
+from tvm_rnn.code import statements as st
+from tvm_rnn.code.c_text import INDENT, literal, wrapped
 from tvm_rnn.code.expressions import (
     Address,
     Affine,
@@ -21,6 +23,11 @@ from tvm_rnn.code.expressions import (
     Variable,
 )
 
+#: Goes before a loop that Clang must leave rolled, so that the size of its code has a bound. At -O2
+#: it unrolls the loops of a nest one after another, which can turn 60 bytes into 50,000. An
+#: innermost loop alone grows by a limited amount. GCC unrolls at -O2 only what gets smaller.
+NO_UNROLL = "RNN_NO_UNROLL "
+
 
 class _Binding(IntEnum):
     """How tightly an expression holds together."""
@@ -33,7 +40,72 @@ class _Binding(IntEnum):
 
 _ARITHMETIC = dict.fromkeys("+-", _Binding.SUM) | dict.fromkeys("*/%", _Binding.PRODUCT)
 #: What the other operators take without brackets. Few readers know the ranks of `>>` and `&`.
-_OPERANDS = {"<": _Binding.SUM, "==": _Binding.SUM, "||": _Binding.LOOSE, "=": _Binding.LOOSE}
+_OPERANDS = dict.fromkeys(("<", ">", ">=", "=="), _Binding.SUM) | {"||": _Binding.LOOSE}
+
+
+def print_function(function: st.Function, inner_loop: str) -> str:
+    """`inner_loop` goes before each innermost loop: `NO_UNROLL`, or nothing."""
+    tables = "".join(table.text() for table in function.tables)
+    if function.text:
+        return tables + function.text(inner_loop)
+    parameters = ", ".join(_declaration(*parameter) for parameter in function.parameters)
+    head = wrapped([f"RNN_KERNEL void {function.name}({parameters}) {{"])
+    return f"{tables}{head}\n{print_block(function.body, inner_loop)}\n}}\n"
+
+
+def print_block(block: st.Block, inner_loop: str) -> str:
+    return wrapped(_indented(block, inner_loop))
+
+
+def _indented(block: st.Block, inner_loop: str) -> list[str]:
+    return [INDENT + line for statement in block for line in _lines(statement, inner_loop)]
+
+
+def _lines(statement: st.Statement, inner_loop: str) -> Iterator[str]:
+    match statement:
+        case st.Let(c_type, name, value):
+            yield f"{_declaration(c_type, name)} = {print_expr(value)};"
+        case st.Assign(target, value, symbol):
+            yield f"{print_expr(target)} {symbol} {print_expr(value)};"
+        case st.Evaluate(call) | st.Inlined(call):
+            yield f"{print_expr(call)};"
+        case st.Return(value):
+            yield f"return {print_expr(value)};"
+        case st.Comment(text):
+            yield f"/* {text} */"
+        case st.Loop():
+            yield from _loop(statement, inner_loop)
+        case st.If(condition, _, [st.Assign() | st.Return() as only], ()):
+            yield f"if ({print_expr(condition)}) {next(_lines(only, inner_loop))}"
+        case st.If(condition, _, body, otherwise):
+            yield from [f"if ({print_expr(condition)}) {{", *_indented(body, inner_loop)]
+            yield from ["} else {", *_indented(otherwise, inner_loop), "}"] if otherwise else ["}"]
+        case st.LayerScope(number, name, body, result):
+            yield f"RNN_LAYER_BEGIN({number}); /* {name} */"
+            yield from (line for each in body for line in _lines(each, inner_loop))
+            yield f"RNN_LAYER_END({number}, {', '.join(map(print_expr, result))});"
+        case _:
+            raise TypeError(statement)
+
+
+def _loop(loop: st.Loop, inner_loop: str) -> Iterator[str]:
+    i, end, step = loop.counter, print_expr(loop.end), print_expr(loop.step)
+    start = f"{i} = 0"
+    if loop.end_name:
+        yield f"static const int32_t {loop.end_name} = {end};"
+        start, end = f"{start}, end = RNN_READ({loop.end_name})", "end"
+    if loop.unroll:
+        yield f"RNN_UNROLL({loop.unroll})"
+    if loop.is_strided:
+        yield "RNN_STRIDED_LOOP"
+    mark = "" if loop.unroll else inner_loop if loop.is_innermost else NO_UNROLL
+    advance = f"{i}++" if step == "1" else f"{i} += {step}"
+    yield f"{mark}for (int32_t {start}; {i} < {end}; {advance}) {{"
+    yield from [*_indented(loop.body, inner_loop), "}"]
+
+
+def _declaration(c_type: str, name: str) -> str:
+    return c_type + name if c_type.endswith("*") else f"{c_type} {name}"
 
 
 def print_expr(x: Expr) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from tvm_rnn.code import c_text
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.support.files import data_directory
 from tvm_rnn.version import __version__
 
@@ -30,7 +31,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         assembly=_assembly,
-        c_type=c_text.c_type,
+        c_type=lambda dtype: DType.of(dtype).c_type,
         initialiser=c_text.initialiser,
         literal=c_text.literal,
         string=c_text.string_literal,

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvm_rnn.code.expressions import Affine, Call, Cast, Element, Expr, Kind, Member
+from tvm_rnn.code.expressions import Affine, Cast, Element, Expr, Kind, Libm, Member
 from tvm_rnn.code.lanes import STEP, UNIT, Config, Lanes
 from tvm_rnn.ir.dtypes import DType
 
@@ -15,17 +15,16 @@ from tvm_rnn.ir.dtypes import DType
 class WideLanes(Lanes):
     """Every value keeps its own type, and no range is tracked."""
 
-    advance = "i++"
-
     def __init__(self, name: str, width: int, methods: Config) -> None:
         super().__init__(name, width, 1, methods)
+        self.step = Expr.number(1)
 
     def type_of(self, dtype: DType) -> str:
         return dtype.c_type
 
     def libm(self, name: str, *operands: Expr) -> Expr:
         """In double precision."""
-        return Call(name, operands, kind=Kind.DOUBLE)
+        return Libm(name, operands, name, kind=Kind.DOUBLE)
 
     def load(self, dtype: DType, base: Expr, index: Expr, stride: int = 1) -> Expr:
         return Element(base, index, kind=Kind.of(dtype))

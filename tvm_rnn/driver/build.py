@@ -9,7 +9,7 @@ from tvm_rnn.driver.choose.plan import Request, make_plan
 from tvm_rnn.driver.passes import Compilation
 from tvm_rnn.ir.graph import Layer
 from tvm_rnn.lower.emit.interface import Interface, describe
-from tvm_rnn.lower.emit.module import Sources
+from tvm_rnn.lower.emit.module import Module
 from tvm_rnn.lower.schedule.program import Choice, Matvec, Program, all_work
 from tvm_rnn.report import STATE_NOTES, CompileReport, LayerReport, StatePair
 
@@ -18,7 +18,7 @@ from tvm_rnn.report import STATE_NOTES, CompileReport, LayerReport, StatePair
 class Build:
     interface: Interface
     program: Program
-    sources: Sources
+    module: Module
     report: CompileReport
 
 
@@ -32,15 +32,14 @@ def build(unit: Compilation) -> Build:
         compiler=options.compiler,
         budget=options.budget,
         record_files=options.record_files,
-        sizes_only=options.sizes_only,
     )
     plan = make_plan(model, interface, STATE_NOTES[unit.state], request, unit.progress)
-    program, sources = plan.program, plan.sources
+    program = plan.program
     report = CompileReport(
         module_name=interface.module,
         cpu=options.core.name,
         layers=_layer_reports(program),
-        constant_bytes=sources.constant_bytes,
+        constant_bytes=plan.module.constant_bytes,
         workspace_bytes=program.workspace_bytes,
         state_bytes=program.state_bytes,
         io_bytes=plan.footprint.io,
@@ -52,7 +51,7 @@ def build(unit: Compilation) -> Build:
         streaming=unit.streaming,
         state_pairs=_state_pairs(unit),
     )
-    return Build(interface, program, sources, report)
+    return Build(interface, program, plan.module, report)
 
 
 def _state_pairs(unit: Compilation) -> tuple[StatePair, ...]:

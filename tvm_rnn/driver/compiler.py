@@ -96,7 +96,8 @@ def partition_for_rnn_mcu(mod: tvm.IRModule) -> tvm.IRModule:
 def compile_offloaded(function: tvm.relax.Function, cpu: str | None, name: str) -> str:
     """The C, as one file, of a function that partitioning has handed to our code generator."""
     options = CompileOptions(cpu=cpu, module_name=name, is_offloaded=True)
-    return build(prepare_model(tvm.IRModule({"main": function}), options)).sources.as_one_file()
+    built = build(prepare_model(tvm.IRModule({"main": function}), options))
+    return built.module.sources.as_one_file()
 
 
 def write_archive(
@@ -109,7 +110,7 @@ def write_archive(
         if complaints := options.budget.complaints(built.report.footprint):
             raise TvmRnnError(describe_refusal(complaints, find_savings(unit, built.report)))
     content = archive_bytes(
-        built.report, built.interface, built.sources, options.core, unit.partitioned.script()
+        built.report, built.interface, built.module.sources, options.core, unit.partitioned.script()
     )
     write_atomically(Path(output), content)
     return unit, built.report

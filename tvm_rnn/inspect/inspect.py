@@ -67,7 +67,7 @@ def analyse(
         return replace(blank, problems=problems, unsupported=unsupported), None
     with errors_naming(model):
         built = build(unit)
-        footprint, cost = built.report.footprint, estimate_cost(built.program, built.sources)
+        footprint, cost = built.report.footprint, estimate_cost(built.module)
         problems = tuple(budget.complaints(footprint))
         inspection = replace(
             blank,

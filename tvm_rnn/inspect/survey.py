@@ -34,7 +34,7 @@ def survey_boards(unit: Compilation) -> tuple[BoardFit, ...]:
             built = build(rerun_with(unit, options))
         else:
             built = build(replace(unit, options=options, progress=silent))
-        return built, estimate_cost(built.program, built.sources)
+        return built, estimate_cost(built.module)
 
     def judge(board: Board, flash: int, ram: int) -> BoardFit:
         built, cost = estimate(board.target_cpu, None, None)

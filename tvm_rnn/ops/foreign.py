@@ -13,6 +13,7 @@ import numpy as np
 import tvm
 from tvm import relax, topi
 
+from tvm_rnn.code.statements import Function
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Graph, Value, apply, constant, rewrite
@@ -33,7 +34,7 @@ class CFunction:
     result and each scratch buffer, in that order; all are packed.
     """
 
-    define: Callable[[str], str]
+    define: Callable[[str], Function]
     scratch: tuple[tuple[DType, int], ...] = ()  # type and number of elements
 
 

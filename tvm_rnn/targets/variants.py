@@ -14,6 +14,7 @@ import numpy as np
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.targets.cpus import Isa, Target
+from tvm_rnn.targets.unrolling import Unrolled, after_a_head, around_registers, evenly
 from tvm_rnn.targets.weights import (
     FLOAT_WEIGHTS,
     INT8_WEIGHTS,
@@ -45,6 +46,8 @@ class Variant:
     staged: bool = False
     #: The time steps that share each load of a weight.
     vectors: int = 1
+    #: Divides so many chunks of columns between straight code and a loop, given `unroll`.
+    cut: Callable[[int, int], Unrolled] = evenly
     #: Improves on the first value of each knob, given the CPU, the rows and the columns.
     heuristic: Callable[[Target, int, int], Knobs] = lambda _cpu, _rows, _columns: {}
     #: Raise it when the code's speed changes, which makes earlier tuning records stale.
@@ -122,6 +125,7 @@ VARIANTS = [
         {"rows": (4,), "unroll": (16, 4, 32)},
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
         staged=True,
+        cut=after_a_head,
         vectors=2,
     ),
     Variant(
@@ -132,6 +136,7 @@ VARIANTS = [
         {"rows": (6, 4), "unroll": (16, 4, 32)},
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
         staged=True,
+        cut=after_a_head,
     ),
     Variant(
         "dsp.int16_pairs",
@@ -141,6 +146,7 @@ VARIANTS = [
         {"rows": (4, 2), "unroll": (16, 4, 32)},
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
         staged=True,
+        cut=after_a_head,
     ),
     Variant(
         "dsp.bytes",
@@ -150,6 +156,7 @@ VARIANTS = [
         {"rows": (4, 2), "unroll": (8, 2)},
         Packing(chunk=4, column_multiple=4, column_order=(0, 2, 1, 3)),
         staged=True,
+        cut=after_a_head,
     ),
     Variant(
         "dsp.halfwords",
@@ -159,6 +166,7 @@ VARIANTS = [
         {"rows": (4,), "unroll": (16, 4)},
         Packing(chunk=2, column_multiple=2, widened=True),
         staged=True,
+        cut=after_a_head,
     ),
     Variant(
         "helium.float32_two_steps",
@@ -168,6 +176,7 @@ VARIANTS = [
         {"rows": (12, 8), "unroll": (8, 4)},
         Packing(row_multiple=4),
         vectors=2,
+        cut=lambda columns, unroll: evenly(columns, unroll // 2),
     ),
     Variant(
         "helium.float32",
@@ -184,6 +193,7 @@ VARIANTS = [
         "helium/matvec_integer.c.j2",
         {"rows": (6, 4), "unroll": (12, 4)},
         Packing(chunk=16, column_multiple=4, overread=12),
+        cut=around_registers,
     ),
     Variant(
         "helium.int16",
@@ -192,6 +202,7 @@ VARIANTS = [
         "helium/matvec_integer.c.j2",
         {"rows": (6, 4), "unroll": (12, 4)},
         Packing(chunk=8, column_multiple=4, overread=4),
+        cut=around_registers,
     ),
 ]
 

@@ -44,10 +44,11 @@ class Code:
 
     @staticmethod
     def of(trial: Trial) -> Code:
-        c = trial.sources(_UNNAMED)
+        module = trial.module(_UNNAMED)
+        c = module.sources
         files = {f"include/{name}": text for name, text in c.headers.items()}
         files |= {f"src/{name}": text for name, text in c.sources.items()}
-        return Code(trial, files, c.constant_bytes)
+        return Code(trial, files, module.constant_bytes)
 
     @property
     def digest(self) -> str:

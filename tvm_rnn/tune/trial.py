@@ -12,7 +12,7 @@ from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, DType
 from tvm_rnn.ir.graph import Array, Layer, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.lower.emit.interface import Interface
-from tvm_rnn.lower.emit.module import Sources, emit_module
+from tvm_rnn.lower.emit.module import Module, emit_module
 from tvm_rnn.lower.schedule import arena
 from tvm_rnn.lower.schedule.products import Constants, ProductPlanner
 from tvm_rnn.lower.schedule.program import Buffer, Choice, Pass, Program, Ref, Work, loop_of
@@ -36,9 +36,9 @@ class Trial:
     repeats: int
     _results: list[Ref]
 
-    def sources(self, module: str) -> Sources:
-        """Run it with `tvmgen_<module>_invoke(NULL, NULL, state, workspace)`."""
-        return emit_module(self.program, Interface(module, [], []), "A trial of the tuner.")
+    def module(self, name: str) -> Module:
+        """Run it with `tvmgen_<name>_invoke(NULL, NULL, state, workspace)`."""
+        return emit_module(self.program, Interface(name, [], []), "A trial of the tuner.")
 
     def results(self, state: bytes) -> list[Array]:
         """What a run has computed, comparable with that of any other configuration or CPU."""

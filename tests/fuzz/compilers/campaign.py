@@ -16,7 +16,7 @@ from tests.support.harness import compile_to
 from tvm_rnn import TvmRnnError
 from tvm_rnn.driver.choose import plan
 from tvm_rnn.driver.choose.lookup import Lookup
-from tvm_rnn.lower.emit.unrolling import limit_unrolling
+from tvm_rnn.lower.emit.module import emit_module
 from tvm_rnn.lower.schedule.workloads import Decision
 
 #: As `tvmc` builds and budgets assume; then in GNU C, where GCC fuses more float operations.
@@ -92,12 +92,12 @@ def compile_case(case, core, directory):
         space = workload.space(cpu)
         return Decision(space[rng.integers(len(space))])
 
-    def rolled(sources, **_):
-        return limit_unrolling(sources, allow_innermost=False)
+    def rolled(*arguments, **_):
+        return emit_module(*arguments, may_unroll=False)
 
     with (
         mock.patch.object(Lookup, "__call__", choose) if rng.integers(2) else nullcontext(),
-        mock.patch.object(plan, "limit_unrolling", rolled) if rng.random() < 0.3 else nullcontext(),
+        mock.patch.object(plan, "emit_module", rolled) if rng.random() < 0.3 else nullcontext(),
     ):
         return compile_to(directory, case.content, cpu=core, **case.options)
 

@@ -75,7 +75,7 @@ class Firmware:
 
     def run(self, compiled, build, inputs):
         """The outputs, with a row for each call as in `inputs`, and the model's `Memory`."""
-        work = self._prepared(build)
+        work = self.directory_of(build)
         _call(
             [*build.command, f"-I{compiled.include}", "-c", compiled.source, "-o", "model.o"], work
         )
@@ -94,9 +94,7 @@ class Firmware:
         offsets = [record.fields[name][1] for name in record.names]
         header = np.uint32([record.itemsize, len(inputs), len(offsets), *offsets])
         (work / "feed").write_bytes(header.tobytes() + fed.tobytes())
-        quiet = ["-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
-        machine = ["-M", BOARDS[build.core], "-semihosting", "-kernel", "image.elf"]
-        _call(["qemu-system-arm", *machine, *quiet], work)
+        _call(emulator(build), work)
 
         blocks, sizes = np.split(np.fromfile(work / "results", np.uint8), [fed.size])
         names = record.names[len(inputs) :]
@@ -108,7 +106,8 @@ class Firmware:
         outputs = [blocks.view(record)[name] for name in names]
         return outputs, Memory(flash=flash, ram=ram, stack=stack)
 
-    def _prepared(self, build):
+    def directory_of(self, build):
+        """Where a run leaves `model.o` and `image.elf`."""
         work = self._directory / f"{build.core}-{build.float_abi}"
         if not work.exists():
             (work / "build/firmware").mkdir(parents=True)
@@ -116,6 +115,13 @@ class Firmware:
             flags = [*build.target, "-O2", *_WARNINGS, f"-I{_FIRMWARE}"]
             _call([GCC, *flags, "-c", *_SOURCES, _DRIVER], work / "build/firmware")
         return work
+
+
+def emulator(build):
+    """The command that runs `image.elf`."""
+    quiet = ["-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
+    machine = ["-M", BOARDS[build.core], "-semihosting", "-kernel", "image.elf"]
+    return ["qemu-system-arm", *machine, *quiet]
 
 
 def _record(ports):

@@ -13,8 +13,7 @@ from tvm_rnn.driver.choose.search import Search, Selection
 from tvm_rnn.ir.graph import Model
 from tvm_rnn.lower.emit.footprint import estimate_footprint
 from tvm_rnn.lower.emit.interface import Interface
-from tvm_rnn.lower.emit.module import Sources, emit_module
-from tvm_rnn.lower.emit.unrolling import limit_unrolling
+from tvm_rnn.lower.emit.module import Module, emit_module
 from tvm_rnn.lower.schedule.program import Buffer, Matvec, Program, all_work
 from tvm_rnn.lower.schedule.schedule import schedule
 from tvm_rnn.lower.schedule.workloads import Chooser, Decision, Workload
@@ -34,14 +33,12 @@ class Request:
     compiler: str | None
     budget: Budget
     record_files: Sequence[str | os.PathLike[str]]
-    #: The C will only be measured, so it need not hold the weights.
-    sizes_only: bool
 
 
 @dataclass(frozen=True)
 class Plan:
     program: Program
-    sources: Sources
+    module: Module
     footprint: Footprint
     notes: tuple[str, ...] = ()
 
@@ -58,12 +55,10 @@ def make_plan(
     log = read_records(request.record_files, cpu)
     lookup = Lookup(cpu, request.board, log.records, request.compiler)
 
-    def generate(choose: Chooser, *, is_candidate: bool = False, unroll: bool = False) -> Plan:
+    def generate(choose: Chooser, *, unroll: bool = False) -> Plan:
         program = schedule(model, cpu, choose)
-        with_data = not (is_candidate or request.sizes_only)
-        sources = emit_module(program, interface, state_note, with_data=with_data)
-        sources = limit_unrolling(sources, allow_innermost=unroll)
-        return Plan(program, sources, estimate_footprint(program, interface, sources))
+        module = emit_module(program, interface, state_note, may_unroll=unroll)
+        return Plan(program, module, estimate_footprint(module))
 
     def following(selection: Selection) -> Chooser:
         def choose(cpu: Target, workload: Workload) -> Decision:
@@ -75,7 +70,7 @@ def make_plan(
         return choose
 
     def measure(selection: Selection) -> Footprint:
-        return generate(following(selection), is_candidate=True).footprint
+        return generate(following(selection)).footprint
 
     plan = generate(lookup, unroll=budget.goal == "speed")
     notes = [*log.warnings, *lookup.warnings]
@@ -102,7 +97,7 @@ def make_plan(
 def _candidates(plan: Plan) -> int:
     """How many to try. Each takes time in proportion to the tables that it has to work out."""
     weight_bytes = sum(buffer.nbytes for buffer in set(_weights(plan.program)))
-    table_bytes = max(plan.sources.constant_bytes - weight_bytes, 1)
+    table_bytes = max(plan.module.constant_bytes - weight_bytes, 1)
     return min(max(_TABLE_BYTES_TO_SPEND // table_bytes, _MIN_CANDIDATES), _MAX_CANDIDATES)
 
 

@@ -1,15 +1,17 @@
-"""How the entry point names its buffers and addresses their elements. `t` is a loop's trip."""
+"""How the entry point names its buffers and addresses their elements."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from tvm_rnn.code import c_text
+from tvm_rnn.code.expressions import Address, Affine, Element, Expr, Position, Variable
+from tvm_rnn.code.statements import Block, counters, nest
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.lower.schedule.program import Buffer, Program, Ref, all_work
 
-Position = Sequence[tuple[str, int]]  # loop variables with their strides
+#: The counter of a loop over time.
+TRIP: Expr = Variable("t")
 
 
 class Names:
@@ -27,28 +29,24 @@ class Names:
         self._numbers[stem] += 1
         return f"{stem}{self._numbers[stem] - 1}"
 
-    def element(self, ref: Ref, position: Position = ()) -> str:
-        return f"{self.buffers[ref.buffer]}[{_index(ref, position, 0)}]"
+    def base(self, buffer: Buffer) -> Expr:
+        return Variable(self.buffers[buffer])
 
-    def pointer(self, ref: Ref, position: Position = (), extra: int = 0, trip: str = "t") -> str:
-        return c_text.pointer(self.buffers[ref.buffer], _index(ref, position, extra, trip))
+    def element(self, ref: Ref, position: Position = ()) -> Expr:
+        return Element(self.base(ref.buffer), _index(ref, position, 0, TRIP))
 
-
-def _index(ref: Ref, position: Position, extra: int, trip: str = "t") -> str:
-    trip = f"({trip} & {ref.buffer.ring - 1})" if ref.buffer.ring else trip
-    return c_text.linear(ref.layout.offset + extra, (trip, ref.layout.step), *position)
+    def pointer(self, ref: Ref, position: Position = (), extra: int = 0, trip: Expr = TRIP) -> Expr:
+        return Address(self.base(ref.buffer), _index(ref, position, extra, trip))
 
 
-def byte_count(count: int, ref: Ref) -> str:
-    return f"{count} * sizeof({c_text.c_type(ref.buffer.dtype)})"
+def _index(ref: Ref, position: Position, extra: int, trip: Expr) -> Expr:
+    trip = trip.infix("&", Expr.number(ref.buffer.ring - 1)) if ref.buffer.ring else trip
+    return Affine(ref.layout.offset + extra, [(trip, ref.layout.step), *position])
 
 
-def each_row(refs: Sequence[Ref], body: Callable[[list[Position]], list[str]]) -> list[str]:
+def each_row(refs: Sequence[Ref], body: Callable[[Sequence[Position]], Block]) -> Block:
     """Loop over all axes but the last. `body` gets the position of each ref's row."""
     shape = refs[0].layout.shape[:-1]
     outer = [Layout(r.layout.shape[:-1], r.layout.strides[:-1]).broadcast(shape) for r in refs]
     merged = merge_axes(outer)
-    lines = body([[(f"row{k}", s) for k, s in enumerate(each.strides)] for each in merged])
-    for axis, count in reversed(list(enumerate(merged[0].shape))):
-        lines = c_text.counted_loop(f"row{axis}", count, lines)
-    return lines
+    return nest("row", merged[0].shape, body([counters("row", each.strides) for each in merged]))

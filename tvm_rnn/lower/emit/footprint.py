@@ -1,59 +1,47 @@
 """The flash, static RAM and stack that a model takes once linked, found with no cross compiler.
 
-Data are counted from their declarations, and code is estimated from its text. Budgets are held
-against bounds, which add a margin to what is estimated.
+Data are counted, and code is estimated from its tree. Budgets are held against bounds, which add a
+margin to what is estimated.
 """
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from tvm_rnn.code.library import library_use
+from tvm_rnn.code.statements import names_in
 from tvm_rnn.ir.graph import Layer
-from tvm_rnn.lower.emit.c_outline import Outline, read_outline
-from tvm_rnn.lower.emit.code_size import CodeSizer
-from tvm_rnn.lower.emit.interface import Interface
-from tvm_rnn.lower.emit.library import library_use
 from tvm_rnn.lower.emit.margins import flash_margin, stack_margin
-from tvm_rnn.lower.emit.module import Sources
+from tvm_rnn.lower.emit.module import Module
+from tvm_rnn.lower.schedule.arena import ALIGNMENT
 from tvm_rnn.lower.schedule.program import Buffer, Program, Region, all_work
 from tvm_rnn.report import Footprint, LayerFootprint
+from tvm_rnn.targets.weights import round_up
 
-#: The frame of the wrapper around the entry point.
-_WRAPPER_STACK = 8
 #: The caller's pointer to each input and output, and the alignment of its buffer.
 _PORT_BYTES = 8
 
-_WORD = re.compile(r"[A-Za-z_]\w*")
-_LAYER = re.compile(r"RNN_LAYER_BEGIN\((\d+)\);(.*?)RNN_LAYER_END", re.DOTALL)
 
+def estimate_footprint(module: Module) -> Footprint:
+    program, estimator, cpu = module.program, module.estimator, module.program.cpu
+    linked = estimator.reached(["run", "reset"])
+    code = [(f, estimator.function_bytes(n)) for n, f in estimator.functions.items() if n in linked]
+    library = library_use(linked, cpu)
 
-def estimate_footprint(program: Program, interface: Interface, sources: Sources) -> Footprint:
-    cpu, prefix = program.cpu, f"tvmgen_{interface.module}_"
-    outline = read_outline(sources.as_one_file(), is_native=cpu.isa != "portable")
-    sizer = CodeSizer(outline, cpu)
-    linked = _reached(outline, [f"{prefix}run", f"{prefix}reset"])
-    functions = {name: body for name, body in outline.functions.items() if name in linked}
-    tables = {name: size for name, size in outline.tables.items() if name in linked}
-    library = library_use([outline.definition(n) for n in linked & outline.signatures.keys()], cpu)
-
-    sizes = tables | {
-        name: sizer.code_bytes(body) + sizer.array_bytes(body, static=True)
-        for name, body in functions.items()
-    }
+    sizes = {f.name: size + sum(table.nbytes for table in f.tables) for f, size in code}
+    sizes |= {name: round_up(buffer.nbytes, ALIGNMENT) for buffer, name in module.constants.items()}
     # A state that does not start at zero has an image for start-up, and its values for a reset.
     power_on = sum(buffer.nbytes for buffer in program.state if not buffer.is_zero)
     power_on += program.state_bytes if power_on else 0
     flash = sum(sizes.values()) + power_on
     ram = program.workspace_bytes + program.state_bytes + library.ram
-    stack = _WRAPPER_STACK + _deepest_stack(outline, sizer, outline.entry)
+    stack = estimator.stack_bytes("run")
 
-    ports, bodies = [*interface.inputs, *interface.outputs], functions.values()
+    ports = [*module.interface.inputs, *module.interface.outputs]
     io = sum(tensor.size for tensor in ports)
-    most_stack = stack + stack_margin(sizer, bodies, cpu) + library.max_stack
-    weights = outline.members[f"{prefix}weights"]
-    owned = _flash_by_layer(outline, functions[outline.entry], sizes | weights)
+    max_stack = stack + stack_margin(code, cpu) + library.max_stack
+    owned = _flash_by_layer(module, sizes)
     touched = touched_bytes(program, "state", "workspace")
     return Footprint(
         flash=flash + library.flash,
@@ -64,45 +52,18 @@ def estimate_footprint(program: Program, interface: Interface, sources: Sources)
             for number, layer in enumerate(program.layers)
         ),
         io=io,
-        flash_bound=flash + flash_margin(sizer, bodies, len(tables), cpu) + library.max_flash,
-        ram_bound=ram + most_stack + io + _PORT_BYTES * len(ports),
+        flash_bound=flash + flash_margin(code, cpu, module.may_unroll) + library.max_flash,
+        ram_bound=ram + max_stack + io + _PORT_BYTES * len(ports),
     )
 
 
-def _deepest_stack(outline: Outline, sizer: CodeSizer, entry: str) -> int:
-    depths: dict[str, int] = {}
-
-    def depth(name: str) -> int:
-        if name not in depths:
-            depths[name] = 0  # for a name that its own definition mentions
-            body = outline.body(name)
-            callees = sorted(set(_WORD.findall(body)) & outline.signatures.keys())
-            frame = sizer.stack_bytes(body) if name in outline.functions else 0
-            depths[name] = frame + max(map(depth, callees), default=0)
-        return depths[name]
-
-    return depth(entry)
-
-
-def _reached(outline: Outline, names: Iterable[str]) -> set[str]:
-    """These names, and all that their definitions mention."""
-    found, waiting = set(), set(names)
-    while waiting:
-        found.add(name := waiting.pop())
-        waiting |= set(_WORD.findall(outline.body(name))) - found
-    return found
-
-
-def _flash_by_layer(outline: Outline, entry: str, sizes: dict[str, int]) -> dict[int, int]:
+def _flash_by_layer(module: Module, sizes: Mapping[str, int]) -> list[int]:
     """What each layer alone uses."""
-    used: dict[int, set[str]] = defaultdict(set)
-    for number, statements in _LAYER.findall(entry):
-        used[int(number)] |= _reached(outline, _WORD.findall(statements))
-    users = Counter(name for names in used.values() for name in names)
-    owned: dict[int, int] = defaultdict(int)
-    for number, names in used.items():
-        owned[number] = sum(sizes.get(name, 0) for name in names if users[name] == 1)
-    return owned
+    used: list[set[str]] = [set() for _ in module.program.layers]
+    for scope, _ in module.layer_scopes():
+        used[scope.number] |= module.estimator.reached(names_in([scope]))
+    users = Counter(name for names in used for name in names)
+    return [sum(sizes.get(name, 0) for name in names if users[name] == 1) for names in used]
 
 
 def touched_bytes(program: Program, *regions: Region) -> list[int]:

@@ -7,9 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Model, Port, Value
 from tvm_rnn.ir.layout import Shape
 
@@ -39,7 +38,7 @@ class TensorInfo:
     name: str
     c_name: str
     shape: Shape
-    dtype: str
+    dtype: DType
     size: int  # in bytes
     scale: float | None
     zero_point: int | None
@@ -96,7 +95,7 @@ def describe(model: Model, module_name: str) -> Interface:
             copies += 1
             c_name = f"{stem}_{copies}"
         taken.add(c_name.upper())
-        size = value.size * np.dtype(value.dtype).itemsize
+        size = value.size * value.dtype.itemsize
         return TensorInfo(
             port.name, c_name, value.shape, value.dtype, size, port.scale, port.zero_point
         )

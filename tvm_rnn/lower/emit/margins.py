@@ -10,9 +10,11 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from tvm_rnn.lower.emit.assembly import Assembly
-from tvm_rnn.lower.emit.code_size import CodeSizer, Core, core_of
+from tvm_rnn.code.statements import Block, Function, Loop
 from tvm_rnn.targets.cpus import Target
+
+#: Functions, each with its estimated bytes.
+Code = Collection[tuple[Function, int]]
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,16 @@ class _Margins:
 
 
 _MARGINS = {
-    Core.THUMB1: _Margins(code_share=0.75, stack_bytes=256),
-    Core.THUMB2: _Margins(code_share=0.75, stack_bytes=128),
-    Core.DSP: _Margins(code_share=1.0, stack_bytes=160),
-    Core.HELIUM: _Margins(code_share=1.2, stack_bytes=384),
+    "thumb1": _Margins(code_share=1.0, stack_bytes=256),
+    "thumb2": _Margins(code_share=1.0, stack_bytes=128),
+    "dsp": _Margins(code_share=1.0, stack_bytes=160),
+    "helium": _Margins(code_share=1.2, stack_bytes=384),
 }
 #: Portable C for no CPU in particular may be built for any.
 _ANY_CPU = _Margins(code_share=1.2, stack_bytes=448)
 
+#: Assembly differs from its figures only in the encodings that its offsets allow.
+_ASSEMBLY_SHARE = 0.1
 #: What Clang's unrolling may add to an innermost loop.
 _UNROLLED_LOOP_BYTES = 768
 #: The alignment of a function or a table, and its entry in Clang's unwinding index.
@@ -41,22 +45,28 @@ _SPILL_SHARE = 0.125
 _CALLER_STACK = 96
 
 
-def flash_margin(sizer: CodeSizer, bodies: Collection[str], tables: int, cpu: Target) -> int:
-    """For functions with these bodies, and so many tables."""
-    loops = sum(map(sizer.unrollable_loops, bodies))
-    code = math.ceil(_margins(cpu).code_share * sum(_c_code_bytes(sizer, bodies)))
-    return code + _UNROLLED_LOOP_BYTES * loops + _SECTION_BYTES * (len(bodies) + tables)
+def flash_margin(code: Code, cpu: Target, may_unroll: bool) -> int:
+    share = _margins(cpu).code_share
+    growth = sum(size * (_ASSEMBLY_SHARE if f.is_assembly else share) for f, size in code)
+    loops = sum(_unrollable_loops(f.body) for f, _ in code) if may_unroll else 0
+    sections = sum(1 + len(function.tables) for function, _ in code)
+    return math.ceil(growth) + _UNROLLED_LOOP_BYTES * loops + _SECTION_BYTES * sections
 
 
-def stack_margin(sizer: CodeSizer, bodies: Collection[str], cpu: Target) -> int:
-    spills = math.ceil(_SPILL_SHARE * max(_c_code_bytes(sizer, bodies)))
+def stack_margin(code: Code, cpu: Target) -> int:
+    spills = math.ceil(_SPILL_SHARE * max(size for f, size in code if not f.is_assembly))
     return _margins(cpu).stack_bytes + spills + _CALLER_STACK
 
 
 def _margins(cpu: Target) -> _Margins:
-    return _MARGINS[core_of(cpu)] if cpu.name else _ANY_CPU
+    return _MARGINS[cpu.prices] if cpu.name else _ANY_CPU
 
 
-def _c_code_bytes(sizer: CodeSizer, bodies: Collection[str]) -> list[int]:
-    """Assembly is counted exactly, and needs no margin."""
-    return [sizer.code_bytes(body) for body in bodies if not Assembly.of(body)]
+def _unrollable_loops(block: Block) -> int:
+    count = 0
+    for each in block:
+        inner = _unrollable_loops(each.children)
+        if isinstance(each, Loop):
+            inner = inner * each.unroll if each.unroll else inner + each.is_innermost
+        count += inner
+    return count

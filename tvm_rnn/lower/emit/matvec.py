@@ -1,79 +1,92 @@
-"""The calls of the matrix-vector kernels, and the kernels themselves."""
+"""The calls of the matrix-vector kernels."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
-from tvm_rnn.code import c_text
+from tvm_rnn.code.expressions import Address, Affine, Call, Expr, Position, Variable
 from tvm_rnn.code.lanes import SUFFIXES
-from tvm_rnn.code.templates import render
-from tvm_rnn.lower.emit.addresses import Names, Position, byte_count, each_row
+from tvm_rnn.code.statements import (
+    Block,
+    Comment,
+    Evaluate,
+    Function,
+    If,
+    Inlined,
+    Loop,
+    Part,
+    Statement,
+)
+from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.lower.emit.addresses import TRIP, Names, each_row
+from tvm_rnn.lower.emit.kernels import kernel_function
+from tvm_rnn.lower.emit.moves import copy_row
 from tvm_rnn.lower.schedule.program import Kernel, Matvec, Ref
+
+#: The elements that a trip of staging takes, and the trips that are written out.
+_STAGED_AT_ONCE = _STAGING_UNROLL = 4
 
 
 class MatvecWriter:
-    def __init__(self, names: Names) -> None:
-        self._names = names
+    def __init__(self, names: Names, lane_count: int) -> None:
+        self._names, self._lane_count = names, lane_count
         self._kernels: dict[Kernel, str] = {}
 
-    def definitions(self) -> list[str]:
-        return [_definition(kernel, name) for kernel, name in self._kernels.items()]
+    def functions(self) -> list[Function]:
+        return [kernel_function(name, kernel) for kernel, name in self._kernels.items()]
 
-    def statements(self, task: Matvec, in_loop: bool) -> list[str]:
-        refs = [task.x, task.y, task.init or task.y]
-        lines = each_row(refs, lambda rows: self._product(task, rows))
+    def statements(self, task: Matvec, trips: int) -> Block:
+        refs, zero = [task.x, task.y, task.init or task.y], Expr.number(0)
+        body = each_row(refs, lambda rows: self._product(task, rows))
         if (vectors := task.calls[0].kernel.variant.vectors) > 1:
-            head = f"if (t % {vectors} == 0)"
-            return [
-                f"/* {vectors} steps share each load of a weight. */",
-                *c_text.block(head, lines),
-            ]
-        if not (task.starts_at_zero and in_loop):
-            return lines
-        lines = c_text.block("if (t > 0)", lines)
-        if task.init != task.y:
-            lines[-1:] = c_text.block("} else", each_row(refs, lambda rows: self._skip(task, rows)))
-        return lines
+            is_due = TRIP.infix("%", Expr.number(vectors)).infix("==", zero)
+            note = Comment(f"{vectors} steps share each load of a weight.")
+            return [note, If(is_due, math.ceil(trips / vectors) / trips, body)]
+        if not task.starts_at_zero or trips == 1:
+            return body
+        first = each_row(refs, lambda rows: self._skip(task, rows)) if task.init != task.y else ()
+        return [If(TRIP.infix(">", zero), 1 - 1 / trips, body, first)]
 
-    def _product(self, task: Matvec, rows: list[Position]) -> list[str]:
+    def _product(self, task: Matvec, rows: Sequence[Position]) -> Block:
         pointer = self._names.pointer
-        x, lines, done = pointer(task.x, rows[0]), [], 0
+        x, body, done = pointer(task.x, rows[0]), [], 0
         if task.staged:
-            lines, x = self._staging(task, task.staged, rows[0]), pointer(task.staged)
+            body, x = self._staging(task, task.staged, rows[0]), pointer(task.staged)
         for call in task.calls:
-            weights = c_text.pointer(self._names.buffers[task.weights], str(call.weight_offset))
-            arguments = [weights, x, pointer(task.y, rows[1], done), str(call.passes)]
+            weights = Address(self._names.base(task.weights), Affine(call.weight_offset))
+            arguments = [weights, x, pointer(task.y, rows[1], done), Expr.number(call.passes)]
             if task.init:
                 arguments.append(pointer(task.init, rows[2], done))
             stride = task.y.layout.step if call.kernel.variant.vectors > 1 else 0
             name = self._name(replace(call.kernel, result_stride=stride))
-            lines.append(f"{name}({', '.join(arguments)});")
+            body.append(Evaluate(Call(name, arguments)))
             done += call.passes * call.kernel.rows
-        return lines
+        return body
 
-    def _staging(self, task: Matvec, staged: Ref, row: Position) -> list[str]:
+    def _staging(self, task: Matvec, staged: Ref, row: Position) -> list[Statement]:
         """Widened vectors lie one after another, and any others interleaved."""
         (vectors, padded), layout = staged.layout.shape, task.x.layout
-        lines = []
+        body, dtype, columns = [], task.x.buffer.dtype, layout.shape[-1]
         for k in range(vectors):
-            trip = f"(t + {k})" if k else "t"
+            trip = TRIP + Expr.number(k)
             if k > (layout.steps - 1) % vectors:  # there is no such step after the last ones
-                trip = f"(t + {k} < {layout.steps} ? t + {k} : t)"
-            x, columns = self._names.pointer(task.x, row, trip=trip), layout.shape[-1]
+                trip = trip.infix("<", Expr.number(layout.steps)).choose(trip, TRIP)
+            x = self._names.pointer(task.x, row, trip=trip)
             if task.calls[0].kernel.variant.staged:
                 to = self._names.pointer(staged, extra=k * padded)
-                lines.append(f"rnn_stage_{task.x.buffer.dtype}({to}, {x}, {columns}, {padded});")
+                body.append(widening(dtype, to, x, columns, padded))
             else:
-                to, kind = self._names.pointer(staged, extra=k), SUFFIXES[staged.buffer.dtype]
-                lines.append(f"RNN_INTERLEAVE({kind}, {to}, {x}, {columns}, {vectors});")
-        return lines
+                to = self._names.pointer(staged, extra=k)
+                body.append(interleaving(dtype, to, x, columns, vectors, self._lane_count))
+        return body
 
-    def _skip(self, task: Matvec, rows: list[Position]) -> list[str]:
+    def _skip(self, task: Matvec, rows: Sequence[Position]) -> Block:
         """The product with a vector of zeros."""
-        y, size = self._names.pointer(task.y, rows[1]), byte_count(task.y.layout.shape[-1], task.y)
-        if task.init:
-            return [f"memcpy({y}, {self._names.pointer(task.init, rows[2])}, {size});"]
-        return [f"memset({y}, 0, {size});"]
+        source = self._names.pointer(task.init, rows[2]) if task.init else 0
+        y, count = self._names.pointer(task.y, rows[1]), task.y.layout.shape[-1]
+        return [copy_row(y, source, count, task.y.buffer.dtype)]
 
     def _name(self, kernel: Kernel) -> str:
         if kernel not in self._kernels:
@@ -83,42 +96,18 @@ class MatvecWriter:
         return self._kernels[kernel]
 
 
-@dataclass(frozen=True)
-class _Unrolled:
-    """Some groups of columns written out, and then a loop of `trips` times `size` groups."""
-
-    head: int
-    trips: int
-    size: int
-
-    @staticmethod
-    def of(groups: int, most: int) -> _Unrolled:
-        """The fastest cut with a loop of at most `most` groups, and little more code than that."""
-        if groups <= most + most // 4:
-            return _Unrolled(groups, 0, 0)
-        cuts = (((groups - 1) // size, size) for size in range(most, 0, -1))
-        return next(
-            _Unrolled(groups - trips * size, trips, size)
-            for trips, size in cuts
-            if groups - (trips - 1) * size <= most + most // 4 + 1
-        )
+def widening(dtype: DType, to: Expr, x: Expr, columns: int, padded: int) -> Statement:
+    name, (whole, rest) = f"rnn_stage_{dtype}", divmod(columns, _STAGED_AT_ONCE)
+    words = Loop("i", Expr.number(whole), [Part(f"{name} words")], unroll=_STAGING_UNROLL)
+    tail = Loop("i", Expr.number(rest + padded - columns), [Part(f"{name} element")])
+    call = Call(name, [to, x, Expr.number(columns), Expr.number(padded)])
+    return Inlined(call, [Part(name), *(loop for loop in (words, tail) if loop.end.low)])
 
 
-def _definition(kernel: Kernel, name: str) -> str:
-    variant, is_float = kernel.variant, kernel.input_type == "float32"
-    return render(
-        "module/matvec.c.j2",
-        name=name,
-        variant=variant,
-        packing=variant.packing,
-        columns=kernel.columns,
-        padded_columns=variant.packing.padded_columns(kernel.columns),
-        vectors=variant.vectors,
-        result_stride=kernel.result_stride,
-        unrolled=_Unrolled.of,
-        is_float=is_float,
-        weight_type=variant.weight_type(kernel.input_type),
-        input_type="int16" if variant.staged else kernel.input_type,
-        sum_type="float32" if is_float else "int32",
-        **dict(kernel.knobs),
-    )
+def interleaving(
+    dtype: DType, to: Expr, x: Expr, columns: int, vectors: int, lanes: int
+) -> Statement:
+    count, suffix = Expr.number(columns), SUFFIXES[dtype]
+    call = Call("RNN_INTERLEAVE", [Variable(suffix), to, x, count, Expr.number(vectors)])
+    loop = Loop("i_", count, [Part("RNN_INTERLEAVE element")], step=Expr.number(lanes))
+    return Inlined(call, [Part("RNN_INTERLEAVE"), loop])

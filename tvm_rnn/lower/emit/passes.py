@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
-from tvm_rnn.code import c_text
+from tvm_rnn.code import statements as st
 from tvm_rnn.code.expressions import Affine, Expr, Kind, Position, Variable
 from tvm_rnn.code.lanes import UNIT, Lanes, kind_of
-from tvm_rnn.code.printer import print_expr
 from tvm_rnn.code.wide_lanes import WideLanes
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Node, Value
@@ -23,27 +20,15 @@ from tvm_rnn.lower.schedule.program import Buffer, Pass, Ref
 _MAX_UNROLLED_TERMS = 10
 
 
-@dataclass(frozen=True)
-class PassFunction:
-    #: Has the tables and helpers that `definition` uses.
-    lanes: Lanes
-    definition: str
-    #: Each pointer argument, as the element that it points to.
-    arguments: list[Ref]
-
-
 #: The range of each integer that an earlier pass has stored.
 Ranges = dict[Value, tuple[float, float]]
 
 
 def emit_pass(
     name: str, task: Pass, lane_count: int, names: dict[Buffer, str], ranges: Ranges
-) -> PassFunction:
+) -> tuple[st.Function, list[Ref]]:
+    """With each pointer argument, as the element that it points to."""
     return _PassWriter(name, task, lane_count, names, ranges).function()
-
-
-def _words(lines: Sequence[str]) -> set[str]:
-    return set(re.findall(r"\w+", " ".join(lines)))
 
 
 class _PassWriter:
@@ -65,7 +50,7 @@ class _PassWriter:
             else Lanes(name, width, lane_count, task.config)
         )
         self._terms: dict[Value, Expr] = {}
-        self._definitions: dict[str, list[str]] = {}  # the statements behind each variable
+        self._definitions: dict[str, st.Block] = {}  # the statements behind each variable
 
         # Tensors that lie in one buffer and move together share a pointer.
         self._bases: dict[tuple[Buffer, int], tuple[str, Ref]] = {}
@@ -83,55 +68,50 @@ class _PassWriter:
             for node in nodes
         )
 
-    def function(self) -> PassFunction:
+    def function(self) -> tuple[st.Function, list[Ref]]:
         lanes, task = self._lanes, self._task
         for index, node in enumerate(task.nodes):
             name = f"{node.op.name}{index}"
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
         # Stores come last, because a state may be read and written in the same pass.
-        lines = [
-            print_expr(lanes.store(value.dtype, *self._address(ref), self._terms[value])) + ";"
+        body: st.Block = [
+            st.Evaluate(lanes.store(value.dtype, *self._address(ref), self._terms[value]))
             for value, ref in task.writes
         ]
         for value in (value for value, _ in task.writes if value.dtype is not FLOAT32):
             term = self._terms[value]  # lanes beyond the end read as zero
             self._ranges[value] = min(term.low, 0), max(term.high, 0)
         # Where a range made an operand needless, nothing may remain of it for a warning to find.
-        needed = _words(lines)
+        needed = st.names_in(body)
         for name, statements in reversed(self._definitions.items()):
             if name in needed:
-                lines[:0] = statements
-                needed |= _words(statements)
+                body = [*statements, *body]
+                needed |= st.names_in(statements)
         lanes.keep_only(needed)
         pointers = [(name, ref) for name, ref in self._bases.values() if name in needed]
 
-        body = c_text.block(f"for (int32_t i = 0; i < {lanes.width}; {lanes.advance})", lines)
-        body[:0] = lanes.pragmas
-        if task.config["unroll"] != 1:
-            body.insert(0, f"RNN_UNROLL({task.config['unroll']})")
-        for axis, count in reversed(list(enumerate(self._outer))):
-            body = [*lanes.pragmas, *c_text.counted_loop(f"row{axis}", count, body)]
+        # Scalar code may be built for Helium too.
+        unroll, is_strided = int(task.config["unroll"]), lanes.count == 1
+        width, copies = Expr.number(lanes.width), unroll if unroll > 1 else None
+        body = [st.Loop("i", width, body, lanes.step, unroll=copies, is_strided=is_strided)]
+        body = st.nest("row", self._outer, body, is_strided=is_strided)
         written = {ref.buffer for _, ref in task.writes}
         parameters = [
-            f"{'' if ref.buffer in written else 'const '}{c_text.c_type(ref.buffer.dtype)} *{name}"
-            for name, ref in pointers
+            st.Parameter("const " * (x.buffer not in written) + f"{x.buffer.dtype.c_type} *", name)
+            for name, x in pointers
         ]
         if lanes.stepwise:
-            parameters.append(f"const struct {lanes.name}_step *step")
+            parameters.append(st.Parameter(f"const struct {lanes.name}_step *", "step"))
         if lanes.fixed:
-            body.insert(0, f"const struct {lanes.name}_fixed *fixed = &{lanes.name}_fixed;")
-        head = f"RNN_KERNEL void {lanes.name}({', '.join(parameters)})"
-        return PassFunction(
-            lanes=lanes,
-            definition=c_text.wrapped(c_text.block(head, body)) + "\n",
-            arguments=[ref for _, ref in pointers],
-        )
+            table = f"{lanes.name}_fixed"
+            body = [st.Let(f"const struct {table} *", "fixed", Variable(f"&{table}")), *body]
+        return st.Function(lanes.name, parameters, body, lanes.tables()), [x for _, x in pointers]
 
     def _address(self, ref: Ref, taps: Position = (), extra: int = 0) -> tuple[Expr, Expr, int]:
         """The pointer, the index of the first lane's element, and the stride between lanes."""
         name, base = self._bases[ref.buffer, ref.layout.step]
         *outer, inner = self._layouts[ref].strides or (0,)
-        rows = ((Variable(f"row{axis}"), stride) for axis, stride in enumerate(outer))
+        rows = st.counters("row", outer)
         offset = ref.layout.offset - base.layout.offset + extra
         return Variable(name), Affine(offset, [*rows, *taps, (UNIT, inner)]), inner
 
@@ -141,12 +121,12 @@ class _PassWriter:
     def _bind(self, name: str, term: Expr, value: Value) -> Expr:
         if isinstance(term, Variable):
             return term
-        self._definitions[name] = [f"const {self._declaration(name, term, value)}"]
+        self._definitions[name] = [self._declaration(name, term, value, "const ")]
         return Variable(name, kind=Kind.of(value.dtype), low=term.low, high=term.high)
 
-    def _declaration(self, name: str, term: Expr, value: Value) -> str:
+    def _declaration(self, name: str, term: Expr, value: Value, qualifier: str = "") -> st.Let:
         lanes, dtype = self._lanes, value.dtype
-        return f"{lanes.type_of(dtype)} {name} = {print_expr(lanes.vector(term, kind_of(dtype)))};"
+        return st.Let(qualifier + lanes.type_of(dtype), name, lanes.vector(term, kind_of(dtype)))
 
     def _operand(self, name: str, value: Value) -> Expr:
         if value in self._terms:
@@ -192,16 +172,13 @@ class _PassWriter:
             total = lanes.call("keep_nan", first, total) if restores_nan else total
             return total.within(low, high)
 
-        positions = [
-            [(Variable(f"k{a}"), stride) for a, stride in enumerate(x.strides)] for x in taps
-        ]
+        positions = [st.counters("k", x.strides) for x in taps]
         more = term(*map(self._load, refs, positions))
         start = Expr.number(0.0 if kind == "f32" else 0) if is_sum else total
         result = Variable(name, kind=Kind.of(node.output.dtype), low=low, high=high)
-        loop = [f"{name} = {print_expr(joined(result, more))};"]
-        for axis, length in reversed(list(enumerate(taps[0].shape))):
-            loop = [*lanes.pragmas, *c_text.counted_loop(f"k{axis}", length, loop)]
+        step = [st.Assign(result, joined(result, more))]
+        loop = list(st.nest("k", taps[0].shape, step, is_strided=lanes.count == 1))
         if restores_nan:
-            loop.append(f"{name} = {print_expr(lanes.call('keep_nan', first, result))};")
+            loop.append(st.Assign(result, lanes.call("keep_nan", first, result)))
         self._definitions[name] = [self._declaration(name, start, node.output), *loop]
         return result

@@ -4,20 +4,35 @@ from __future__ import annotations
 
 from typing import Any
 
+from tvm_rnn import ops
 from tvm_rnn.arithmetic import curves, tables
+from tvm_rnn.code.expressions import Expr
+from tvm_rnn.code.statements import Function, Loop, Needs, Part, Table
 from tvm_rnn.code.templates import render
+from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Node
 
+#: Over the row: for its largest element, for the sum, and for the shares.
+_SWEEPS = 3
 
-def emit_softmax(name: str, node: Node) -> str:
+
+def emit_softmax(name: str, node: Node) -> Function:
     """A function `name(x, y)` over one row."""
-    x, beta, scale = node.inputs[0], node.attrs["beta"], node.attrs["input_scale"]
-    context: dict[str, Any] = {"name": name, "width": x.shape[-1], "output": node.output.dtype}
-    if x.dtype == "float32":
+    x, op = node.inputs[0], ops.Softmax.of(node)
+    beta, scale = op.beta, op.input_scale
+    context: dict[str, Any] = {"name": name, "width": x.shape[-1], "output": op.dtype}
+    template, own = f"softmax_{x.dtype}", []
+    if x.dtype is FLOAT32:
         context["beta"] = float(beta)
-    elif x.dtype == "int8":
+    elif x.dtype is INT8:
         context["exponentials"] = tables.int8_softmax_exponentials(beta, scale)
+        own.append(Table(4 * len(context["exponentials"])))
     else:
         factor = curves.softmax_factor(scale, beta)
         context.update(mantissa=int(factor.mantissa), exponent=int(factor.shift))
-    return render(f"portable/softmax_{x.dtype}.c.j2", **context)
+
+    def text(inner_loop: str) -> str:
+        return render(f"portable/{template}.c.j2", inner_loop=inner_loop, **context)
+
+    sweep = Loop("i", Expr.number(x.shape[-1]), [], overhead=f"{template} sweep")
+    return Function(name, [], [Needs([template]), Part(template), *[sweep] * _SWEEPS], own, text)

@@ -15,6 +15,7 @@ from tvm.relax.dpl import DFPattern
 
 import relay_patterns  # noqa: F401  (our patterns are registered first, so that these win)
 from tvm_rnn import ops
+from tvm_rnn.code.foreign import plugin_function
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Array, Graph, Value
 from tvm_rnn.ops.foreign import CFunction, c_definition, custom_kernel
@@ -167,4 +168,7 @@ def _described(values: Mapping[str, Value]) -> dict[str, CellTensor]:
 def _function(body: str, operands: Mapping[str, Value], results: Mapping[str, Value]) -> CFunction:
     read, written = ({name: x.dtype for name, x in side.items()} for side in (operands, results))
     indented = textwrap.indent(textwrap.dedent(body).strip(), "    ")
-    return CFunction(lambda name: c_definition(name, read, written, indented))
+    elements = max(x.size for x in (*operands.values(), *results.values()))
+    return CFunction(
+        lambda name: plugin_function(name, c_definition(name, read, written, indented), elements)
+    )

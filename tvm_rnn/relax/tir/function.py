@@ -13,9 +13,12 @@ import tvm
 from tvm import ir, s_tir, tirx
 from tvm_ffi import structural_map
 
+from tvm_rnn.code.c_text import literal
+from tvm_rnn.code.statements import Block
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import FLOAT16, FLOAT64, DType
 from tvm_rnn.relax.tir.integers import with_defined_integers
+from tvm_rnn.relax.tir.outline import outline_of
 
 #: The functions of <math.h> that TVM's operators use. Each is called with the suffix f.
 _LIBM = {
@@ -36,25 +39,13 @@ class Loops:
 
     body: str
     temporaries: list[tuple[DType, int]]  # type and number of elements
+    outline: Block
 
 
 def print_loops(function: Any) -> Loops:
     lowered = _lower(_inline_stages(_without_offsets(function)))
     printer = _Printer(with_defined_integers(lowered))
-    return Loops(printer.body(), printer.temporaries)
-
-
-def literal(number: float, dtype: str) -> str:
-    """The shortest text that reads back as the same number."""
-    if dtype != "float32":
-        return "INT64_MIN" if number == -(2**63) else f"{int(number)}{'u' * (number >= 2**63)}"
-    with np.errstate(over="ignore"):
-        single = np.float32(number)
-    if math.isnan(single):
-        return "NAN"
-    if math.isinf(single):
-        return "INFINITY" if single > 0 else "-INFINITY"
-    return f"{single!s}f"
+    return Loops(printer.body(), printer.temporaries, outline_of(lowered.body))
 
 
 def _without_offsets(function: Any) -> Any:
@@ -184,6 +175,7 @@ class _Printer:
 
     def _literal(self, number: Any) -> Any:
         self._dtypes.add(str(number.ty))
-        text = literal(number.value, "float32")
+        with np.errstate(over="ignore"):
+            text = literal(float(np.float32(number.value)))
         self._literals.append(f"({text})" if text.startswith("-") else text)
         return tirx.call_pure_extern("float32", f"literal{len(self._literals) - 1}")

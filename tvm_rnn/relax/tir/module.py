@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 import textwrap
 from collections import Counter
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import tvm
 from tvm import ir, relax
 
+from tvm_rnn.code.c_text import literal
+from tvm_rnn.code.foreign import with_marked_loops
+from tvm_rnn.code.statements import Function, Part, Statement, Table
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ops.foreign import CFunction, c_definition, legalise, tensor_type, tvm_failures
-from tvm_rnn.relax.tir.function import literal, print_loops
+from tvm_rnn.relax.tir.function import print_loops
 
 #: Stands for the function's name, which is not known yet.
 _NAME = "@"
@@ -33,7 +36,12 @@ def compile_foreign(module_json: str) -> CFunction:
         bound = _bindings(ir.load_json(module_json)["main"]).values()
         names = dict.fromkeys(call.op.name for call in bound if isinstance(call, ir.Call))
         raise TvmRnnError(f"cannot compile {', '.join(names)}: {error}.") from error
-    return CFunction(lambda name: text.replace(_NAME, name), tuple(writer.scratch.items()))
+
+    def define(name: str) -> Function:
+        printed = partial(with_marked_loops, text.replace(_NAME, name))
+        return Function(name, [], writer.outline, writer.tables, printed)
+
+    return CFunction(define, tuple(writer.scratch.items()))
 
 
 def _bindings(function: Any) -> dict[Any, Any]:
@@ -45,6 +53,8 @@ class _Writer:
         self._mod, self._main = mod, mod["main"]
         self._definitions: list[str] = []
         self._calls: list[str] = []
+        self.outline: list[Statement] = [Part("function")]
+        self.tables: list[Table] = []
         #: A C pointer for each tensor, and a list of them for each tuple.
         self._places: dict[Any, Any] = {p: f"x{i}" for i, p in enumerate(self._main.params)}
         self._bound = _bindings(self._main)
@@ -78,11 +88,12 @@ class _Writer:
 
     def _constant(self, array: Any) -> str:
         name, dtype = f"{_NAME}_table{len(self._definitions)}", str(array.dtype)
-        numbers = ", ".join(literal(number, dtype) for number in array.ravel().tolist() or [0])
+        numbers = ", ".join(literal(number) for number in array.ravel().tolist() or [0])
         rows = textwrap.indent(textwrap.fill(numbers, 96, break_on_hyphens=False), "    ")
         self._definitions.append(
             f"static const {DType.of(dtype).c_type} {name}[] = {{\n{rows}\n}};\n"
         )
+        self.tables.append(Table(array.nbytes))
         return name
 
     def _reserve(self, held: Counter[DType], dtype: DType, count: int) -> str:
@@ -102,11 +113,17 @@ class _Writer:
         loops = print_loops(function)
         held = self._held.copy()  # the next call may reuse the temporaries
         temporaries = [self._reserve(held, *each) for each in loops.temporaries]
-        dtypes = [DType.of(str(p.ty.dtype)) for p in function.params]
+        dtypes = [DType.of(p.ty.dtype) for p in function.params]
         dtypes += [dtype for dtype, _ in loops.temporaries]
         params = [(f"p{i}", dtype) for i, dtype in enumerate(dtypes)]
         read, written = dict(params[: len(inputs)]), dict(params[len(inputs) :])
         name = f"{_NAME}_part{len(self._calls)}"
         self._definitions.append(c_definition(name, read, written, loops.body))
         self._calls.append(f"    {name}({', '.join([*inputs, *results, *temporaries])});")
+        self.outline += [
+            Part("call"),
+            Part("function"),
+            Part("argument", len(params)),
+            *loops.outline,
+        ]
         return results if is_tuple else results[0]

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from tvm_rnn.lower.emit.code_size import Core, core_of
+from tvm_rnn.code.routines import routines
 from tvm_rnn.targets.cpus import Target
 
-
-class _Function(NamedTuple):
-    """Bytes with all that it calls, but arithmetic. Each is the largest among such cores."""
-
-    without_fpu: int
-    with_fpu: int
-
-
+#: Bytes with all that it calls but arithmetic: the most on a core without an FPU, and with one.
 _LIBM = {
-    name: _Function(*sizes)
+    name: sizes
     for names, sizes in {
         "floorf ceilf roundf rintf nearbyintf truncf nextafterf": (184, 196),
         "sqrtf sqrt": (560, 536),
@@ -41,16 +32,16 @@ _NO_ERRNO |= {"atanf", "atan2f", "tanf"}
 _ERRNO_WITH_DOUBLES = {"sinf", "cosf", "erff", "erfcf", "erfc"}
 _ERRNO_BYTES = 1080
 
-#: The routines that stand in for instructions, by `Core`, and the signs of their use: a function
-#: that matches every pattern of a row may call any of that row's routines.
-_FLOAT, _DOUBLE, _INT64, _DIVISION = r"\bfloat\b|rnn_f32", r"\bdouble\b", r"int64_t", r" [/%] "
+#: The routines that stand in for instructions, on each of `_FAMILIES`. A word of a construct's name
+#: or a type of a routine may call for any of a row.
+_FAMILIES = ("thumb1", "thumb2", "dsp", "helium")
 _ARITHMETIC = {
-    (_FLOAT,): (3924, 1632, 0, 0),
-    (_DOUBLE,): (8524, 2568, 2568, 2568),
-    (_DIVISION,): (748, 0, 0, 0),
-    (_INT64,): (168, 0, 0, 0),
-    (_INT64, _DIVISION): (2048, 924, 968, 968),
-    (_INT64, r"\(float\)"): (3816, 0, 540, 540),
+    ("float", "f32", "float32", "float32*"): (3924, 1632, 0, 0),
+    ("double", "float64"): (8524, 2568, 2568, 2568),
+    ("int divide",): (748, 0, 0, 0),
+    ("function",): (168, 0, 0, 0),  # nearly any multiplies in 64 bits
+    ("long divide",): (2048, 924, 968, 968),
+    ("long to float",): (3816, 0, 540, 540),
 }
 #: A typical model calls this share of a row.
 _USUAL_SHARE = 0.75
@@ -72,21 +63,19 @@ class LibraryUse:
     max_stack: int
 
 
-def library_use(definitions: Collection[str], cpu: Target) -> LibraryUse:
-    """`definitions` has the text of each function and macro that the model reaches."""
-    called = {name for text in definitions for name in re.findall(r"(\w+)\(", text)} & _LIBM.keys()
-    rows = [
-        sizes
-        for signs, sizes in _ARITHMETIC.items()
-        if any(all(re.search(sign, text) for sign in signs) for text in definitions)
-    ]
-    core = core_of(cpu)
-    weakest = core if cpu.name else Core.THUMB1
+def library_use(names: Collection[str], cpu: Target) -> LibraryUse:
+    """For a model that reaches the functions, routines and constructs of these names."""
+    called = _LIBM.keys() & names
+    called |= {"sqrtf"} if "rnn_sqrt" in names and not cpu.fpus else set()
+    used = [routines()[name] for name in routines().keys() & names]
+    signs = {*names, *(word for name in names for word in name.split())}
+    signs |= {c_type for routine in used for c_type in (*routine.takes, routine.gives)}
+    rows = [sizes for words, sizes in _ARITHMETIC.items() if signs.intersection(words)]
+    core = _FAMILIES.index(cpu.prices)
+    weakest = core if cpu.name else 0
     quiet = _NO_ERRNO if "double" in cpu.fpus or not cpu.name else _NO_ERRNO | _ERRNO_WITH_DOUBLES
     errno = _ERRNO_BYTES if called - quiet else 0
-    libm = errno + sum(
-        _LIBM[name].with_fpu if core >= Core.DSP else _LIBM[name].without_fpu for name in called
-    )
+    libm = errno + sum(_LIBM[name][cpu.isa != "portable"] for name in called)
     arithmetic = round(_USUAL_SHARE * sum(sizes[core] for sizes in rows))
     most_arithmetic = sum(sizes[weakest] for sizes in rows)
     if called:

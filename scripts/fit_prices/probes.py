@@ -1,0 +1,184 @@
+"""Small functions that try each routine, operator and kernel alone, so that all get a price."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, product
+
+import numpy as np
+
+from tvm_rnn import ops
+from tvm_rnn.code import statements as st
+from tvm_rnn.code.c_text import initialiser
+from tvm_rnn.code.expressions import (
+    Address,
+    Affine,
+    Call,
+    Cast,
+    Element,
+    Expr,
+    Kind,
+    Libm,
+    Variable,
+)
+from tvm_rnn.code.routines import routines
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, DType
+from tvm_rnn.ir.graph import Value, apply
+from tvm_rnn.lower.emit.kernels import kernel_function
+from tvm_rnn.lower.emit.matvec import interleaving, widening
+from tvm_rnn.lower.emit.module import Module
+from tvm_rnn.lower.emit.moves import copy_row
+from tvm_rnn.lower.emit.softmax import emit_softmax
+from tvm_rnn.lower.schedule.program import Kernel
+from tvm_rnn.targets.cpus import Target
+from tvm_rnn.targets.variants import VARIANTS
+
+#: A function, and the arguments of each call of it.
+Probe = tuple[st.Function, Sequence[Sequence[Expr]]]
+
+_WIDTH, _ROWS, _FLOATS = 64, 12, 16384
+_COLUMNS, _PASSES = (5, 24, 70, 150), (1, 3)
+#: Enough for a loop in a kernel that takes whole vectors of them.
+_MANY_COLUMNS = 700
+_SCALARS = {Kind.INT: "int32", Kind.LONG: "int64", Kind.FLOAT: "float32", Kind.DOUBLE: "float64"}
+_LANES = {"i32": "int32", "f32": "float32"}
+_ONLY_VECTORS = re.compile(r"_some_|_spaced_|_scale$|(scale|round|doubled)_by$|_signed|d_doubled")
+_UNIT, _RESULT, _RESULTS, _REALS = map(Variable, ("i", "to", "results", "data_float32"))
+
+
+def with_probes(module: Module) -> Module:
+    """A float model's module, with the probes in place of its code."""
+    cpu = module.program.cpu
+    lanes = cpu.lanes
+    probes = [*_expressions(lanes), *_statements(lanes), *_softmaxes()]
+    kernels = list(_kernels(cpu))
+    functions = [function for function, _ in probes]
+    functions[0] = replace(functions[0], tables=[st.Table(0, _data)])
+    body = [st.Evaluate(Call(f.name, each)) for f, calls in probes + kernels for each in calls]
+    return replace(module, kernels=[f for f, _ in kernels], functions=functions, body=body)
+
+
+def _data() -> str:
+    """The integers are small enough for shifts and indices."""
+    generator, text = np.random.default_rng(0), f"static _Alignas(8) char results[{_FLOATS}];\n"
+    for dtype in map(DType.of, ("int8", "uint8", "int16", "uint64", *_SCALARS.values())):
+        count = _FLOATS if dtype is FLOAT32 else _ROWS * _WIDTH
+        data = generator.normal(1, 1, count) if dtype.is_float else generator.integers(1, 16, count)
+        text += f"static {dtype.c_type} data_{dtype}[] = {initialiser(data.astype(dtype))};\n"
+    return text
+
+
+def _expressions(lanes: int) -> Iterator[Probe]:
+    probe = partial(_loops, lanes)
+    for name, routine in routines().items():
+        is_there = name != "rnn_scale_doubled" if lanes > 1 else not _ONLY_VECTORS.search(name)
+        if is_there and name.startswith("rnn_") and routine.takes:
+            yield from probe(f"try_{name}", routine.takes, routine.gives, partial(_call, name))
+    for kind, symbol in product(Kind, "+*/"):
+        held = {Kind.INT: "i32", Kind.FLOAT: "f32"}.get(kind, _SCALARS[kind])
+        yield from probe(f"infix{kind:d}_{ord(symbol)}", [held] * 2, held, partial(_infix, symbol))
+    for source, target in combinations(Kind, 2):
+        name, cast = f"cast{source:d}{target:d}", partial(_cast, target)
+        yield from probe(name, [_SCALARS[source] + " element"], _SCALARS[target], cast)
+    yield from probe("choice", ["int32 element"] * 3, "int32", _choice)
+    exp = partial(Libm, "rnn_exp", symbol="expf", lanes=lanes, kind=Kind.FLOAT)
+    yield from probe("libm", ["f32"], "f32", exp)
+    exp = partial(Libm, "exp", symbol="exp", kind=Kind.DOUBLE)
+    yield from probe("double_libm", ["float64"], "float64", exp)
+
+
+def _call(name: str, operands: Sequence[Expr]) -> Expr:
+    return Call(name, operands)
+
+
+def _infix(symbol: str, operands: Sequence[Expr]) -> Expr:
+    return operands[0].infix(symbol, operands[1])
+
+
+def _choice(operands: Sequence[Expr]) -> Expr:
+    return operands[0].low_bits(1).choose(*operands[1:])
+
+
+def _cast(kind: Kind, operands: Sequence[Expr]) -> Expr:
+    return Cast(DType.of(_SCALARS[kind]).c_type, operands[0], kind=kind)
+
+
+def _loops(
+    lanes: int, name: str, takes: Sequence[str], gives: str, of: Callable[[Sequence[Expr]], Expr]
+) -> Iterator[Probe]:
+    """Loops that load, compute and store: once in each trip, and three times."""
+    types = {_element_type(each) for each in (*takes, gives) if each not in ("constant", "void")}
+    parameters = [st.Parameter(f"{dtype.c_type} *", f"from_{dtype}") for dtype in sorted(types)]
+    arguments: list[Expr] = [Variable(f"data_{dtype}") for dtype in sorted(types)]
+    written = _element_type(takes[0] if gives == "void" else gives)
+    parameters.append(st.Parameter(f"{written.c_type} *", "to"))
+
+    def operand(taken: str, row: int) -> Expr:
+        if taken in ("constant", "int32"):
+            return Expr.number(3)
+        dtype, index = _element_type(taken), Affine(row * _WIDTH, [(_UNIT, 1)])
+        array = _RESULT if gives == "void" and "*" in taken else Variable(f"from_{dtype}")
+        if taken in _LANES:
+            return Call(f"rnn_load_{taken}", [Address(array, index)], kind=Kind.of(dtype))
+        return Address(array, index) if "*" in taken else Element(array, index, kind=Kind.of(dtype))
+
+    def statement(copy: int) -> st.Statement:
+        value = of([operand(taken, copy * len(takes) + k) for k, taken in enumerate(takes)])
+        index = Affine(copy * _WIDTH, [(_UNIT, 1)])
+        if gives in _LANES:
+            return st.Evaluate(Call(f"rnn_store_{gives}", [Address(_RESULT, index), value]))
+        return st.Evaluate(value) if gives == "void" else st.Assign(Element(_RESULT, index), value)
+
+    step = Expr.number(lanes if _LANES.keys() & {*takes, gives} else 1)
+    for copies in (1, 3):
+        body = [statement(copy) for copy in range(copies)]
+        loop = st.Loop("i", Expr.number(_WIDTH // 2), body, step, unroll=1, is_strided=True)
+        yield st.Function(f"{name}_x{copies}", parameters, [loop]), [[*arguments, _RESULTS]]
+
+
+def _element_type(taken: str) -> DType:
+    return DType.of(_LANES.get(taken, taken.removesuffix(" element").rstrip("*")))
+
+
+def _statements(lanes: int) -> Iterator[Probe]:
+    """Those that the entry point has inline."""
+    x, block = Variable("x"), []
+    for count in (3, 22, 64, 150):
+        block += [(FLOAT32, copy_row(_RESULT, source, count, FLOAT32)) for source in (x, 0)]
+        block += [(FLOAT32, interleaving(FLOAT32, _RESULT, x, count, 2, lanes))]
+        block += [
+            (each, widening(each, _RESULT, x, count, count + count % 2)) for each in (INT8, INT16)
+        ]
+    for number, (dtype, statement) in enumerate(block):
+        written = dtype if dtype.is_float else INT16
+        parameters = [
+            st.Parameter(f"{dtype.c_type} *", "x"),
+            st.Parameter(f"{written.c_type} *", "to"),
+        ]
+        function = st.Function(f"inline{number}", parameters, [statement])
+        yield function, [[Variable(f"data_{dtype}"), _RESULTS]]
+
+
+def _softmaxes() -> Iterator[Probe]:
+    for dtype, width in product((FLOAT32, INT8, INT16), (10, 40)):
+        x = Value((width,), dtype)
+        node = apply(ops.Softmax(1.0, 1.0 if dtype.is_float else 0.01, dtype), [x])[0].node
+        function = emit_softmax(f"softmax_{dtype}_{width}", node)
+        yield function, [[Variable(f"data_{dtype}"), _RESULTS]]
+
+
+def _kernels(cpu: Target) -> Iterator[Probe]:
+    """Each knob of each variant, and the fewest rows that the last pass of a matrix may have."""
+    for number, variant in enumerate(v for v in VARIANTS if v.isa in (cpu.isa, "portable")):
+        knobs = {**variant.knobs, "rows": {*variant.knobs["rows"], variant.packing.row_multiple}}
+        settings = product(*([(knob, x) for x in sorted(each)] for knob, each in knobs.items()))
+        widths = (*_COLUMNS, *[_MANY_COLUMNS] * (variant.packing.chunk > 4))
+        choices = product(variant.operands, widths, settings)
+        for serial, (input_type, columns, chosen) in enumerate(choices):
+            kernel = Kernel(variant, variant.name, input_type, columns, chosen, result_stride=128)
+            init = [_REALS] * input_type.is_float
+            calls = [[_REALS, _REALS, _RESULTS, Expr.number(passes), *init] for passes in _PASSES]
+            yield kernel_function(f"kernel{number}_{serial}", kernel), calls

@@ -1,0 +1,73 @@
+"""A matrix kernel as a function: the text of its template, and an outline of its loops."""
+
+from __future__ import annotations
+
+from tvm_rnn.code.expressions import Expr, Variable
+from tvm_rnn.code.statements import Block, Function, Loop, Parameter, Part, Statement
+from tvm_rnn.code.templates import render
+from tvm_rnn.ir.dtypes import FLOAT32, INT16, INT32, DType
+from tvm_rnn.lower.schedule.program import Kernel
+from tvm_rnn.targets.unrolling import Unrolled
+
+#: A load from within so many bytes of its pointer has a 16-bit encoding.
+_NEAR_BYTES = 128
+
+
+def kernel_function(name: str, kernel: Kernel) -> Function:
+    variant, knobs = kernel.variant, dict(kernel.knobs)
+    packing, is_float = variant.packing, kernel.input_type.is_float
+    loops = variant.cut(-(-kernel.columns // packing.chunk), knobs.get("unroll", 1))
+
+    def text(inner_loop: str) -> str:
+        return render(
+            "module/matvec.c.j2",
+            name=name,
+            variant=variant,
+            packing=packing,
+            columns=kernel.columns,
+            padded_columns=packing.padded_columns(kernel.columns),
+            vectors=variant.vectors,
+            result_stride=kernel.result_stride,
+            loops=loops,
+            inner_loop=inner_loop,
+            is_float=is_float,
+            weight_type=variant.weight_type(kernel.input_type),
+            input_type=_loaded_type(kernel),
+            sum_type=FLOAT32 if is_float else INT32,
+            **knobs,
+        )
+
+    parameters = [Parameter("", parameter) for parameter in ("w", "x", "y", "passes")]
+    outline = _outline(kernel, loops)
+    return Function(name, parameters, outline, text=text, is_assembly=variant.isa != "portable")
+
+
+def _loaded_type(kernel: Kernel) -> DType:
+    return INT16 if kernel.variant.staged else kernel.input_type
+
+
+def _outline(kernel: Kernel, loops: Unrolled) -> Block:
+    """Its parts have their figures in the `figures.json` beside the template."""
+    variant, rows = kernel.variant, kernel.rows
+    key = f"{variant.template.partition('.')[0]} {_loaded_type(kernel)}"
+    key += f" x{variant.vectors}" * (variant.vectors > 1)
+    key += " fma" * dict(kernel.knobs).get("fma", 0)
+    # A group of one row takes a byte for each weight, unless they are widened.
+    near = _NEAR_BYTES // (variant.packing.chunk * (1 + variant.packing.widened))
+    near *= variant.staged
+
+    def groups(start: int, count: int) -> list[Statement]:
+        short = min(max(near - start * rows, 0), count * rows)
+        weights = Part(f"{key} weights", count * rows - short), Part(f"{key} near weights", short)
+        return [Part(f"{key} x", count - loops.resident * (not start)), *weights]
+
+    each_pass = [Part(f"{key} row", rows)]
+    if loops.trips > 1:
+        unroll = None if variant.isa == "portable" else 1
+        trips, trip = Expr.number(loops.trips), groups(loops.head, loops.size)
+        inner = Loop("column", trips, trip, unroll=unroll, overhead=f"{key} loop")
+        body = [*each_pass, *groups(0, loops.head), Part(f"{key} before loop"), inner]
+    else:
+        body = [*each_pass, *groups(0, loops.head + loops.trips * loops.size)]
+    passes = Loop("pass", Variable("passes"), body, unroll=1, overhead=f"{key} pass")
+    return [Part(f"{key} call"), Part(f"{key} resident", loops.resident), passes]

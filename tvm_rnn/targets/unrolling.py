@@ -1,0 +1,42 @@
+"""How a matrix kernel divides its groups of columns between straight code and a loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+#: Helium has eight vector registers. One takes the weights, and one whatever of x does not stay.
+_VECTORS_FOR_X = 7
+
+
+@dataclass(frozen=True)
+class Unrolled:
+    """`head` groups written out, beside `trips` times `size` groups."""
+
+    head: int
+    trips: int
+    size: int
+    #: The groups of the head whose part of x stays in registers for the whole call.
+    resident: int = 0
+
+
+def evenly(groups: int, size: int) -> Unrolled:
+    return Unrolled(groups % size, groups // size, size)
+
+
+def after_a_head(groups: int, most: int) -> Unrolled:
+    """The fastest cut with a loop of at most `most` groups, and little more code than that."""
+    if groups <= most + most // 4:
+        return Unrolled(groups, 0, 0)
+    cuts = (((groups - 1) // size, size) for size in range(most, 0, -1))
+    return next(
+        Unrolled(groups - trips * size, trips, size)
+        for trips, size in cuts
+        if groups - (trips - 1) * size <= most + most // 4 + 1
+    )
+
+
+def around_registers(groups: int, size: int) -> Unrolled:
+    resident = groups if groups <= _VECTORS_FOR_X else _VECTORS_FOR_X - 1
+    streamed = groups - resident
+    trips = (streamed - 1) // size if streamed > 2 * size else 0
+    return Unrolled(groups - trips * size, trips, size, resident)
