@@ -35,7 +35,7 @@ prices: .venv/has-bench build/tried-arm build/tried-clang
 	PYTHONPATH=project_api $(BIN)/python -m scripts.fit_prices
 
 docs: .venv/has-package
-	$(BIN)/python -m tvm_rnn.frontend.operator_table > docs/operators.md
+	$(BIN)/python -m scripts.operator_table > docs/operators.md
 
 clean:
 	rm -rf .venv build dist .mypy_cache .pytest_cache .ruff_cache

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tvm_rnn.frontend.operator_table import operator_page
+from scripts.operator_table import operator_page
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted((ROOT / "docs").glob("*.md"))

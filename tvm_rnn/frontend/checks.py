@@ -20,19 +20,15 @@ def check_model(model: Model) -> None:
     ports = graph.inputs[: len(model.inputs)] + graph.outputs[: len(model.outputs)]
     size = sum(value.size * value.dtype.itemsize for value in ports)
     limits.check_total(size, limits.MAX_PORT_BYTES, "bytes of inputs and outputs")
-    limits.check_total(
-        max(len(x.shape) for x in ports), limits.MAX_PORT_AXES, "axes in an input or output"
-    )
+    axes = max(len(x.shape) for x in ports)
+    limits.check_total(axes, limits.MAX_PORT_AXES, "axes in an input or output")
     operands = {x for node in all_nodes(graph) for x in node.inputs}.union(graph.outputs)
     sizes = {x.digest: x.array.nbytes for x in operands if x.is_constant}
     total = sum(sizes.values()) + sum(state.nbytes for state in model.initial_state)
     limits.check_total(total, limits.MAX_CONSTANT_BYTES, "bytes of constants")
     limits.check_total(_longest_moves(graph), limits.MAX_MOVES, "rearrangements in a row")
-    limits.check_total(
-        _count_shared_matrices(graph),
-        limits.MAX_SHARED_MATRICES,
-        "matrices that unrolled steps share",
-    )
+    shared = _count_shared_matrices(graph)
+    limits.check_total(shared, limits.MAX_SHARED_MATRICES, "matrices that unrolled steps share")
 
 
 def _count_shared_matrices(graph: Graph) -> int:

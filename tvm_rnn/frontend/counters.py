@@ -14,7 +14,7 @@ from tvm_rnn import ops
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import INT32, INT64
-from tvm_rnn.ir.graph import Array, Value, ancestors, constant
+from tvm_rnn.ir.graph import Array, Node, Value, ancestors, constant
 from tvm_rnn.ir.interpreter import Frame, cast_array
 from tvm_rnn.limits import MAX_UNROLLED, check_shape
 
@@ -40,8 +40,8 @@ def positions(start: Bound, count: int) -> Value:
 
 
 class Counters:
-    def __init__(self, budget: ImportBudget) -> None:
-        self._budget = budget
+    def __init__(self, budget: ImportBudget, outer: set[Node]) -> None:
+        self._budget, self._outer = budget, outer
         #: Each value of the body that may be a counter, with its value on the first trip.
         self.starts: dict[Value, Array] = {}
         #: The body, as it was converted, is only right if these hold on every trip.
@@ -115,7 +115,7 @@ class Counters:
             terms[0] = start
             tables[x] = terms.cumsum(0, terms.dtype)  # rounds and wraps as the loop does
             self._budget.converted([constant(tables[x])])
-        for node in ancestors(results):
+        for node in ancestors(results, self._outer):
             moving = [x for x in node.inputs if not x.is_constant]
             folds = isinstance(node.op, ops.Elementwise | ops.Rearrangement | ops.Gather)
             if folds and moving and all(x in tables for x in moving):

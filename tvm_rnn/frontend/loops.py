@@ -22,7 +22,7 @@ from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.scans import CountedLoop
 from tvm_rnn.frontend.shapes import one_number, require
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT64
-from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.graph import Node, Value, constant
 from tvm_rnn.ops.scan import State
 
 _NESTED = "loops lie inside each other"
@@ -81,8 +81,9 @@ class LoopImporter:
 
     def __init__(self, budget: ImportBudget, problems: Problems) -> None:
         self._budget, self._problems = budget, problems
+        self._outer: set[Node] = set()  # known to lie outside any later loop
         #: Those of the body that is being converted once for all trips, if there is one.
-        self.counters = Counters(budget)
+        self.counters = Counters(budget, self._outer)
         self._depth = 0  # of the loops that are being unrolled
 
     def need_unrolling(self, cause: str) -> None:
@@ -119,7 +120,7 @@ class LoopImporter:
             with self._problems.raising():
                 trip = loop.body(number, current)
         finally:
-            self.counters = Counters(self._budget)
+            self.counters = Counters(self._budget, self._outer)
 
         if kept := {k for k in loop.changing if trip.carried[k] is current[k]}:
             # They may be weights, which must be seen to be constant.
@@ -135,9 +136,10 @@ class LoopImporter:
         counters.settle(updates)
         trips = counters.count_trips(trip.condition, min(loop.max_trips, limits.MAX_TRIPS + 1))
         if trips > limits.MAX_TRIPS:
+            counters.tables({x: updates[x] for x in counters.starts}, [], trips)  # or it may end
             return None
         require(trips > 1, "it makes only one trip")
-        scan = CountedLoop(trips, states, rows, counters.tables(updates, rows, trips))
+        scan = CountedLoop(trips, states, rows, counters.tables(updates, rows, trips), self._outer)
 
         finals = list(loop.initial)
         for k in loop.changing:
@@ -185,4 +187,4 @@ def _is_same(old: object, new: object) -> bool:
 def _is_alike(old: Value | CarriedList, new: object) -> bool:
     if isinstance(old, CarriedList):
         return isinstance(new, CarriedList) and new.position == old.position
-    return isinstance(new, Value) and (new.shape, new.dtype) == (old.shape, old.dtype)
+    return isinstance(new, Value) and new.type == old.type

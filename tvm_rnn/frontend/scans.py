@@ -20,33 +20,39 @@ from tvm_rnn import ops
 from tvm_rnn.frontend.counters import Tables
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import FLOAT32
-from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, constant, stepwise_constant
+from tvm_rnn.ir.graph import Node, Value, ancestors, constant, stepwise_constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.ops import indexing
 from tvm_rnn.ops.scan import ScanBuilder, State
 
 
 class CountedLoop:
-    """`states` are in terms of the body, and `rows` are its values whose sequence is wanted."""
+    """`states` are in terms of the body, and `rows` are its values whose sequence is wanted.
+
+    `outer` gains the nodes before the loop, so that no later loop walks them again.
+    """
 
     def __init__(
-        self, trips: int, states: Sequence[State], rows: Sequence[Value], tables: Tables
+        self, trips: int, states: list[State], rows: list[Value], tables: Tables, outer: set[Node]
     ) -> None:
-        self._trips, self._tables = trips, tables
-        self._scan = ScanBuilder(trips)
-        self._inner: dict[Value, Value] = {}
+        self._trips, self._tables, self._outer = trips, tables, outer
+        self._scan, self._inner = ScanBuilder(trips), dict[Value, Value]()
         updates = [state.update for state in states]
-        body = Graph([], [*updates, *rows])
-        stored = [_as_integers(body, state) for state in states if state.current not in tables]
-        body = Graph([], [*(state.update for state in stored), *body.outputs])
+        nodes = ancestors([*updates, *rows], outer)
+        stored = [
+            _as_integers(s, nodes, [*updates, *rows]) for s in states if s.current not in tables
+        ]
+        results, reads = [*(state.update for state in stored), *updates, *rows], list[Value]()
         self._varying = {*tables, *(state.current for state in states)}
-        for node in body.nodes:
-            if not self._varying.isdisjoint(node.inputs):
+        for node in ancestors(results, outer):
+            reads += node.inputs
+            if self._varying.isdisjoint(node.inputs):
+                outer.add(node)
+            else:
                 self._varying.update(node.outputs)
 
         self._accumulators = {s.update: s for s in stored if self._is_accumulator(s)}
-        reads = [x for node in body.nodes for x in node.inputs] + body.outputs
-        first_read = {x: position for position, x in enumerate(dict.fromkeys(reads))}
+        first_read = {x: position for position, x in enumerate(dict.fromkeys(reads + results))}
         carried = [
             s for s in stored if s.current in first_read and s.update not in self._accumulators
         ]
@@ -117,8 +123,8 @@ class CountedLoop:
         for state in carried:
             self._inner[state.current] = self._scan.add_state(state.initial).current
         results = [*(state.update for state in carried), *emitted]
-        for node in ancestors(results, stop={state.current.producer for state in carried}):
-            if self._is_computed(node.outputs[0]):
+        for node in ancestors(results, self._outer):
+            if self._is_computed(node.outputs[0]) and node.outputs[0] not in self._inner:
                 self._inner.update(zip(node.outputs, self._in_step(node), strict=True))
         self._scan.set_step_outputs([*map(self._inside, results)])
         return self._scan.build()
@@ -152,15 +158,17 @@ class CountedLoop:
         return self._inner[x]
 
 
-def _as_integers(body: Graph, state: State) -> State:
+def _as_integers(state: State, nodes: list[Node], results: list[Value]) -> State:
     """Carry the integers of a state that each trip quantises first and dequantises last."""
-    if not body.is_private(state.current) or state.current.dtype != FLOAT32:
+    if not isinstance(state.update.op, ops.Convert) or state.current.dtype is not FLOAT32:
         return state
-    (first,) = body.users[state.current]
-    if not (isinstance(first.op, ops.Convert) and isinstance(state.update.op, ops.Convert)):
+    users = [node for node in nodes if state.current in node.inputs]
+    if (
+        len(users) != 1
+        or state.current in results
+        or not isinstance(op := users[0].op, ops.Convert)
+    ):
         return state
-    quants = first.op.quant(0), first.op.quant(1)
-    initial, update = (
-        ops.convert(x, *quants, first.op.dtype) for x in (state.initial, state.update)
-    )
-    return State(initial, first.output, update)
+    quants = op.quant(0), op.quant(1)
+    initial, update = (ops.convert(x, *quants, op.dtype) for x in (state.initial, state.update))
+    return State(initial, users[0].output, update)

@@ -6,9 +6,12 @@ import math
 from collections.abc import Sequence, Sized
 from typing import Any
 
+import numpy as np
+
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Array, Value
+from tvm_rnn.ir.dtypes import INT32
+from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import MAX_AXES
 
 
@@ -91,3 +94,65 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 def stack(parts: Sequence[Value], axis: int) -> Value:
     require(len({(p.shape, p.dtype) for p in parts}) == 1, "its inputs differ in shape or type")
     return ops.stack(parts, checked_axis(axis, len(parts[0].shape) + 1))
+
+
+def flipped(x: Value, axis: int, backwards: object = True) -> Value:
+    return ops.slice_axis(x, axis, slice(None, None, -1)) if backwards else x
+
+
+def tile(x: Value, repeats: Sequence[int]) -> Value:
+    require_count(repeats, len(x.shape), "repeats")
+    require(min(repeats, default=0) >= 0, "its repeats are negative")
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spaced = ops.reshape(x, [n for length in x.shape for n in (1, length)])
+    return ops.reshape(ops.broadcast(spaced, sum(pairs, ())), [*map(math.prod, pairs)])
+
+
+def pick(x: Value, axis: int, order: Array) -> Value:
+    """The elements at these constant positions on an axis."""
+    order, length = order.astype(np.int32), x.shape[axis]
+    # Plain repetition is a view, which `gather` sees once each repeat has its own column.
+    if np.array_equal(order, np.arange(length).repeat(len(order) // length)):
+        order = order.reshape(length, -1)
+    y = ops.gather(x, constant(order), axis)
+    return ops.reshape(y, (*x.shape[:axis], order.size, *x.shape[axis + 1 :]))
+
+
+def overwrite(x: Value, update: Value, starts: Sequence[int], axis: int = 0) -> Value:
+    """`x` with `update` in it, from these positions on the first axes."""
+    if axis == len(starts):
+        return update
+    sizes = [starts[axis], update.shape[axis], x.shape[axis] - starts[axis] - update.shape[axis]]
+    before, middle, after = ops.split(x, axis, sizes)
+    return ops.concat([before, overwrite(middle, update, starts, axis + 1), after], axis)
+
+
+def as_rows(x: Value, axes: int) -> Value:
+    return ops.reshape(x, (math.prod(x.shape[:axes]), *x.shape[axes:]))
+
+
+def flat_positions(coordinates: Sequence[Value], lengths: Sequence[int], from_end: bool) -> Value:
+    """Row-major. One with a coordinate out of range is itself out of range."""
+    require_count(coordinates, len(lengths), "coordinates")
+    if len(coordinates) == 1:
+        return coordinates[0]
+    total, checks = constant(0, INT32), []
+    for each, length in zip(map(ops.saturated, coordinates), lengths, strict=True):
+        each = ops.select(ops.less(each, 0), ops.add(each, length), each) if from_end else each
+        inside = ops.clamp(each, 0, length - 1)
+        checks.append(ops.equal(each, inside))
+        total = ops.add(ops.multiply(total, length), inside)
+    for valid in checks:
+        if valid.is_constant:
+            require(valid.array.all(), "an index is out of range")
+        else:
+            total = ops.select(valid, total, constant(math.prod(lengths), INT32))
+    return total
+
+
+def where(condition: Value, a: Value, b: Value) -> Value:
+    """`select`, or only one side if the condition is the same constant everywhere."""
+    chosen = ops.select(condition, a, b)
+    if condition.is_constant and condition.array.all() == condition.array.any():
+        return ops.broadcast(a if condition.array.all() else b, chosen.shape)
+    return chosen

@@ -132,10 +132,10 @@ def _index_from_the_data(loop, body):
     return loop.finish(h, (token, "int64"), (token, "int64"))
 
 
-def _counter_that_doubles(loop, body):
+def _counter_that_multiplies(loop, body):
     h, n, loop.trips = loop.state(), loop.counter(1), None
-    later = body.Mul(n, 2)
-    return loop.finish(loop.cell(h), (later, "int64"), condition=body.Less(later, 2**STEPS))
+    later = body.Mul(n, 100)
+    return loop.finish(loop.cell(h), (later, "int64"), condition=body.Less(later, 100**STEPS))
 
 
 def _counter_that_wraps_late(loop, body):
@@ -184,7 +184,7 @@ COUNTED = {
     "index from the data": _index_from_the_data,
 }
 UNROLLED = {
-    "counter that doubles": _counter_that_doubles,
+    "counter that multiplies": _counter_that_multiplies,
     "counter that wraps late": _counter_that_wraps_late,
     "window that shrinks": _window_that_shrinks,
     "weights for each trip": _weights_for_each_trip,

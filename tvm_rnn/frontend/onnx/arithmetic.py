@@ -8,7 +8,8 @@ from functools import reduce
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.frontend.onnx import fallback, quantised
+from tvm_rnn.frontend import functions, shapes
+from tvm_rnn.frontend.onnx import quantised
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.deferred import DynamicSums, Item, Product, Shortened
 from tvm_rnn.frontend.onnx.reader import SHORT_FLOATS, held_as, type_name
@@ -29,16 +30,12 @@ def _of_two(function: Callable[[Value, Value], Value]) -> Converter:
     return lambda call: function(*_pair(call))
 
 
-def _binary(op: ops.Elementwise) -> Converter:
-    return lambda call: op(*_pair(call))
-
-
 def _unary(op: ops.Elementwise) -> Converter:
     return lambda call: op(call.floating(0))
 
 
 def _combined(op: ops.Elementwise, call: Call) -> Value:
-    return reduce(lambda a, b: op(a, b), alike(call.values()))
+    return reduce(op, alike(call.values()))
 
 
 def _add(call: Call) -> Item:
@@ -103,9 +100,9 @@ def _pow(call: Call) -> Value:
         whole, fraction = divmod(abs(number), 1)
         if 0 < abs(number) <= _MAX_MULTIPLIED_POWER and fraction in (0, 0.5):
             factors = [x] * int(whole) + [ops.sqrt(x)] * bool(fraction)
-            result = reduce(lambda a, b: ops.multiply(a, b), factors)
+            result = reduce(ops.multiply, factors)
             return result if number > 0 else statistics.reciprocal(result)
-    return fallback.power(call.real(0), ops.cast(exponent, FLOAT32))
+    return functions.function("power", call.real(0), ops.cast(exponent, FLOAT32))
 
 
 def _truth(x: Value) -> Value:
@@ -120,10 +117,7 @@ def _not(x: Value) -> Value:
 def _where(call: Call) -> Value:
     condition, (a, b) = call.value(0), alike([call.value(1), call.value(2)])
     require(condition.dtype == BOOL, f"its condition is {condition.dtype}")
-    if condition.is_constant and (condition.array.all() or not condition.array.any()):
-        shape = common_shape(condition.shape, a.shape, b.shape)
-        return ops.broadcast(a if condition.array.all() else b, shape)
-    return ops.select(condition, a, b)
+    return shapes.where(condition, a, b)
 
 
 def _cast_to(call: Call, name: str) -> Item:
@@ -155,9 +149,9 @@ def _cast(call: Call) -> Item:
 
 CONVERTERS: dict[str, Converter] = {
     "Add": _add,
-    "Sub": _binary(ops.subtract),
+    "Sub": _of_two(ops.subtract),
     "Mul": _multiply,
-    "Div": _binary(ops.divide),
+    "Div": _of_two(ops.divide),
     "Mod": _mod,
     "Pow": _pow,
     "Neg": lambda call: composites.negative(call.value(0)),
@@ -171,9 +165,9 @@ CONVERTERS: dict[str, Converter] = {
     "Max": lambda call: _combined(ops.maximum, call),
     "Sum": lambda call: _combined(ops.add, call),
     "Mean": lambda call: ops.divide(_combined(ops.add, call), len(call.items)),
-    "Equal": _binary(ops.equal),
-    "Less": _binary(ops.less),
-    "LessOrEqual": _binary(ops.less_equal),
+    "Equal": _of_two(ops.equal),
+    "Less": _of_two(ops.less),
+    "LessOrEqual": _of_two(ops.less_equal),
     "Greater": _of_two(lambda a, b: ops.less(b, a)),
     "GreaterOrEqual": _of_two(lambda a, b: ops.less_equal(b, a)),
     "Not": lambda call: _not(_truth(call.value(0))),

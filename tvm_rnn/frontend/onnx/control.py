@@ -9,7 +9,7 @@ from tvm_rnn.frontend.loops import Loop, LoopResults, Trip, holds
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.deferred import Deferred, Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
-from tvm_rnn.frontend.shapes import checked_axis, require, require_count
+from tvm_rnn.frontend.shapes import checked_axis, flipped, require, require_count
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import indexing
 
@@ -93,7 +93,7 @@ def _scan(call: Call) -> tuple[Item, ...]:
         return list(zip(*both, strict=True))
 
     reads = [
-        (_ordered(x, checked_axis(axis, len(x.shape)), backwards), axis)
+        (flipped(x, checked_axis(axis, len(x.shape)), backwards), axis)
         for x, (axis, backwards) in zip(sequences, settings("input", scanned), strict=True)
     ]
     lengths = {x.shape[axis] for x, axis in reads}
@@ -109,12 +109,8 @@ def _scan(call: Call) -> tuple[Item, ...]:
     for y, (axis, backwards) in zip(stacks, settings("output", len(stacks)), strict=True):
         order = list(range(1, len(y.shape)))
         order.insert(checked_axis(axis, len(y.shape)), 0)
-        finals.append(ops.transpose(_ordered(y, 0, backwards), order))
+        finals.append(ops.transpose(flipped(y, 0, backwards), order))
     return tuple(finals)
-
-
-def _ordered(x: Value, axis: int, backwards: int) -> Value:
-    return ops.slice_axis(x, axis, slice(None, None, -1)) if backwards else x
 
 
 CONVERTERS: dict[str, Converter] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -23,10 +23,6 @@ class Deferred:
         """The ordinary tensor, for an operator that knows nothing better."""
         return self._build()
 
-    @property
-    def is_built(self) -> bool:
-        return "value" in vars(self)
-
     def _build(self) -> Value:
         raise TvmRnnError(
             "a result of DynamicQuantizeLinear must go to MatMulInteger or ConvInteger with "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike
 from tvm_rnn.frontend.onnx.movement import keeping_integers
-from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
+from tvm_rnn.frontend.shapes import as_rows, checked_axis, require, require_rank
 from tvm_rnn.ir.dtypes import INT32, INT64
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.limits import MAX_AXES
 from tvm_rnn.ops import indexing
+
+_rows = partial(shapes.flat_positions, from_end=True)
 
 
 def _indices(call: Call) -> Value:
@@ -31,26 +33,6 @@ def _gather(call: Call, x: Value) -> Value:
     return indexing.gather(x, _indices(call), call.axis(x, 0))
 
 
-def _rows(coordinates: Sequence[Value], lengths: Shape) -> Value:
-    """Row-major positions. One with a coordinate out of range is itself out of range."""
-    require_count(coordinates, len(lengths), "coordinates")
-    if len(coordinates) == 1:
-        return coordinates[0]
-    total = constant(0, INT32)
-    checks = []
-    for each, length in zip(map(indexing.saturated, coordinates), lengths, strict=True):
-        each = ops.select(ops.less(each, 0), ops.add(each, length), each)
-        inside = ops.clamp(each, 0, length - 1)
-        checks.append(ops.equal(each, inside))
-        total = ops.add(ops.multiply(total, length), inside)
-    for valid in checks:
-        if valid.is_constant:
-            require(valid.array.all(), "an index is out of range")
-        else:
-            total = ops.select(valid, total, constant(math.prod(lengths), INT32))
-    return total
-
-
 def _grid(shape: Shape) -> list[Value]:
     return [constant(axis, INT32) for axis in np.indices(shape, sparse=True)]
 
@@ -61,10 +43,6 @@ def _element_positions(call: Call, x: Value) -> Value:
     coordinates = _grid(indices.shape)
     coordinates[call.axis(x, 0)] = indices
     return _rows(coordinates, x.shape)
-
-
-def _as_rows(x: Value, axes: int) -> Value:
-    return ops.reshape(x, (math.prod(x.shape[:axes]), *x.shape[axes:]))
 
 
 def _columns(indices: Value) -> list[Value]:
@@ -85,7 +63,7 @@ def _gather_nd(call: Call, x: Value) -> Value:
     indices = _indices(call)
     coordinates = _grid(indices.shape[:-1])[: call.option("batch_dims", 0)] + _columns(indices)
     depth = len(coordinates)
-    return indexing.gather(_as_rows(x, depth), _rows(coordinates, x.shape[:depth]))
+    return indexing.gather(as_rows(x, depth), _rows(coordinates, x.shape[:depth]))
 
 
 def _put(x: Value, indices: Value, rows: Value) -> Value:
@@ -117,9 +95,10 @@ def _scatter_nd(call: Call) -> Value:
     depth = len(_columns(indices))
     require(depth <= len(x.shape), f"it has {depth} coordinates for the shape {x.shape}")
     if indices.is_constant and (box := _box(indices.array.reshape(-1, depth), x.shape)):
-        return _with_box(x, box, shapes.reshape(updates, (*map(len, box), *x.shape[depth:])))
+        content = shapes.reshape(updates, (*map(len, box), *x.shape[depth:]))
+        return shapes.overwrite(x, content, [span.start for span in box])
     rows = _rows(_columns(indices), x.shape[:depth])
-    return ops.reshape(_put(_as_rows(x, depth), rows, updates), x.shape)
+    return ops.reshape(_put(as_rows(x, depth), rows, updates), x.shape)
 
 
 def _box(points: Array, shape: Shape) -> list[range] | None:
@@ -132,14 +111,6 @@ def _box(points: Array, shape: Shape) -> list[range] | None:
     return box if np.array_equal(listed, points) else None
 
 
-def _with_box(x: Value, box: Sequence[range], content: Value, axis: int = 0) -> Value:
-    if axis == len(box):
-        return content
-    span = box[axis]
-    before, middle, after = ops.split(x, axis, [span.start, len(span), x.shape[axis] - span.stop])
-    return ops.concat([before, _with_box(middle, box, content, axis + 1), after], axis)
-
-
 def _reverse_sequence(call: Call) -> Value:
     x, lengths = call.value(0), _indices(call)
     time = checked_axis(call.option("time_axis", 0), 2)
@@ -150,7 +121,7 @@ def _reverse_sequence(call: Call) -> Value:
     t, lengths = coordinates[time], shapes.reshape(lengths, coordinates[1 - time].shape)
     mirrored = ops.subtract(lengths, ops.add(t, 1))
     coordinates[time] = ops.select(ops.less(t, lengths), mirrored, t)
-    return indexing.gather(_as_rows(x, 2), _rows(coordinates, x.shape[:2]))
+    return indexing.gather(as_rows(x, 2), _rows(coordinates, x.shape[:2]))
 
 
 CONVERTERS: dict[str, Converter] = {

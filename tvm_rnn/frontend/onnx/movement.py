@@ -117,12 +117,7 @@ def _expand(call: Call, x: Value) -> Value:
 
 @keeping_integers
 def _tile(call: Call, x: Value) -> Value:
-    require_count(call.integers(1, "repeats"), len(x.shape), "repeats")
-    pairs = list(zip(call.integers(1, "repeats"), x.shape, strict=True))
-    require(all(repeats >= 0 for repeats, _ in pairs), "its repeats are negative")
-    spaced = ops.reshape(x, [n for length in x.shape for n in (1, length)])
-    tiled = ops.broadcast(spaced, tuple(n for pair in pairs for n in pair))
-    return ops.reshape(tiled, [*map(math.prod, pairs)])
+    return shapes.tile(x, call.integers(1, "repeats"))
 
 
 def _block_size(call: Call, x: Value) -> int:

@@ -16,7 +16,7 @@ from tvm_rnn.frontend.onnx.activations import RECURRENT
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.quantised import dequantised
-from tvm_rnn.frontend.shapes import require, require_rank
+from tvm_rnn.frontend.shapes import flipped, require, require_rank
 from tvm_rnn.ir.dtypes import FLOAT32, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
@@ -162,35 +162,28 @@ class _Layer:
         functions, each = self._activations(activations), len(activations)
         mask, results = self._mask(), []
         for direction in range(count):
-            scan = ScanBuilder(self.steps)
             own = functions[direction * each : (direction + 1) * each]
             starts = [ops.take(state, 0, direction) for state in initial]
-            bound = partial(step, _Direction(self, direction, scan, own))
-            results.append(self._run(scan, bound, starts, mask, self.backwards[direction]))
+            d = _Direction(self, direction, ScanBuilder(self.steps), own)
+            results.append(self._run(d, step, starts, mask))
         sequences, *finals = zip(*results, strict=True)
         y = ops.stack(sequences, 1)
         y = ops.transpose(y, (2, 0, 1, 3)) if self.batch_major else y
         return (y, *(self._swapped(ops.stack(final, 0)) for final in finals))
 
     def _run(
-        self,
-        scan: ScanBuilder,
-        step: Callable[[Value, list[Value]], list[Value]],
-        initial: list[Value],
-        mask: Value | None,
-        backwards: bool,
+        self, d: _Direction, step: Step, initial: list[Value], mask: Value | None
     ) -> list[Value]:
         """One direction's sequence of outputs, and then its final states."""
 
-        def ordered(sequence: Value) -> Value:
-            return ops.slice_axis(sequence, 0, slice(None, None, -1)) if backwards else sequence
+        scan, ordered = d.scan, partial(flipped, axis=0, backwards=self.backwards[d.number])
 
         def masked(valid: Value | None, new: Value, old: Value) -> Value:
             return new if valid is None else ops.select(valid, new, old)
 
         zero = constant(0, FLOAT32)
         states = [scan.add_state(start) for start in initial]
-        updates = step(scan.row(ordered(self.x)), [state.current for state in states])
+        updates = step(d, scan.row(ordered(self.x)), [state.current for state in states])
         valid = scan.row(ordered(mask)) if mask else None
         for state, update in zip(states, updates, strict=True):
             state.update = masked(valid, update, state.current)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,53 +11,15 @@ from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.onnx.deferred import Item, Product
+from tvm_rnn.frontend.reductions import mean, position, reduced
 from tvm_rnn.frontend.shapes import checked_axis, require
-from tvm_rnn.ir.dtypes import FLOAT32, INT64
-from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.limits import MAX_SCHEDULED
+from tvm_rnn.ir.dtypes import INT64
+from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import statistics
 
 #: Reduces a tensor over some axes, which it keeps with a length of 1.
 Reduction = Callable[[Value, Sequence[int]], Value]
-
-
-def _reduced(combine: ops.Elementwise, x: Value, axes: Sequence[int]) -> Value:
-    require(x.size or combine is ops.add, "its input is empty")
-    if x.is_constant:
-        return constant(combine.compute.reduce(x.array, tuple(axes), keepdims=True), x.dtype)
-    if all(x.shape[axis] == 1 for axis in axes):
-        return x
-    return statistics.keeping_axes(ops.cast(ops.reduce(combine, [x], axes), x.dtype), x, axes)
-
-
-def _sum(x: Value, axes: Sequence[int]) -> Value:
-    return _reduced(ops.add, x, axes)
-
-
-def _max(x: Value, axes: Sequence[int]) -> Value:
-    return _reduced(ops.maximum, x, axes)
-
-
-def _mean(x: Value, axes: Sequence[int]) -> Value:
-    if not x.dtype.is_float:
-        return statistics.keeping_axes(statistics.integer_mean(x, axes), x, axes)
-    total, count = _sum(x, axes), math.prod(x.shape[axis] for axis in axes)
-    if count == 1:
-        return total
-    if x.dtype == FLOAT32 and not x.is_constant:
-        return ops.multiply(total, 1 / count)
-    return ops.divide(total, count)
-
-
-def _product(x: Value, axes: Sequence[int]) -> Value:
-    if x.is_constant:
-        return constant(np.prod(x.array, tuple(axes), keepdims=True), x.dtype)
-    for axis in axes:
-        require(0 < x.shape[axis] <= MAX_SCHEDULED, f"it has {x.shape[axis]:,} run-time factors")
-        x, *others = ops.split(x, axis, [1] * x.shape[axis])
-        for other in others:
-            x = ops.multiply(x, other)
-    return x
+_sum, _max = partial(reduced, ops.add), partial(reduced, ops.maximum)
 
 
 def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
@@ -86,8 +48,8 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     return ops.add(_real(ops.log, _sum(_real(ops.exp, ops.subtract(x, peak)), axes)), peak)
 
 
-def _finished(call: Call, reduced: Value, axes: Sequence[int]) -> Value:
-    return reduced if call.flag("keepdims", True) or not axes else shapes.squeeze(reduced, axes)
+def _finished(call: Call, y: Value, axes: Sequence[int]) -> Value:
+    return y if call.flag("keepdims", True) or not axes else shapes.squeeze(y, axes)
 
 
 def _reduce(reduction: Reduction) -> Converter:
@@ -108,8 +70,8 @@ def _global_pool(reduction: Reduction) -> Converter:
 def _position_of(combine: ops.Elementwise) -> Converter:
     def convert(call: Call) -> Value:
         x = call.value(0)
-        axis, last = call.axis(x, 0), call.flag("select_last_index")
-        chosen = statistics.position_of(x, _reduced(combine, x, [axis]), axis, last)
+        axis = call.axis(x, 0)
+        chosen = position(combine, x, axis, call.flag("select_last_index"))
         return _finished(call, ops.cast(chosen, INT64), [axis])
 
     return convert
@@ -128,10 +90,10 @@ def _batch_norm(call: Call) -> Item:
     call.choice("training_mode", [0])
     call.choice("spatial", [1])
     call.without_effect("momentum")
-    x, (gain, bias, mean, variance) = call.real(0), (call.real(k) for k in range(1, 5))
+    x, (gain, bias, centre, variance) = call.real(0), (call.real(k) for k in range(1, 5))
     deviation = _real(ops.sqrt, ops.add(variance, call.option("epsilon", 1e-5)))
     factor = ops.divide(gain, deviation)
-    term = ops.subtract(bias, ops.multiply(mean, factor))
+    term = ops.subtract(bias, ops.multiply(centre, factor))
     product = call.item(0)
     if isinstance(product, Product) and term.is_constant and term.shape == x.shape[1:2]:
         outputs_are_channels = product.axes_after == len(x.shape) - 2
@@ -179,10 +141,10 @@ def _lp_norm(call: Call) -> Value:
 
 CONVERTERS: dict[str, Converter] = {
     "ReduceSum": _reduce(_sum),
-    "ReduceMean": _reduce(_mean),
+    "ReduceMean": _reduce(mean),
     "ReduceMax": _reduce(_max),
-    "ReduceMin": _reduce(lambda x, axes: _reduced(ops.minimum, x, axes)),
-    "ReduceProd": _reduce(_product),
+    "ReduceMin": _reduce(partial(reduced, ops.minimum)),
+    "ReduceProd": _reduce(partial(reduced, ops.multiply)),
     "ReduceSumSquare": _reduce(_sum_of_squares),
     "ReduceL1": _reduce(_l1),
     "ReduceL2": _reduce(_l2),
@@ -190,7 +152,7 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceLogSumExp": _reduce(_log_sum_exp),
     "ArgMax": _position_of(ops.maximum),
     "ArgMin": _position_of(ops.minimum),
-    "GlobalAveragePool": _global_pool(_mean),
+    "GlobalAveragePool": _global_pool(mean),
     "GlobalMaxPool": _global_pool(_max),
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,

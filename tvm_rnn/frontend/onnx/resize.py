@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.onnx.call import Call, Converter
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import MAX_ELEMENTS, check_shape
-from tvm_rnn.ops import indexing
 
 #: Where output `i` lies in the input, given the scale and the old and new lengths.
 _POSITIONS: dict[str, Callable[[Array, float, int, int], Array]] = {
@@ -33,20 +33,9 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _pick(x: Value, axis: int, positions: Array) -> Value:
-    order, length = positions.astype(np.int64), x.shape[axis]
-    # Plain repetition is a view, which `gather` sees once each repeat has its own column.
-    if len(order) % length == 0 and np.array_equal(
-        order, np.arange(length).repeat(len(order) // length)
-    ):
-        order = order.reshape(length, -1)
-    y = indexing.gather(x, constant(order), axis)
-    return ops.reshape(y, (*x.shape[:axis], order.size, *x.shape[axis + 1 :]))
-
-
 def _interpolated(x: Value, axis: int, positions: Array) -> Value:
     require(x.dtype == FLOAT32, f"it cannot interpolate {x.dtype}")
-    low, high = (_pick(x, axis, rounded(positions)) for rounded in (np.floor, np.ceil))
+    low, high = (shapes.pick(x, axis, rounded(positions)) for rounded in (np.floor, np.ceil))
     share = constant((positions % 1).reshape(-1, *[1] * len(x.shape[axis + 1 :])), FLOAT32)
     return ops.add(low, ops.multiply(ops.subtract(high, low), share))
 
@@ -78,7 +67,7 @@ def _resized(
         x = (
             _interpolated(x, axis, at)
             if mode == "linear"
-            else _pick(x, axis, _ROUNDINGS[rounding](at))
+            else shapes.pick(x, axis, _ROUNDINGS[rounding](at))
         )
     return x
 

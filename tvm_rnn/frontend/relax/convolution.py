@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.frontend.relax.call import numbers
 from tvm_rnn.frontend.relax.fallback import if_float, through_tvm
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import FLOAT32
@@ -31,9 +30,9 @@ def _space(call: ForeignCall) -> str:
 
 def _window(call: ForeignCall, size: Sequence[int]) -> windows.Window:
     attrs = call.attrs
-    padding = numbers(attrs.padding)
+    padding = [*map(int, attrs.padding)]
     pads = list(zip(padding[: len(size)], padding[len(size) :], strict=True))
-    return windows.Window(size, numbers(attrs.strides), numbers(attrs.dilation), pads)
+    return windows.Window(size, [*map(int, attrs.strides)], [*map(int, attrs.dilation)], pads)
 
 
 def _convolution(transposed: bool, call: ForeignCall) -> Any:
@@ -46,7 +45,7 @@ def _convolution(transposed: bool, call: ForeignCall) -> Any:
     if transposed:
         # Here it is the axis of the inputs that spans the groups.
         weights = np.concatenate(np.split(weights, int(attrs.groups), -1))
-        extras = zip(window.pads, numbers(attrs.output_padding), strict=True)
+        extras = zip(window.pads, map(int, attrs.output_padding), strict=True)
         window = replace(window, pads=[(before, after - n) for (before, after), n in extras])
     convolve = windows.convolve_transposed if transposed else windows.convolve
     return _relayout(convolve(x, linear.Linear(weights), window), f"N{space}C", attrs.out_layout)
@@ -56,7 +55,7 @@ def _pool(combine: ops.Elementwise, call: ForeignCall) -> Value:
     attrs, layout = call.attrs, f"N{_space(call)}C"
     x = _relayout(call.args[0], attrs.layout, layout)
     counts = _relayout(call.results[0], attrs.out_layout, layout).shape[1:-1]
-    stated = _window(call, numbers(attrs.pool_size))
+    stated = _window(call, [*map(int, attrs.pool_size)])
     # With ceil_mode the last window may reach past the stated padding.
     axes = zip(counts, stated.strides, stated.extents, x.shape[1:-1], stated.pads, strict=True)
     beyond = [max((count - 1) * s + extent - n - sum(p), 0) for count, s, extent, n, p in axes]

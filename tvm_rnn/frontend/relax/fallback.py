@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import tvm
 
-from tvm_rnn.frontend.relax.call import tensors_in
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Value
@@ -20,6 +19,14 @@ _UNCHECKED = {
     *("index_put", "dynamic_strided_slice", "nn.nll_loss", "reverse_sequence"),
 }
 NUMBERS = (FLOAT32, *(each for each in DType if not each.is_float and each is not BOOL))
+
+
+def tensors_in(args: Sequence[Any]) -> Iterator[Value]:
+    for arg in args:
+        if isinstance(arg, Value):
+            yield arg
+        elif isinstance(arg, list):
+            yield from tensors_in(arg)
 
 
 def through_tvm(call: ForeignCall) -> Value | list[Value]:

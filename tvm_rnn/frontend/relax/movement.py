@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.frontend.relax.call import numbers
-from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.shapes import flipped, require
 from tvm_rnn.ir.dtypes import INT32, INT64, UINT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import indexing, windows
@@ -18,7 +17,7 @@ _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge",
 
 
 def _pad(call: ForeignCall) -> Value:
-    widths, mode = numbers(call.attrs.pad_width), str(call.attrs.pad_mode)
+    widths, mode = [*map(int, call.attrs.pad_width)], str(call.attrs.pad_mode)
     require(mode in _PAD_MODES, f"its mode {mode} is not one of {', '.join(_PAD_MODES)}")
     pads = list(zip(widths[::2], widths[1::2], strict=True))
     return windows.pad(call.args[0], pads, float(call.attrs.pad_value), _PAD_MODES[mode])
@@ -31,14 +30,6 @@ def _reshape(call: ForeignCall) -> Value:
 def _permute_dims(call: ForeignCall) -> Value:
     x, axes = call.args[0], call.attrs.axes
     return ops.transpose(x, range(len(x.shape))[::-1] if axes is None else [int(a) for a in axes])
-
-
-def _broadcast_to(call: ForeignCall) -> Value:
-    return ops.broadcast(call.args[0], call.results[0].shape)
-
-
-def _flip(call: ForeignCall) -> Value:
-    return ops.slice_axis(call.args[0], int(call.attrs.axis), slice(None, None, -1))
 
 
 def _split(call: ForeignCall) -> Value | list[Value]:
@@ -69,14 +60,6 @@ def _take(call: ForeignCall) -> Value:
     return indexing.gather(x, indices, axis, from_end=mode == "wrap")
 
 
-def _concat(call: ForeignCall) -> Value:
-    return ops.concat(call.args[0], int(call.attrs.axis or 0))
-
-
-def _stack(call: ForeignCall) -> Value:
-    return ops.stack(call.args[0], int(call.attrs.axis or 0))
-
-
 def _filled(number: float, call: ForeignCall) -> Value:
     return constant(np.full(call.results[0].shape, number, call.results[0].dtype))
 
@@ -85,13 +68,13 @@ CONVERTERS: dict[str, Converter] = {
     "nn.pad": _pad,
     **dict.fromkeys(("reshape", "squeeze", "expand_dims", "flatten"), _reshape),
     "permute_dims": _permute_dims,
-    "broadcast_to": _broadcast_to,
-    "flip": _flip,
+    "broadcast_to": lambda call: ops.broadcast(call.args[0], call.results[0].shape),
+    "flip": lambda call: flipped(call.args[0], int(call.attrs.axis)),
     "split": _split,
     "strided_slice": _strided_slice,
     "take": _take,
-    "concat": _concat,
-    "stack": _stack,
+    "concat": lambda call: ops.concat(call.args[0], int(call.attrs.axis or 0)),
+    "stack": lambda call: ops.stack(call.args[0], int(call.attrs.axis or 0)),
     **dict.fromkeys(("zeros", "zeros_like"), partial(_filled, 0)),
     **dict.fromkeys(("ones", "ones_like"), partial(_filled, 1)),
 }

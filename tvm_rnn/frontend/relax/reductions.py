@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.frontend.relax.call import numbers
+from tvm_rnn.frontend.reductions import mean, reduced
 from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.graph import Value
@@ -19,18 +19,15 @@ from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 def _axes(call: ForeignCall) -> list[int]:
     axes = call.attrs.axis
-    return list(range(len(call.args[0].shape))) if axes is None else numbers(axes)
+    return list(range(len(call.args[0].shape))) if axes is None else [*map(int, axes)]
 
 
 def _reduce(combine: ops.Elementwise, call: ForeignCall) -> Value:
-    x, axes = call.args[0], _axes(call)
-    y = ops.cast(ops.reduce(combine, [x], axes), x.dtype) if axes else x
-    return ops.reshape(y, call.results[0].shape)
+    return ops.reshape(reduced(combine, call.args[0], _axes(call)), call.results[0].shape)
 
 
 def _mean(call: ForeignCall) -> Value:
-    x, axes = call.args[0], _axes(call)
-    return ops.reshape(statistics.mean([x], axes) if axes else x, call.results[0].shape)
+    return ops.reshape(mean(call.args[0], _axes(call)), call.results[0].shape)
 
 
 def _variance(call: ForeignCall) -> Value:
@@ -54,7 +51,7 @@ def _gain_and_bias(y: Value, gain: Value, bias: Value, attrs: Any) -> Value:
 
 
 def _layer_norm(call: ForeignCall) -> Value:
-    x, axes = call.args[0], numbers(call.attrs.axes)
+    x, axes = call.args[0], [*map(int, call.attrs.axes)]
     gain, bias = (_along(parameter, x, axes) for parameter in call.args[1:])
     y = statistics.standardise(x, axes, float(call.attrs.epsilon))
     return _gain_and_bias(y, gain, bias, call.attrs)
@@ -63,25 +60,17 @@ def _layer_norm(call: ForeignCall) -> Value:
 def _batch_norm(call: ForeignCall) -> list[Value]:
     require(not call.attrs.training, "it is in training mode; pass training=False")
     x, axes = call.args[0], [int(call.attrs.axis)]
-    gain, bias, mean, variance = (_along(parameter, x, axes) for parameter in call.args[1:])
+    gain, bias, centre, variance = (_along(parameter, x, axes) for parameter in call.args[1:])
     deviation = ops.sqrt(ops.add(variance, float(call.attrs.epsilon)))
-    y = ops.multiply(ops.subtract(x, mean), statistics.reciprocal(deviation))
+    y = ops.multiply(ops.subtract(x, centre), statistics.reciprocal(deviation))
     return [_gain_and_bias(y, gain, bias, call.attrs), *call.args[3:]]
-
-
-def _softmax(call: ForeignCall) -> Value:
-    return statistics.softmax(call.args[0], int(call.attrs.axis))
-
-
-def _log_softmax(call: ForeignCall) -> Value:
-    return statistics.log_softmax(call.args[0], int(call.attrs.axis))
 
 
 _FLOAT: dict[str, Converter] = {
     "mean": _mean,
     "variance": _variance,
-    "nn.softmax": _softmax,
-    "nn.log_softmax": _log_softmax,
+    "nn.softmax": lambda call: statistics.softmax(call.args[0], int(call.attrs.axis)),
+    "nn.log_softmax": lambda call: statistics.log_softmax(call.args[0], int(call.attrs.axis)),
     "nn.layer_norm": _layer_norm,
     "nn.batch_norm": _batch_norm,
 }

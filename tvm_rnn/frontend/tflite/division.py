@@ -8,10 +8,10 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
+from tvm_rnn.frontend.functions import function
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
 from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, Converter
-from tvm_rnn.frontend.tflite.functions import floor
 from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
 from tvm_rnn.ir.dtypes import FLOAT32, INT16
 from tvm_rnn.ir.graph import Value, constant
@@ -78,7 +78,7 @@ def _floor_divide(call: Call) -> Value:
     # The reference divides in double. In float, a quotient may round up to a whole number; the
     # remainder then shows a fraction of nearly 1 where the quotient shows none.
     quotient = ops.divide(a, b)
-    whole, fraction = floor(quotient), ops.divide(composites.floor_remainder(a, b), b)
+    whole, fraction = function("floor", quotient), ops.divide(composites.floor_remainder(a, b), b)
     unseen = ops.subtract(fraction, ops.subtract(quotient, whole))
     is_above = ops.less(constant(0.5, a.dtype), unseen)
     return ops.subtract(whole, ops.cast(is_above, a.dtype))

@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from tvm import relax
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
-from tvm_rnn.frontend import activations
-from tvm_rnn.frontend.shapes import checked_axis
+from tvm_rnn.frontend import activations, functions
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root
@@ -21,40 +18,21 @@ from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ops import Quant, composites, statistics
 from tvm_rnn.ops.composites import by_sign
-from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.ops.linear import requantise
 
 _FLOAT, _FLOAT_OR_INT8 = [FLOAT32], [FLOAT32, INT8]
 _EVERY_INT8 = np.arange(-128, 128)
 
 
-def _from_tvm(name: str, meaning: Callable[..., Any], *inputs: Value) -> Value:
-    """The Relax operator of this name, or its `meaning` on constants."""
-    if all(x.is_constant for x in inputs):
-        return constant(meaning(*(x.array for x in inputs)), inputs[0].dtype)
-    return foreign(name, inputs, lambda _, args: getattr(relax.op, name)(*args))[0]
-
-
-def floor(x: Value) -> Value:
-    return _from_tvm("floor", np.floor, x)
-
-
 def _float_only(name: str, call: Call) -> Value:
     """float32."""
-    return _from_tvm(name, getattr(np, name), call.operand(0, _FLOAT))
+    return functions.function(name, call.operand(0, _FLOAT))
 
 
 def _cumulative_sum(call: Call) -> Value:
     """float32, along a constant axis."""
-    x, exclusive = call.operand(0, _FLOAT), bool(call.option("Exclusive"))
-    axis = checked_axis(call.integer(1, "axis"), len(x.shape))
-    order = slice(None, None, -1 if call.option("Reverse") else 1)
-
-    def body(_: Any, args: list[Any]) -> Any:
-        return relax.op.cumsum(*args, axis, exclusive=exclusive)
-
-    (sums,) = foreign("cumsum", [ops.slice_axis(x, axis, order)], body)
-    return ops.slice_axis(sums, axis, order)
+    x, axis = call.operand(0, _FLOAT), call.integer(1, "axis")
+    return functions.cumulative_sum(x, axis, call.option("Reverse"), bool(call.option("Exclusive")))
 
 
 def _lookup(x: Value, steps: Array, target: Quant) -> Value:
@@ -105,7 +83,7 @@ def _power(call: Call) -> Value:
     if is_number and exponent.array.item() in (2, 3):
         square = ops.multiply(x, x)
         return square if exponent.array.item() == 2 else ops.multiply(square, x)
-    return _from_tvm("power", np.power, x, exponent)
+    return functions.function("power", x, exponent)
 
 
 def _abs(call: Call) -> Value:

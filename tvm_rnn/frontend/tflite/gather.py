@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from tvm_rnn import limits, ops
-from tvm_rnn.frontend.shapes import checked_axis, require, require_rank
+from tvm_rnn.frontend.shapes import (
+    as_rows,
+    checked_axis,
+    flat_positions,
+    overwrite,
+    require,
+    require_rank,
+)
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
@@ -69,45 +75,34 @@ def _embedding(call: Call) -> Value:
 
 
 def _flat_positions(coordinates: Value, shape: Shape) -> Value:
-    """From coordinates along the last axis. A position outside `shape` becomes -1."""
-    coordinates = indexing.saturated(coordinates)
-    total, inside = constant(np.zeros(coordinates.shape[:-1], np.int32)), constant(True)
-    for axis, length in enumerate(shape):
-        given = ops.take(coordinates, -1, axis)
-        bounded = ops.clamp(given, 0, length - 1)
-        inside = ops.select(ops.equal(given, bounded), inside, constant(False))
-        total = ops.add(ops.multiply(total, length), bounded)
-    return ops.select(inside, total, constant(-1, INT32))
-
-
-def _indexed_axes(coordinates: Value, shape: Shape) -> tuple[Shape, Shape]:
+    """From coordinates along the last axis, for the first axes of `shape`."""
     require(coordinates.shape, "its indices are a scalar")
-    check_shape(shape)
-    depth = coordinates.shape[-1]
+    *outer, depth = coordinates.shape
     require(depth <= len(shape), f"it has {depth} coordinates for the shape {shape}")
-    return shape[:depth], shape[depth:]
+    columns = [ops.take(coordinates, -1, axis) for axis in range(depth)]
+    return ops.broadcast(flat_positions(columns, shape[:depth], from_end=False), tuple(outer))
 
 
 def _gather_nd(call: Call) -> Value:
     """Any type. A run fails if an index is out of range."""
     x, coordinates = call.value(0), _indices(call, 1)
-    indexed, row = _indexed_axes(coordinates, x.shape)
-    return _take(ops.reshape(x, (math.prod(indexed), *row)), _flat_positions(coordinates, indexed))
+    positions = _flat_positions(coordinates, x.shape)
+    return _take(as_rows(x, coordinates.shape[-1]), positions)
 
 
 def _scatter_nd(call: Call) -> Value:
     """float32, int8, int16x8 and integers. A run fails if an index is out of range."""
     coordinates, updates = _indices(call, 0), call.operand(1, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
     shape = tuple(call.integers(2, "shape"))
-    indexed, row = _indexed_axes(coordinates, shape)
-    positions, count, width = (
-        _flat_positions(coordinates, indexed),
-        math.prod(indexed),
-        math.prod(row),
-    )
+    check_shape(shape)
+    positions, depth = _flat_positions(coordinates, shape), coordinates.shape[-1]
+    count, width = math.prod(shape[:depth]), math.prod(shape[depth:])
     require(updates.size == positions.size * width, f"its updates have the shape {updates.shape}")
     if positions.is_constant:
-        require((positions.array >= 0).all(), "an index is out of range")
+        require(
+            0 <= positions.array.min(initial=0) <= positions.array.max(initial=0) < count,
+            "an index is out of range",
+        )
         if len(np.unique(positions.array)) == positions.size:
             zeros = constant(np.zeros((count, width), updates.dtype))
             return ops.reshape(indexing.scatter(zeros, positions, updates), shape)
@@ -117,14 +112,6 @@ def _scatter_nd(call: Call) -> Value:
     hits = ops.equal(ops.reshape(positions, (positions.size, 1, 1)), rows)
     terms = [ops.cast(hits, updates.dtype), ops.reshape(updates, (positions.size, 1, width))]
     return ops.reshape(ops.cast(ops.reduce(ops.add, terms, [0]), updates.dtype), shape)
-
-
-def _overwrite(x: Value, update: Value, starts: Sequence[int], axis: int = 0) -> Value:
-    if axis == len(starts):
-        return update
-    sizes = [starts[axis], update.shape[axis], x.shape[axis] - starts[axis] - update.shape[axis]]
-    before, middle, after = ops.split(x, axis, sizes)
-    return ops.concat([before, _overwrite(middle, update, starts, axis + 1), after], axis)
 
 
 def _update_slice(call: Call) -> Value:
@@ -137,7 +124,7 @@ def _update_slice(call: Call) -> Value:
     require((room.array >= 0).all(), f"its update {update.shape} is larger than {x.shape}")
     starts = ops.minimum(ops.clamp(indexing.saturated(_indices(call, 2)), 0, None), room)
     if starts.is_constant:
-        return _overwrite(x, update, starts.array.tolist())
+        return overwrite(x, update, starts.array.tolist())
     offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()
     positions = ops.add(constant(offsets, INT32), _flat_positions(starts, x.shape))
     return ops.reshape(indexing.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,8 +20,7 @@ from tvm_rnn.limits import MAX_LIST_ITEMS, check_shape
 from tvm_rnn.ops import indexing
 
 
-def _items(call: Call) -> Sequence[Value | None]:
-    item = call.item(0)
+def _items(item: Item) -> Sequence[Value | None]:
     require(not isinstance(item, CarriedList), "it reads a list that its loop changes")
     if not isinstance(item, TensorList):
         raise TvmRnnError("its first input is not a list")
@@ -35,7 +34,7 @@ def _checked(index: int, length: int) -> int:
 
 def _unset_item(call: Call, shape_at: int) -> Value:
     """Zeros, in the shape of the other items or else the stated one."""
-    known = next((item for item in _items(call) if item), None)
+    known = next((item for item in _items(call.item(0)) if item), None)
     shape = known.shape if known else call.integers(shape_at, "element shape")
     require(min(shape, default=0) >= 0, "it reads an item that was never set, of unknown shape")
     check_shape(shape)
@@ -45,25 +44,20 @@ def _unset_item(call: Call, shape_at: int) -> Value:
 def _reserve(call: Call) -> TensorList:
     """Flex or custom; a constant length."""
     length = call.integer(1, "length")
-    require(
-        0 <= length <= MAX_LIST_ITEMS,
-        f"its length is {length}; at most {MAX_LIST_ITEMS:,} are supported",
-    )
+    require(0 <= length <= MAX_LIST_ITEMS, f"its length {length} is not 0 to {MAX_LIST_ITEMS:,}")
     return TensorList([None] * length)
 
 
 def _from_tensor(call: Call) -> TensorList:
     """Flex or custom."""
     x = call.value(0)
-    require(
-        x.shape and x.shape[0] <= MAX_LIST_ITEMS, f"it cannot make a list of the rows of {x.shape}"
-    )
+    require(x.shape and x.shape[0] <= MAX_LIST_ITEMS, f"it cannot list the rows of {x.shape}")
     return TensorList([ops.take(x, 0, index) for index in range(x.shape[0])])
 
 
 def _get_item(call: Call) -> Value:
     """Flex or custom; the index must not depend on run-time values."""
-    items = _items(call)
+    items = _items(call.item(0))
     if indices := call.counters.bounds(call.value(1)):
         require_count(indices, 1, "numbers for its index")
         rows = shapes.stack([item or _unset_item(call, 2) for item in items], 0)
@@ -76,30 +70,24 @@ def _set_item(call: Call) -> TensorList | CarriedList:
     # The custom operator has no attributes, and always grows its list.
     grows = call.option("resize_if_index_out_of_bounds", not call.operator.options)
 
-    def with_items(old: Sequence[Value | None], new: Iterable[tuple[int, Value]]) -> TensorList:
-        items = list(old)
-        for index, item in new:
+    def write_all(old: Item, indices: Value, rows: Value) -> TensorList:
+        require(indices.is_constant, "its index must be constant")
+        items, numbers = list(_items(old)), shapes.integers(indices.array, "index")
+        for index, trip in dict(zip(numbers, range(rows.shape[0]), strict=True)).items():
             _checked(index, MAX_LIST_ITEMS if grows else len(items))
             items += [None] * (index + 1 - len(items))
-            items[index] = item
+            items[index] = ops.take(rows, 0, trip)
         return TensorList(items)
 
-    def write_all(old: Item, indices: Value, rows: Value) -> TensorList:
-        if not (isinstance(old, TensorList) and indices.is_constant):
-            raise TvmRnnError("it does not write to a list by a counter")
-        each = (ops.take(rows, 0, t) for t in range(rows.shape[0]))
-        return with_items(
-            old.items, zip(shapes.integers(indices.array, "index"), each, strict=True)
-        )
-
-    if isinstance(carried := call.item(0), CarriedList):
-        return carried.written(write_all, ops.reshape(call.value(1), ()), call.value(2))
-    return with_items(_items(call), [(call.integer(1, "index"), call.value(2))])
+    old, index, row = call.item(0), ops.reshape(call.value(1), ()), call.value(2)
+    if isinstance(old, CarriedList):
+        return old.written(write_all, index, row)
+    return write_all(old, index, ops.stack([row]))
 
 
 def _stack(call: Call) -> Value:
     """Flex or custom."""
-    items, stated = _items(call), call.option("num_elements", -1)
+    items, stated = _items(call.item(0)), call.option("num_elements", -1)
     require(items, "its list is empty")
     require(stated in (-1, len(items)), f"its list has {len(items)} items, not {stated}")
     return shapes.stack([item or _unset_item(call, 1) for item in items], 0)
@@ -107,7 +95,7 @@ def _stack(call: Call) -> Value:
 
 def _length(call: Call) -> Value:
     """Flex or custom."""
-    return constant(len(_items(call)), INT32)
+    return constant(len(_items(call.item(0))), INT32)
 
 
 CONVERTERS: dict[str, Converter] = {

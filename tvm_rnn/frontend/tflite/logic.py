@@ -6,7 +6,7 @@ from functools import partial
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
-from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.shapes import require, where
 from tvm_rnn.frontend.tflite.arithmetic import centred
 from tvm_rnn.frontend.tflite.call import (
     ARITHMETIC_TYPES,
@@ -19,10 +19,6 @@ from tvm_rnn.ir.dtypes import BOOL, UINT8, UINT16
 from tvm_rnn.ir.graph import Value, constant
 
 _TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, UINT8, UINT16, BOOL)
-
-
-def _not(x: Value) -> Value:
-    return ops.equal(x, False)
 
 
 def _comparable(call: Call) -> list[Value]:
@@ -42,7 +38,7 @@ def _compare(
 ) -> Value:
     """float32, int8, int16x8, integers and bool."""
     result = op(*_comparable(call)[:: -1 if swapped else 1])
-    return _not(result) if negated else result
+    return ops.equal(result, False) if negated else result
 
 
 def _and(call: Call) -> Value:
@@ -59,7 +55,7 @@ def _or(call: Call) -> Value:
 
 def _logical_not(call: Call) -> Value:
     """bool."""
-    return _not(call.value(0, [BOOL]))
+    return ops.equal(call.value(0, [BOOL]), False)
 
 
 def _select(by_rows: bool, call: Call) -> Value:
@@ -67,10 +63,7 @@ def _select(by_rows: bool, call: Call) -> Value:
     condition, a, b = call.value(0, [BOOL]), call.operand(1, _TYPES), call.operand(2, _TYPES)
     if by_rows and len(condition.shape) == 1:
         condition = ops.reshape(condition, (condition.size, *[1] * (len(a.shape) - 1)))
-    chosen = ops.select(condition, a, b)
-    if condition.is_constant and condition.array.all() == condition.array.any():
-        return ops.broadcast(a if condition.array.all() else b, chosen.shape)
-    return chosen
+    return where(condition, a, b)
 
 
 def _cast(call: Call) -> Value:

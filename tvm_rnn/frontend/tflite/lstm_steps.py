@@ -30,22 +30,10 @@ class Positions:
     norms: int | None = None
     auxiliary: int | None = None
 
-    @property
-    def recurrent(self) -> int:
-        return self.weights + 4
 
-    @property
-    def peepholes(self) -> dict[int, int]:
-        return {INPUT: self.weights + 8, FORGET: self.weights + 9, OUTPUT: self.weights + 10}
-
-    @property
-    def biases(self) -> int:
-        return self.weights + 11
-
-    @property
-    def projection(self) -> int:
-        return self.weights + 15
-
+#: How far after its first matrix a direction has its other tensors.
+_RECURRENT, _BIASES, _PROJECTION = 4, 11, 15
+_PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
 
 UNIDIRECTIONAL = Positions(weights=1, state=18, norms=20)
 
@@ -79,35 +67,32 @@ def float_step(
         return at.norms + gate if at.norms and call.has(at.norms + gate) else None
 
     def gate_sum(gate: int) -> Value:
-        bias = None if norm_of(gate) else at.biases + gate
+        bias = None if norm_of(gate) else at.weights + _BIASES + gate
         total = gate_weights(call, rows[0], at.weights + gate, bias, units)(rows[0])
         if at.auxiliary and len(rows) > 1:
             layer = gate_weights(call, rows[1], at.auxiliary + gate, None, units)
             total = ops.add(total, layer(rows[1]))
         if call.option("DiagonalRecurrentTensors"):
-            recurrent = ops.multiply(h, _vector(call, at.recurrent + gate, units))
+            recurrent = ops.multiply(h, _vector(call, at.weights + _RECURRENT + gate, units))
         else:
-            recurrent = gate_weights(call, h, at.recurrent + gate, None, units)(h)
+            recurrent = gate_weights(call, h, at.weights + _RECURRENT + gate, None, units)(h)
         return ops.add(total, recurrent)
 
     def activate(gate: int, total: Value) -> Value:
         if norm := norm_of(gate):
             total = statistics.standardise(total, [-1], _NORM_EPSILON)
             total = ops.multiply(total, _vector(call, norm, units))
-            total = ops.add(total, _vector(call, at.biases + gate, units))
+            total = ops.add(total, _vector(call, at.weights + _BIASES + gate, units))
         return squash(call, total) if gate == CANDIDATE else ops.sigmoid(total)
 
     sums = {k: gate_sum(k) for k in range(4) if k != INPUT or call.has(at.weights)}
-    peepholes = {
-        k: _vector(call, index, units)
-        for k, index in at.peepholes.items()
-        if k in sums and call.has(index)
-    }
+    given = {k: at.weights + offset for k, offset in _PEEPHOLES.items() if k in sums}
+    peepholes = {k: _vector(call, index, units) for k, index in given.items() if call.has(index)}
     y, c, *_ = cells.lstm(
         c, sums, peepholes, activate, partial(squash, call), _clip(call, "CellClip")
     )
-    if call.has(at.projection):
-        y = gate_weights(call, y, at.projection, at.projection + 1, h.shape[-1])(y)
+    if call.has(projection := at.weights + _PROJECTION):
+        y = gate_weights(call, y, projection, projection + 1, h.shape[-1])(y)
         y = cells.clipped(y, _clip(call, "ProjClip"))
     return y, c
 
@@ -133,8 +118,8 @@ def integer_step(call: Call, x: Value, h: Value, c: Value) -> tuple[Value, Value
         return replace(layer, mode=Integer(quant, _GATE_SUM, INT16, x.dtype == INT16))(vector)
 
     def gate(index: int, curve: ops.Curve) -> Value:
-        w = gate_weights(call, x, at.weights + index, at.biases + index, c.shape[-1])
-        r = gate_weights(call, h, at.recurrent + index, None, c.shape[-1])
+        w = gate_weights(call, x, at.weights + index, at.weights + _BIASES + index, c.shape[-1])
+        r = gate_weights(call, h, at.weights + _RECURRENT + index, None, c.shape[-1])
         products = [product(x, call.quant(0), w), product(h, hidden, r)]
         total = ops.with_scales(ops.add, products, [_GATE_SUM] * 3)
         return ops.with_scales(curve, [total], [_GATE_SUM, _GATE])

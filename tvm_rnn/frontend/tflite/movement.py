@@ -41,14 +41,8 @@ def _transpose(call: Call) -> Value:
 def _reverse(call: Call) -> Value:
     x = call.value(0)
     for axis in call.integers(1, "axis"):
-        x = ops.slice_axis(x, checked_axis(axis, len(x.shape)), slice(None, None, -1))
+        x = shapes.flipped(x, checked_axis(axis, len(x.shape)))
     return x
-
-
-def _per_axis(call: Call, index: int, role: str) -> list[int]:
-    numbers = call.integers(index, role)
-    require_count(numbers, len(call.value(0).shape), f"numbers for its {role}")
-    return numbers
 
 
 def _slice(call: Call) -> Value | Rows:
@@ -199,12 +193,7 @@ def _broadcast_to(call: Call) -> Value:
 
 
 def _tile(call: Call) -> Value:
-    x = call.value(0)
-    axes = list(zip(_per_axis(call, 1, "multiples"), x.shape, strict=True))
-    require(all(times >= 0 for times, _ in axes), "a multiple is negative")
-    x = ops.reshape(x, [n for _, length in axes for n in (1, length)])
-    x = ops.broadcast(x, tuple(n for axis in axes for n in axis))
-    return ops.reshape(x, [times * length for times, length in axes])
+    return shapes.tile(call.value(0), call.integers(1, "multiples"))
 
 
 CONVERTERS: dict[str, Converter] = {

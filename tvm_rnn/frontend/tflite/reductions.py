@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, shift_right
 from tvm_rnn.arithmetic.tables import int8_softmax_exponentials
-from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.frontend.reductions import mean, position, reduced
+from tvm_rnn.frontend.shapes import checked_axis, require, squeeze
 from tvm_rnn.frontend.tflite.arithmetic import finish, require_output
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
 from tvm_rnn.frontend.tflite.integers import Int, logarithm
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT32, DType
-from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant, statistics
 from tvm_rnn.ops.linear import requantise
 
 _NUMBERS = (*ARITHMETIC_TYPES, *INTEGER_TYPES)
-_MAX_PRODUCT_LENGTH = 64
 _MIN_NORM = 1e-6
 
 
@@ -31,14 +31,8 @@ def _operand(call: Call, dtypes: Sequence[DType]) -> tuple[Value, list[int]]:
 
 
 def _shaped(call: Call, y: Value, axes: Sequence[int]) -> Value:
-    return statistics.keeping_axes(y, call.value(0), axes) if call.option("KeepDims") else y
-
-
-def _reduce(combine: ops.Elementwise, x: Value, axes: Sequence[int]) -> Value:
-    """Of stored values, and in their type."""
-    if x.is_constant:
-        return constant(combine.compute.reduce(x.array, tuple(axes)), x.dtype)
-    return ops.reduce(combine, [x], axes) if axes else x
+    y = statistics.keeping_axes(y, call.value(0), axes)
+    return y if call.option("KeepDims") or not axes else squeeze(y, axes)
 
 
 def _sum(average: bool, call: Call) -> Value:
@@ -47,10 +41,7 @@ def _sum(average: bool, call: Call) -> Value:
     count = math.prod(x.shape[axis] for axis in axes) if average else 1
     require(count, "it averages no elements")
     if not call.quants():
-        if average and x.dtype != FLOAT32:
-            return _shaped(call, statistics.integer_mean(x, axes), axes)
-        y = _reduce(ops.add, x, axes)
-        return _shaped(call, ops.multiply(y, 1 / count) if average else y, axes)
+        return _shaped(call, mean(x, axes) if average else reduced(ops.add, x, axes), axes)
     source, target = call.quants(0)
     factor = Multiplier.of(source.scale / target.scale)
     # The reference divides the mantissa by the count, rounding down.
@@ -64,35 +55,26 @@ def _extreme(combine: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     x, axes = _operand(call, _NUMBERS)
     require(len(set(call.quants(0))) < 2, "its input and output must share scale and zero point")
-    return _shaped(call, _reduce(combine, x, axes), axes)
+    return _shaped(call, reduced(combine, x, axes), axes)
 
 
 def _logical(combine: ops.Elementwise, call: Call) -> Value:
     """bool."""
     x, axes = _operand(call, [BOOL])
-    return _shaped(call, ops.cast(_reduce(combine, ops.cast(x, INT8), axes), BOOL), axes)
+    return _shaped(call, ops.cast(reduced(combine, ops.cast(x, INT8), axes), BOOL), axes)
 
 
 def _product(call: Call) -> Value:
-    """float32 and integers; at run time, along axes of at most 64 elements."""
+    """float32 and integers."""
     x, axes = _operand(call, (FLOAT32, *INTEGER_TYPES))
-    if x.is_constant:
-        return _shaped(call, _reduce(ops.multiply, x, axes), axes)
-    for axis in reversed(axes):
-        require(
-            0 < x.shape[axis] <= _MAX_PRODUCT_LENGTH, f"it has {x.shape[axis]} run-time factors"
-        )
-        factors = [ops.take(x, axis, index) for index in range(x.shape[axis])]
-        x = reduce(ops.multiply, factors)
-    return _shaped(call, x, axes)
+    return _shaped(call, reduced(ops.multiply, x, axes), axes)
 
 
 def _position(combine: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     x = call.value(0, _NUMBERS)
     axis = checked_axis(call.integer(1, "axis"), len(x.shape))
-    extreme = statistics.keeping_axes(_reduce(combine, x, [axis]), x, [axis])
-    return ops.cast(ops.take(statistics.position_of(x, extreme, axis), axis, 0), call.result.dtype)
+    return ops.cast(ops.take(position(combine, x, axis), axis, 0), call.result.dtype)
 
 
 def _log_softmax(call: Call) -> Value:

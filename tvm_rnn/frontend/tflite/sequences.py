@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tvm_rnn import ops
-from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.shapes import flipped, require
 from tvm_rnn.frontend.tflite.arithmetic import activate
 from tvm_rnn.frontend.tflite.call import Call
 from tvm_rnn.frontend.tflite.dense import linear_of
@@ -59,11 +59,10 @@ def over_time(
 ) -> Value:
     """The output of every step, laid out as the inputs are. Variable states are updated."""
     order = (0, 1, 2) if time_major else (1, 0, 2)
-    direction = slice(None, None, -1 if backward else 1)
     for x in inputs:
         require(len(x.shape) == 3 and x.size, f"its input has the shape {x.shape}, not three axes")
         require(x.shape[:2] == inputs[0].shape[:2], "its inputs differ in steps or batch size")
-    sequences = [ops.slice_axis(ops.transpose(x, order), 0, direction) for x in inputs]
+    sequences = [flipped(ops.transpose(x, order), 0, backward) for x in inputs]
     steps, batch, _ = sequences[0].shape
     call.scope.context.loop_lengths.append(steps)
 
@@ -82,4 +81,4 @@ def over_time(
     *finals, outputs = scan.build()
     for index, old, new in zip(states_at, initial, finals, strict=True):
         call.scope.update(call.tensor(index), ops.reshape(new, old.shape), steps)
-    return ops.transpose(ops.slice_axis(outputs, 0, direction), order)
+    return ops.transpose(flipped(outputs, 0, backward), order)

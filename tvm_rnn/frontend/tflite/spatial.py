@@ -17,7 +17,7 @@ from tvm_rnn.frontend.tflite.integers import Int
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import check_shape
-from tvm_rnn.ops import indexing, windows
+from tvm_rnn.ops import windows
 
 _ONE = 1 << 10  # integer interpolation has ten fraction bits on each axis
 
@@ -69,13 +69,7 @@ def _centres(call: Call, old: int, new: int) -> Array:
 
 
 def _pick(x: Value, axis: int, order: Array) -> Value:
-    length = x.shape[axis]
-    order, times = np.clip(order, 0, length - 1).astype(np.int32), len(order) // length
-    if not np.array_equal(order, np.repeat(np.arange(length), times)):
-        return indexing.gather(x, constant(order), axis)
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    repeated = ops.broadcast(ops.stack([x], axis + 1), (*before, length, times, *after))
-    return ops.reshape(repeated, (*before, len(order), *after))
+    return shapes.pick(x, axis, np.clip(order, 0, x.shape[axis] - 1))
 
 
 def _resize_nearest(call: Call) -> Value:

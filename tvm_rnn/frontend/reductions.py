@@ -1,0 +1,44 @@
+"""Reductions of plain numbers, for every format. Each keeps its axes, and folds a constant."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from tvm_rnn import ops
+from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import FLOAT32
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.limits import MAX_SCHEDULED
+from tvm_rnn.ops import statistics
+
+
+def reduced(combine: ops.Elementwise, x: Value, axes: Sequence[int]) -> Value:
+    """By `add`, `multiply`, `maximum` or `minimum`."""
+    require(x.size or not isinstance(combine, ops.Extreme), "its input is empty")
+    if x.is_constant:
+        return constant(combine.compute.reduce(x.array, tuple(axes), keepdims=True), x.dtype)
+    if combine is ops.multiply:
+        for axis in axes:
+            length = x.shape[axis]
+            require(0 < length <= MAX_SCHEDULED, f"it has {length:,} run-time factors")
+            x = reduce(ops.multiply, ops.split(x, axis, [1] * length))
+    if all(x.shape[axis] == 1 for axis in axes):
+        return x
+    return statistics.keeping_axes(ops.cast(ops.reduce(combine, [x], axes), x.dtype), x, axes)
+
+
+def mean(x: Value, axes: Sequence[int]) -> Value:
+    if not x.dtype.is_float:
+        return statistics.keeping_axes(statistics.integer_mean(x, axes), x, axes)
+    total, count = reduced(ops.add, x, axes), math.prod(x.shape[axis] for axis in axes)
+    if count == 1:
+        return total
+    is_exact = x.dtype is not FLOAT32 or x.is_constant
+    return ops.divide(total, count) if is_exact else ops.multiply(total, 1 / count)
+
+
+def position(combine: ops.Elementwise, x: Value, axis: int, last: bool = False) -> Value:
+    """Of the first or the last extreme."""
+    return statistics.position_of(x, reduced(combine, x, [axis]), axis, last)
