@@ -14,7 +14,7 @@ from tvm_rnn import TvmRnnError, import_model, partition_for_rnn_mcu, validate_m
 from tvm_rnn.frontend.relax import read_module
 from tvm_rnn.ops.scan import count_operators
 
-EXPORTS = Path(__file__).parent / "streams"
+EXPORTS = Path(__file__).parent / "exports"
 SHAPES = [
     {},
     {"axis": 0, "batch": 2, "hoisted": False},
