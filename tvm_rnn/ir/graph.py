@@ -8,12 +8,12 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from tvm_rnn.ir.layout import Shape
 from tvm_rnn.ir.operator import Array as Array
 from tvm_rnn.ir.operator import Op, TensorType
 from tvm_rnn.limits import check_shape
+
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False)
@@ -244,6 +246,18 @@ def ancestors(values: Sequence[Value], stop: Container[Node | None] = ()) -> lis
             if path:
                 order.append(path.pop())
     return order
+
+
+def reachable(starts: Iterable[_T], neighbours: Callable[[_T], Iterable[_T]]) -> list[_T]:
+    """The starts, and all that their neighbours lead to. The nearest come first."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for each in found:
+        for other in neighbours(each):
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
+    return found
 
 
 #: Given a node and its rewritten inputs, returns its new results, or None to keep the operator.

@@ -17,7 +17,7 @@ from tvm_rnn.ir.operator import IntegerForm, Op, TensorType, ZeroIf
 from tvm_rnn.limits import check_shape
 from tvm_rnn.ops.arithmetic import add, clamp, subtract
 from tvm_rnn.ops.casts import cast
-from tvm_rnn.ops.views import concat, reshape, slice_axis, transpose, view
+from tvm_rnn.ops.views import concat, move_axis, reshape, slice_axis, transpose, view
 
 #: With more runs of neighbouring indices than this, a loop over a table is smaller than the copies.
 _MAX_RUNS = 8
@@ -117,22 +117,19 @@ def gather(x: Value, indices: Value, axis: int = 0, from_end: bool = True) -> Va
     check_shape(shape)
     if indices.is_constant:
         order = checked(indices.array, length)
-        if x.is_constant or not order.size:
-            return constant(
-                np.take(x.array, order, axis) if x.is_constant else np.zeros(shape, x.dtype)
-            )
+        if not order.size:
+            return constant(np.zeros(shape, x.dtype))
+        if x.is_constant:
+            return constant(np.take(x.array, order, axis))
         if rows := Layout.fit(order[None]):
             strides = Layout.packed(x.shape).strides
-            moved = (
-                *strides[:axis],
-                *(s * strides[axis] for s in rows.strides),
-                *strides[axis + 1 :],
-            )
+            picked = (stride * strides[axis] for stride in rows.strides)
+            moved = (*strides[:axis], *picked, *strides[axis + 1 :])
             return view(x, Layout(shape, moved, rows.offset * strides[axis]))
         if len(runs := _runs(order.reshape(-1))) <= _MAX_RUNS:
             return reshape(concat([slice_axis(x, axis, run) for run in runs], axis), shape)
         indices = constant(order)
-    table = transpose(x, [axis, *(a for a in range(len(x.shape)) if a != axis)])
+    table = move_axis(x, axis, 0)
     (y,) = apply(Gather(from_end), [table, _as_indices(indices)])
     count, axes = len(indices.shape), list(range(len(shape)))
     return transpose(y, axes[count : count + axis] + axes[:count] + axes[count + axis :])

@@ -84,10 +84,8 @@ class Linear:
         mode, scales = self.mode, np.asarray(self.scales, np.float32)
         if isinstance(mode, Integer):
             assert not self.zero_points.any()
-            once, quants = (
-                np.array(mode.round_once, np.int32),
-                quantisation(mode.source, mode.target),
-            )
+            quants = quantisation(mode.source, mode.target)
+            once = np.array(mode.round_once, np.int32)
             return QuantisedDense(*quants, DType.of(mode.dtype), scales, once, role=self.role)
         if isinstance(mode, Dynamic):
             zero_points = np.asarray(self.zero_points, np.int32)
@@ -101,28 +99,22 @@ class Linear:
         """
         taps = self.weights.reshape(self.weights.shape[:-1])
         axes = range(-taps.ndim, -1)
-        weights = constant(np.moveaxis(taps, 0, -1))
-        if isinstance(self.mode, Integer):
-            total = ops.reduce(ops.add, [windows, weights], axes, [self.padding, 0])
-            largest = 128 * (1 << windows.dtype.bits) * taps[0].size
-            if largest + np.abs(self._bias).max() > INT32_MAX:
-                raise TvmRnnError("its sums need more than 32 bits, which is not supported")
-            total = ops.add(total, constant(self._bias, INT32))
-            scales = quantisation(self.mode.source, self.mode.target)[0]
-            factor = dense_multiplier(scales, np.asarray(self.scales, np.float32))
-            if self.mode.dtype == FLOAT32:
-                real = constant(self.mode.source.scale * self.scales, FLOAT32)
-                return ops.multiply(ops.cast(total, FLOAT32), real)
-            return requantise(
-                total,
-                Multiplier.of(factor),
-                self.mode.target,
-                self.mode.dtype,
-                self.mode.round_once,
-            )
-        if self.mode:
-            weights = constant((weights.array - self.zero_points) * self.scales, FLOAT32)
-        return ops.add(ops.reduce(ops.add, [windows, weights], axes), constant(self._bias))
+        mode, weights = self.mode, constant(np.moveaxis(taps, 0, -1))
+        if not isinstance(mode, Integer):
+            if mode:
+                weights = constant((weights.array - self.zero_points) * self.scales, FLOAT32)
+            return ops.add(ops.reduce(ops.add, [windows, weights], axes), constant(self._bias))
+        total = ops.reduce(ops.add, [windows, weights], axes, [self.padding, 0])
+        largest = 128 * (1 << windows.dtype.bits) * taps[0].size
+        if largest + np.abs(self._bias).max() > INT32_MAX:
+            raise TvmRnnError("its sums need more than 32 bits, which is not supported")
+        total = ops.add(total, constant(self._bias, INT32))
+        if mode.dtype == FLOAT32:
+            real = constant(mode.source.scale * self.scales, FLOAT32)
+            return ops.multiply(ops.cast(total, FLOAT32), real)
+        scales = quantisation(mode.source, mode.target)[0]
+        factor = Multiplier.of(dense_multiplier(scales, np.asarray(self.scales, np.float32)))
+        return requantise(total, factor, mode.target, mode.dtype, mode.round_once)
 
 
 def requantise(
@@ -160,5 +152,4 @@ def matmul(a: Value, b: Value, zero_points: Sequence[int] = ()) -> Value:
 def swap_last_axes(x: Value) -> Value:
     if len(x.shape) < 2:
         raise TvmRnnError(f"a tensor of {list(x.shape)} is not a matrix")
-    *others, rows, columns = range(len(x.shape))
-    return ops.transpose(x, [*others, columns, rows])
+    return ops.move_axis(x, -1, -2)

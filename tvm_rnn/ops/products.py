@@ -51,9 +51,8 @@ class Dense(Op):
 
     def infer(self, *inputs: Value) -> list[TensorType]:
         x, weights, _ = inputs
-        dtype = (
-            self.dtype if isinstance(self, Quantised) else x.dtype if x.dtype.is_float else INT32
-        )
+        plain = x.dtype if x.dtype.is_float else INT32
+        dtype = self.dtype if isinstance(self, Quantised) else plain
         return [TensorType((*x.shape[:-1], weights.shape[0]), dtype)]
 
     def accepts(self, *inputs: Value) -> bool:

@@ -100,9 +100,8 @@ class Convert(QuantisedElementwise, Saturating):
     zero_if = ZeroIf.ALL
 
     def takes(self, *operands: DType) -> bool:
-        return not (
-            operands[0].is_wide or self.dtype.is_wide or operands[0] is self.dtype is FLOAT32
-        )
+        (source,) = operands
+        return not (source.is_wide or self.dtype.is_wide or source is self.dtype is FLOAT32)
 
     def evaluate(self, *operands: Array) -> Array:
         (x,), (source, target) = operands, self.scales
@@ -111,10 +110,8 @@ class Convert(QuantisedElementwise, Saturating):
             return self._finished(round_half_away(steps))
         if self.dtype is FLOAT32:
             return np.asarray(self._centred(x, 0).astype(np.float32) * source)
-        factor = Multiplier.of(float(source) / float(target))
-        return self._finished(
-            self._centred(x, 0) if source == target else factor.apply(self._centred(x, 0))
-        )
+        factor, centred = Multiplier.of(float(source) / float(target)), self._centred(x, 0)
+        return self._finished(centred if source == target else factor.apply(centred))
 
     def emit(self, site: Site, *operands: Expr) -> Expr:
         lanes, (x,), source = site.lanes, operands, site.node.inputs[0].dtype

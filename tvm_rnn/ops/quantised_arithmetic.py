@@ -139,7 +139,7 @@ class QuantisedCurve(QuantisedElementwise, Curve):
         elif shifts[0]:
             u = (u + Expr.number(1 << shifts[0] - 1)) >> shifts[0]
         if isinstance(self, Sigmoid):
-            u = requantise.clamp(lanes, u, -254 * 512, 254 * 512)
+            u = requantise.clamp(lanes, u, -curves.SIGMOID_REACH, curves.SIGMOID_REACH)
             return lanes.int16_curve(self.name, u).within(1, 32767)
         if not u.fits(-(2**30), 2**30 - 1):
             u = requantise.clamp(lanes, u, -(2**16), 2**16 - 1)

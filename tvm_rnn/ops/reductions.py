@@ -153,10 +153,8 @@ class Softmax(Op):
 
     def accepts(self, *inputs: Value) -> bool:
         (x,) = inputs
-        return x.dtype is self.dtype in (FLOAT32, INT8, INT16) or (x.dtype, self.dtype) == (
-            INT8,
-            INT16,
-        )
+        is_widening = (x.dtype, self.dtype) == (INT8, INT16)
+        return is_widening or x.dtype is self.dtype in (FLOAT32, INT8, INT16)
 
     def evaluate(self, *operands: Array) -> Array:
         (x,), scale = operands, self.input_scale

@@ -12,7 +12,7 @@ from tvm_rnn.ir.graph import Array, Graph, Layer, Node, Value, apply, rewrite
 from tvm_rnn.ir.interpreter import Frame, evaluate, for_all_samples
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.ir.operator import Op, TensorType
-from tvm_rnn.ops.views import Rearrangement, View, substitute, view
+from tvm_rnn.ops.views import Rearrangement, View, is_only_viewed, substitute, view, views_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +112,7 @@ class ScanBuilder:
             return outer
         # A view of a view needs a copy, which is better made once, before the loop.
         if isinstance(outer.op, View) and not isinstance(outer.node.inputs[0].op, View):
-            layout = outer.op.layout
-            return view(self.capture(outer.node.inputs[0]), layout)
+            return view(self.capture(outer.node.inputs[0]), outer.op.layout)
         for inner, known in self.captured.items():
             if known is outer:
                 return inner
@@ -139,16 +138,13 @@ class ScanBuilder:
         inners = [inner for inner, outer in self.captured.items() if outer in rows]
         for inner in inners:
             row = rows[self.captured[inner]]
-            if inner in step.outputs or any(
-                not isinstance(user.op, View) for user in step.users[inner]
-            ):
+            if not is_only_viewed(step, inner):
                 return False
-            for user in step.users[inner]:
-                layout = View.of(user).layout
+            for part, layout in views_of(step, inner).items():
                 local = layout.within(row.size, 0)
                 if local is None or (self.steps > 1 and layout.step != row.size):
                     return False
-                direct[user.output] = view(row, local)
+                direct[part] = view(row, local)
         self.set_step_outputs(substitute(step, direct).outputs)
         for inner in inners:
             del self.captured[inner]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -92,11 +94,8 @@ def view(x: Value, layout: Layout) -> Value:
         return view(x.node.inputs[0], joined)
     if layout == Layout.packed(x.shape):
         return x
-    if (
-        isinstance(x.op, Concat)
-        and layout.size < x.size
-        and (part := _view_of_parts(x.node, layout))
-    ):
+    is_in_join = isinstance(x.op, Concat) and layout.size < x.size
+    if is_in_join and (part := _view_of_parts(x.node, layout)):
         return part
     return apply(View(layout), [x])[0]
 
@@ -104,26 +103,22 @@ def view(x: Value, layout: Layout) -> Value:
 def _view_of_parts(join: Node, layout: Layout) -> Value | None:
     """Take a range along the joined axis, or something within one part, from the parts directly."""
     axis, whole = Concat.of(join).axis, Layout.packed(join.output.shape)
-    ends = np.cumsum([part.shape[axis] for part in join.inputs])
+    starts = [0, *itertools.accumulate(part.shape[axis] for part in join.inputs)]
     start = layout.offset // whole.strides[axis]
     stop = start + layout.size * whole.shape[axis] // whole.size
     span = whole.sliced(axis, slice(start, stop))
     if span.size == layout.size and span.then(Layout.packed(layout.shape)) == layout:
-        first, last = np.searchsorted(ends, [start, stop - 1], side="right").tolist()
+        first, last = (bisect(starts, index) - 1 for index in (start, stop - 1))
         parts = join.inputs[first : last + 1]
-        parts[-1] = slice_axis(parts[-1], axis, slice(stop - int(ends[last]) or None))
-        parts[0] = slice_axis(
-            parts[0], axis, slice(start - int(ends[first - 1] if first else 0), None)
-        )
+        parts[-1] = slice_axis(parts[-1], axis, slice(stop - starts[last]))
+        parts[0] = slice_axis(parts[0], axis, slice(start - starts[first], None))
         return reshape(concat(parts, axis, lazily=True), layout.shape)
     coordinates = list(np.unravel_index(layout.indices(), whole.shape))
-    (first, last) = np.searchsorted(
-        ends, [coordinates[axis].min(), coordinates[axis].max()], side="right"
-    ).tolist()
-    if first != last:
+    first = bisect(starts, int(coordinates[axis].min())) - 1
+    if coordinates[axis].max() >= starts[first + 1]:
         return None
     part = join.inputs[first]
-    coordinates[axis] = coordinates[axis] - (ends[first] - part.shape[axis])
+    coordinates[axis] = coordinates[axis] - starts[first]
     inside = Layout.fit(np.asarray(np.ravel_multi_index(coordinates, part.shape)))
     return view(part, inside) if inside else None
 
@@ -140,6 +135,14 @@ def unreshaped(x: Value) -> Value:
     return x.node.inputs[0] if is_packed and x.size == x.node.inputs[0].size else x
 
 
+def views_of(graph: Graph, x: Value) -> dict[Value, Layout]:
+    return {user.output: user.op.layout for user in graph.users[x] if isinstance(user.op, View)}
+
+
+def is_only_viewed(graph: Graph, x: Value) -> bool:
+    return all(isinstance(user.op, View) for user in graph.users[x]) and x not in graph.outputs
+
+
 def broadcast(x: Value, shape: Shape) -> Value:
     if common_shape(x.shape, shape) != tuple(shape):
         raise TvmRnnError(f"a tensor of {list(x.shape)} does not broadcast to {list(shape)}")
@@ -148,6 +151,13 @@ def broadcast(x: Value, shape: Shape) -> Value:
 
 def transpose(x: Value, order: Sequence[int]) -> Value:
     return view(x, Layout.packed(x.shape).transposed(order))
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    """As NumPy's `moveaxis`."""
+    order = list(range(len(x.shape)))
+    order.insert(target % len(x.shape), order.pop(source))
+    return transpose(x, order)
 
 
 def slice_axis(x: Value, axis: int, selection: slice) -> Value:

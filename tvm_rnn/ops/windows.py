@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import mul
 
 import numpy as np
 
@@ -82,11 +83,7 @@ def windows(x: Value, window: Window, padding: float) -> Value:
     counts = [(n - extent) // stride + 1 for n, extent, stride in axes]
     if min(counts) < 1:
         raise TvmRnnError(f"its window {list(window.extents)} is larger than its input {x.shape}")
-    strides = [
-        s * n
-        for scale in (window.strides, window.dilations)
-        for s, n in zip(space, scale, strict=True)
-    ]
+    strides = (*map(mul, space, window.strides), *map(mul, space, window.dilations))
     shape = (x.shape[0], *counts, *window.size, x.shape[-1])
     return ops.view(x, Layout(shape, (batch, *strides, channel)))
 
@@ -134,9 +131,7 @@ def convolve_transposed(x: Value, layer: Linear, window: Window) -> Value:
     y = ops.reshape(ops.stack(phases, -2), (x.shape[0], *counts, *strides, len(layer.weights)))
     interleaved = [axis for k in range(1, rank + 1) for axis in (k, k + rank)]
     y = ops.transpose(y, [0, *interleaved, 2 * rank + 1])
-    y = ops.reshape(
-        y, (x.shape[0], *map(math.prod, zip(counts, strides, strict=True)), y.shape[-1])
-    )
+    y = ops.reshape(y, (x.shape[0], *map(mul, counts, strides), y.shape[-1]))
     for axis, length in enumerate(lengths, 1):
         y = ops.slice_axis(y, axis, slice(length))
     return y
@@ -158,9 +153,8 @@ def _phase(
         dilations.append(reads[1] - reads[0] if len(reads) > 1 else 1)
         pads.append((-reads[0], counts[axis] + reads[-1] - x.shape[axis + 1]))
     x = pad(x, [(0, 0), *((max(a, 0), max(b, 0)) for a, b in pads)], layer.padding)
-    cropped = Window(
-        weights.shape[1:-1], [1] * len(pads), dilations, [(min(a, 0), min(b, 0)) for a, b in pads]
-    )
+    crops = [(min(a, 0), min(b, 0)) for a, b in pads]
+    cropped = Window(weights.shape[1:-1], [1] * len(pads), dilations, crops)
     return convolve(x, replace(layer, weights=weights), cropped)
 
 

@@ -82,12 +82,11 @@ class Lookup:
 
     def __call__(self, cpu: Target, workload: Workload) -> Decision:
         assert cpu == self._cpu
-        pick = (
-            self._fastest(workload, self._shipped, "database")
-            or self._nearest(workload)
-            or _Pick(self._usual(workload), "heuristic", 1.0)
-        )
-        if (own := self._timings(workload, self._own)) is not None:
+        if shipped := self._timings(workload, self._shipped):
+            pick = self._best(workload, shipped, "database")
+        else:
+            pick = self._nearest(workload) or _Pick(self._usual(workload), "heuristic", 1.0)
+        if own := self._timings(workload, self._own):
             best = self._best(workload, own, "records")
             # A run that was cut short may never have tried what it would displace.
             if pick.key in own.costs or best.beats(pick):
@@ -121,7 +120,7 @@ class Lookup:
         """What failed anywhere, unless the setup whose costs count has seen it work."""
         records = self._own.get(workload, ())
         failed = {key for record in records if record.blames_code for key in record.keys}
-        timings = self._most_telling(workload, records) if failed else None
+        timings = self._most_relevant(workload, records) if failed else None
         return failed - timings.costs.keys() if timings else failed
 
     def _usual(self, workload: Workload) -> ConfigKey:
@@ -130,13 +129,13 @@ class Lookup:
         return min(self.allowed(workload), key=lambda other: len(other ^ key))
 
     def _timings(self, workload: Workload, records: dict[Workload, list[Record]]) -> Timings | None:
-        timings = self._most_telling(workload, records.get(workload, ()))
+        timings = self._most_relevant(workload, records.get(workload, ()))
         if timings is None:
             return None
         costs = {key: timings.costs[key] for key in self.allowed(workload) if key in timings.costs}
         return Timings(timings.setup, costs) if costs else None
 
-    def _most_telling(self, workload: Workload, records: Sequence[Record]) -> Timings | None:
+    def _most_relevant(self, workload: Workload, records: Sequence[Record]) -> Timings | None:
         """Of the setups that tried the heuristic's configuration, the one most like the user's."""
         heuristic = config_key(workload.heuristic(self._cpu))
         samples: dict[Setup, dict[ConfigKey, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -159,12 +158,6 @@ class Lookup:
         setup = min(usable, key=rank)
         return Timings(setup, {key: median(costs) for key, costs in samples[setup].items()})
 
-    def _fastest(
-        self, workload: Workload, records: dict[Workload, list[Record]], source: str
-    ) -> _Pick | None:
-        timings = self._timings(workload, records)
-        return self._best(workload, timings, source) if timings else None
-
     def _best(self, workload: Workload, timings: Timings, source: str) -> _Pick:
         costs, usual = timings.costs, self._usual(workload)
         best = min(costs, key=costs.__getitem__)
@@ -182,7 +175,7 @@ class Lookup:
         near = [other for other in self._shipped if workload.distance(other) <= _FARTHEST]
         near.sort(key=lambda other: (workload.distance(other), repr(other)))
         usual = self._usual(workload)
-        found = (self._most_telling(other, self._shipped[other]) for other in near)
+        found = (self._most_relevant(other, self._shipped[other]) for other in near)
         tables = [t.costs for t in found if t and usual in t.costs][:_NEIGHBOURS]
         shares = {
             key: max(costs[key] / costs[usual] for costs in tables if key in costs)

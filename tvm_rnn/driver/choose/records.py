@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from tvm_rnn.code.lanes import Config
 from tvm_rnn.errors import TvmRnnError
@@ -25,15 +26,7 @@ _LOG_VERSION = 0.2
 _FAILED_COSTS = (1e9,)
 #: The member for what the format has no place for. AutoTVM's reader ignores it.
 _OURS = "rnn_mcu"
-_OUR_FIELDS: dict[str, Any] = {
-    "count": int | float | None,
-    "unit": str,
-    "emulated": bool,
-    "compiler": str,
-    "flash": int | None,
-    "ram": int | None,
-    "message": str,
-}
+_OUR_FIELDS = ("count", "unit", "emulated", "compiler", "flash", "ram", "message")
 
 _MAX_FILE_BYTES = 64 << 20
 #: Lines, or records where several share a line. Real records reach the limit on bytes first.
@@ -47,6 +40,8 @@ _LARGEST = 1 << 60
 _DAMAGED = "damaged, or cut off"
 _FOREIGN = "from another tool"
 _STALE = "made for other versions of the kernels; tune again"
+
+_version_of = cache(version)
 
 
 class ErrorNo(IntEnum):
@@ -85,7 +80,7 @@ class Record:
     all_cost: float = 0.0
     timestamp: float = 0.0
     #: The mean cost in `unit`, where that is cycles or instructions.
-    count: float | None = None
+    count: int | float | None = None
     unit: str = "seconds"
     emulated: bool = False
     compiler: str = ""
@@ -117,6 +112,9 @@ class Record:
     @property
     def setup(self) -> Setup:
         return Setup(model_name(self.board), self.emulated, self.unit, self.compiler)
+
+
+_FIELD_TYPES = get_type_hints(Record)
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,7 @@ def encode(record: Record) -> str:
         },
         "result": [costs, record.error_no, round(record.all_cost, 3), round(record.timestamp, 3)],
         "version": _LOG_VERSION,
-        "tvm_version": _tvm_version(),
+        "tvm_version": _version_of("apache-tvm"),
         _OURS: {name: value for name, value in ours.items() if value not in (None, "")},
     }
     return json.dumps(row, allow_nan=False)
@@ -164,13 +162,6 @@ def encode(record: Record) -> str:
 def model_name(board: str) -> str:
     """A board's name as one word of a TVM target."""
     return re.sub(r"[^\w./@+-]", "_", board, flags=re.ASCII)
-
-
-@cache
-def _tvm_version() -> str:
-    from importlib.metadata import version
-
-    return version("apache-tvm")
 
 
 def append_records(path: str | os.PathLike[str], records: Iterable[Record]) -> None:
@@ -295,7 +286,7 @@ def _decode(row: Any, wanted: Target | None) -> Record | str:
 
 
 def _is_sound(record: Record) -> bool:
-    if not all(isinstance(getattr(record, name), kind) for name, kind in _OUR_FIELDS.items()):
+    if not all(isinstance(getattr(record, name), _FIELD_TYPES[name]) for name in _OUR_FIELDS):
         return False
     if not all(0 <= (size or 0) < _LARGEST for size in (record.flash, record.ram)):
         return False

@@ -37,9 +37,9 @@ class Search:
         lookup: Lookup,
         budget: Budget,
         measure: Callable[[Selection], Footprint],
-        most_candidates: int,
+        max_candidates: int,
     ) -> None:
-        self._most_candidates = most_candidates
+        self._max_candidates = max_candidates
         self._budget, self._measure = budget, measure
         self._state_bytes = fastest.state_bytes
         self._least_weights = least_weight_bytes(fastest.choices)
@@ -60,14 +60,14 @@ class Search:
     def _descend(self, moves: Callable[[], Iterator[Selection]]) -> None:
         """Take the move that costs least time among those that help, until there is none."""
         failed: set[tuple[tuple[Workload, ConfigKey], ...]] = set()
-        while len(self._footprints) < self._most_candidates:
+        while len(self._footprints) < self._max_candidates:
             untried = (move for move in moves() if tuple(move.items()) not in failed)
             for move in sorted(untried, key=lambda move: self._time({**self._best, **move})):
                 failed.add(tuple(move.items()))
                 if self._is_better(candidate := {**self._best, **move}):
                     self._best = candidate
                     break
-                if len(self._footprints) >= self._most_candidates:
+                if len(self._footprints) >= self._max_candidates:
                     return
             else:
                 return
@@ -139,11 +139,8 @@ def _times(choices: Sequence[Choice], lookup: Lookup) -> dict[Workload, dict[Con
 
     times = {}
     for choice in choices:
-        workload, key, timings = (
-            choice.workload,
-            fastest[choice.workload],
-            measured[choice.workload],
-        )
+        workload = choice.workload
+        key, timings = fastest[workload], measured[workload]
         once = timings.costs[key] if timings and is_comparable else _guessed_cost(choice)
         slowdowns = _guessed_slowdowns(lookup.allowed(workload), key)
         if timings:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvm_rnn.lower.schedule.program import Buffer, Loop, Task
+from tvm_rnn.lower.schedule.program import Buffer, Task, body_of
 from tvm_rnn.targets.weights import round_up
 
 ALIGNMENT = 8
@@ -19,7 +19,7 @@ def lifetimes(tasks: Sequence[Task]) -> dict[Buffer, Span]:
     uses: dict[Buffer, list[tuple[int, Span]]] = {}
     now = 0
     for task in tasks:
-        body = task.body if isinstance(task, Loop) else [task]
+        body = body_of(task)
         whole = (now, now + len(body) - 1)
         for moment, work in enumerate(body, now):
             for ref in work.refs():

@@ -87,9 +87,8 @@ def _move(
             return None
         inner[x] = scan.read(ops.broadcast(x, (*positions, length)), layout)
     scan.emitted.append(_rebuilt(node, inner))
-    if not scan.read_directly(ScanBuilder.rows_of(loop)) or loop in ancestors(
-        list(scan.captured.values())
-    ):
+    is_direct = scan.read_directly(ScanBuilder.rows_of(loop))
+    if not is_direct or loop in ancestors(list(scan.captured.values())):
         return None
 
     *results, result = scan.build()

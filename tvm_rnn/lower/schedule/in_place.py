@@ -14,7 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.lower.schedule.program import Buffer, Copy, Loop, Pass, Ref, Task, Work, redirect
+from tvm_rnn.lower.schedule.program import (
+    Buffer,
+    Copy,
+    Loop,
+    Pass,
+    Ref,
+    Task,
+    Work,
+    body_of,
+    redirect,
+)
 
 #: For each element of a buffer, the moment within a task at which it is first overwritten.
 Moments = NDArray[np.int64]
@@ -30,13 +40,9 @@ def order_for_sharing(tasks: Sequence[Task], old_of: Mapping[Buffer, Buffer]) ->
 
 def merge_buffers(tasks: Sequence[Task], merged: Mapping[Buffer, Buffer]) -> list[Task]:
     """Put one buffer in place of each old and new one, and drop the copies that then do nothing."""
-    for work in (work for task in tasks for work in _body(task)):
+    for work in (work for task in tasks for work in body_of(task)):
         redirect(work, lambda ref: Ref(merged.get(ref.buffer, ref.buffer), ref.layout))
     return [task for task in tasks if not (isinstance(task, Copy) and task.source == task.target)]
-
-
-def _body(task: Task) -> list[Work]:
-    return task.body if isinstance(task, Loop) else [task]
 
 
 def _accesses(task: Task, position: int, ref: Ref, is_write: bool) -> tuple[Moments, Moments]:
@@ -44,7 +50,7 @@ def _accesses(task: Task, position: int, ref: Ref, is_write: bool) -> tuple[Mome
     indices = ref.layout.indices().reshape(ref.layout.steps, -1)
     last = task.steps - 1 if isinstance(task, Loop) else 0
     trips = np.arange(len(indices)) if ref.layout.step else np.array([0 if is_write else last])
-    moments = (trips * len(_body(task)) + position)[:, None]
+    moments = (trips * len(body_of(task)) + position)[:, None]
     return indices.reshape(-1), np.broadcast_to(moments, indices.shape).reshape(-1)
 
 
@@ -71,14 +77,14 @@ class _Orderer:
         return self._old_of.get(copy.target.buffer) is copy.source.buffer
 
     def _old_reads(self, task: Task) -> Iterator[tuple[int, Work, Ref]]:
-        for position, work in enumerate(_body(task)):
+        for position, work in enumerate(body_of(task)):
             for ref in dict.fromkeys(ref for ref in work.refs() if ref.buffer in self._old):
                 yield position, work, ref
 
     def _overwritten(self, task: Task) -> dict[Buffer, Moments]:
         """By old buffer."""
         found: dict[Buffer, Moments] = {}
-        for position, work in enumerate(_body(task)):
+        for position, work in enumerate(body_of(task)):
             for ref in () if isinstance(work, Copy) and work.is_idle_if_shared else work.written():
                 if old := self._old_of.get(ref.buffer):
                     first = found.setdefault(old, np.full(old.count, _NEVER))
@@ -104,7 +110,7 @@ class _Orderer:
             (k + 1 for k in computing if self._at_risk(self._pending[k], overwritten)), default=0
         )
         (moments,) = overwritten.values()
-        passed = (ref for task in self._pending[:end] for w in _body(task) for ref in w.refs())
+        passed = (ref for task in self._pending[:end] for w in body_of(task) for ref in w.refs())
         targets = (ref.layout.indices() for ref in passed if ref.buffer is copy.target.buffer)
         if not end or any((moments[indices] != _NEVER).any() for indices in targets):
             return False
@@ -154,7 +160,7 @@ class _Orderer:
             saved = Ref.fresh((span,), dtype, "old_state")
             moved = Ref(saved.buffer, replace(layout, offset=layout.offset - low))
         self._placed.append(Copy(source, saved))
-        for work in _body(reader):
+        for work in body_of(reader):
             redirect(work, lambda each: moved if each == ref else each)
 
 

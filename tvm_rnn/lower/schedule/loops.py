@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, constant, first_change
+from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, constant, first_change, rewrite
 from tvm_rnn.lower.schedule.consumers import push_consumers
 from tvm_rnn.lower.schedule.rows import loop_over_rows
 from tvm_rnn.ops.scan import ScanBuilder, all_nodes
@@ -24,10 +24,7 @@ def optimise_loops(graph: Graph) -> Graph:
     graph = push_consumers(graph, turns)
     while next(turns, False) and (fused := first_change(graph, _fuse)):
         graph = push_consumers(fused, turns)  # an operator on both loops' results can now move too
-    graph = _without_unused_rows(graph)
-    while trimmed := first_change(graph, _trim):
-        graph = trimmed
-    return graph
+    return _trim_sequences(graph)
 
 
 def _fuse(graph: Graph, second: Node) -> Graph | None:
@@ -39,9 +36,7 @@ def _fuse(graph: Graph, second: Node) -> Graph | None:
         rows = ScanBuilder.rows_of(first)
         others = [state.initial for state in b.states]
         others += [outer for outer in b.captured.values() if outer not in rows]
-        if a.steps != b.steps or first in ancestors(others):
-            continue
-        if not b.read_directly(rows):
+        if a.steps != b.steps or first in ancestors(others) or not b.read_directly(rows):
             continue
         joined = ScanBuilder(
             a.steps, a.states + b.states, a.captured | b.captured, a.emitted + b.emitted
@@ -56,50 +51,35 @@ def _fuse(graph: Graph, second: Node) -> Graph | None:
     return None
 
 
-def _without_unused_rows(graph: Graph) -> Graph:
+def _trim_sequences(graph: Graph) -> Graph:
     """Each operator that moved into a loop left a sequence behind. This drops all in one walk."""
-    outputs, replaced = set(graph.outputs), dict[Value, Value]()
-    for node in graph.nodes:
-        inputs = [replaced.get(x, x) for x in node.inputs]
-        old = node.outputs
+    new: dict[Value, Value] = {}
+
+    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
         if isinstance(node.op, ops.Scan):
-            rows = {
-                y: row
-                for y, row in ScanBuilder.rows_of(node).items()
-                if graph.users[y] or y in outputs
-            }
-            scan = ScanBuilder.of(node, inputs)
-            scan.emitted = list(rows.values())
-            old, new = [*old[: len(scan.states)], *rows], scan.build()
-        else:
-            new = old if inputs == node.inputs else ops.rebuild(node, inputs) or node.clone(inputs)
-        replaced.update(zip(old, new, strict=True))
-    return Graph(graph.inputs, [replaced.get(y, y) for y in graph.outputs])
+            new.update(_trimmed(graph, node, inputs))
+        elif node.outputs[0] not in new:
+            return ops.rebuild(node, inputs)
+        return [new.get(y, y) for y in node.outputs]
+
+    return rewrite(graph, rule)
 
 
-def _trim(graph: Graph, node: Node) -> Graph | None:
-    """Drop one sequence that is unused, or of which only the last row is used."""
-    if not isinstance(node.op, ops.Scan):
-        return None
-    scan = ScanBuilder.of(node)
-    finals, sequences = node.outputs[: len(scan.states)], node.outputs[len(scan.states) :]
-    for position, (sequence, row) in enumerate(zip(sequences, scan.emitted, strict=True)):
-        views = graph.users[sequence]
-        if sequence in graph.outputs or any(not isinstance(view.op, ops.View) for view in views):
+def _trimmed(graph: Graph, loop: Node, inputs: list[Value]) -> dict[Value, Value]:
+    """New values for what is read of a loop. A last row that is read alone becomes a state."""
+    scan, stored, of_last_row = ScanBuilder.of(loop, inputs), {}, []
+    finals = loop.outputs[: len(scan.states)]
+    for sequence, row in ScanBuilder.rows_of(loop).items():
+        views = ops.views_of(graph, sequence)
+        parts = [layout.within(row.size, scan.steps - 1) for layout in views.values()]
+        if None in parts or not ops.is_only_viewed(graph, sequence):
+            stored[sequence] = row
             continue
-        layouts = [ops.View.of(view).layout.within(row.size, scan.steps - 1) for view in views]
-        if None in layouts:
-            continue
-        del scan.emitted[position], sequences[position]
-        updates = [state.update for state in scan.states]
-        if views and row not in updates:
+        of_last_row += [(y, row, part) for y, part in zip(views, parts, strict=True) if part]
+        if views and all(state.update is not row for state in scan.states):
             scan.add_state(constant(np.zeros(row.shape, row.dtype))).update = row
-            updates.append(row)
-        results = scan.build()
-        replaced = dict(zip(finals, results, strict=False))
-        replaced.update(zip(sequences, results[len(scan.states) :], strict=True))
-        for view, layout in zip(views, layouts, strict=True):
-            assert layout is not None
-            replaced[view.output] = ops.view(results[updates.index(row)], layout)
-        return ops.substitute(graph, replaced)
-    return None
+    scan.emitted = list(stored.values())
+    results, inner = scan.build(), scan.step.outputs
+    new = dict(zip(finals, results, strict=False))
+    new.update(zip(stored, results[len(scan.states) :], strict=True))
+    return new | {y: ops.view(results[inner.index(row)], part) for y, row, part in of_last_row}

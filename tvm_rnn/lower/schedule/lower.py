@@ -32,6 +32,8 @@ from tvm_rnn.ops.foreign import CustomKernel, RelaxFunction
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.relax.tir import compile_foreign
 
+_READ_ONLY = ("input", "constant")
+
 
 def lower(
     graph: Graph,
@@ -39,13 +41,12 @@ def lower(
     *,
     inputs: Mapping[Value, Ref],
     outputs: Sequence[tuple[Value, Ref]],
-    updates: Sequence[tuple[Value, Value]] = (),
     loop: ScanBuilder | None = None,
 ) -> list[Task]:
-    """The tasks of one run or one trip. `updates` pairs each state of a loop with its next."""
-    groups = group_nodes(graph)
+    """The tasks of one run, or of one trip of the loop whose step the graph is."""
+    groups, loop = group_nodes(graph), loop or ScanBuilder(1)
     required, deferred = [], []
-    for current, update in updates:
+    for current, update in ((state.current, state.update) for state in loop.states):
         if can_update_in_place(graph, groups, current, update):
             required.append((update, inputs[current]))
         elif update is not current:
@@ -66,19 +67,17 @@ class _Lowering:
         graph: Graph,
         planner: ProductPlanner,
         wanted: dict[Value, list[Ref]],
-        loop: ScanBuilder | None,
+        loop: ScanBuilder,
     ) -> None:
         self._graph = graph
         self._planner = planner
         self._wanted = wanted
-        self._loop = loop or ScanBuilder(1)
+        self._loop = loop
         self._refs: dict[Value, Ref] = {}
         self._sums: dict[Node, list[Ref]] = {}
         self._tasks: list[Task] = []
-        joins = (
-            wanted[node.output][0].buffer for node in graph.nodes if isinstance(node.op, ops.Concat)
-        )
-        self._waiting: dict[Buffer, list[Task]] = {buffer: [] for buffer in joins}
+        joins = (node.output for node in graph.nodes if isinstance(node.op, ops.Concat))
+        self._waiting: dict[Buffer, list[Task]] = {wanted[y][0].buffer: [] for y in joins}
 
         self._single = {
             ops.Scan: self._scan,
@@ -118,18 +117,13 @@ class _Lowering:
         for target in self._wanted[value]:
             if target != ref and target not in written:
                 # What nothing overwrites waits for its join, which keeps that buffer's life short.
-                waits = (
-                    ref.buffer.region in ("input", "constant") and target.buffer in self._waiting
-                )
+                waits = target.buffer in self._waiting and ref.buffer.region in _READ_ONLY
                 (self._waiting[target.buffer] if waits else self._tasks).append(Copy(ref, target))
-        for view in self._graph.users[value]:
-            if isinstance(view.op, ops.View):
-                source, layout = ref, view.op.layout
-                if source.layout.then(layout) is None:
-                    source = self._packed_copy(ref)
-                placed = source.layout.then(layout)
-                assert placed is not None
-                self._define(view.output, Ref(source.buffer, placed))
+        for view, layout in ops.views_of(self._graph, value).items():
+            source = ref if ref.layout.then(layout) else self._packed_copy(ref)
+            placed = source.layout.then(layout)
+            assert placed is not None
+            self._define(view, Ref(source.buffer, placed))
 
     def _ref(self, value: Value) -> Ref:
         return self._planner.constants.ref(value) if value.is_constant else self._refs[value]
@@ -145,9 +139,8 @@ class _Lowering:
         return self._ref(value)
 
     def _rows(self, value: Value, layer: Layer | None) -> Ref:
-        return (
-            self._ref(value) if _has_packed_rows(self._ref(value)) else self._packed(value, layer)
-        )
+        ref = self._ref(value)
+        return ref if _has_packed_rows(ref) else self._packed(value, layer)
 
     def _packed_home(self, value: Value) -> Ref:
         packed = (ref for ref in self._wanted[value] if ref.layout.is_packed)
@@ -180,9 +173,8 @@ class _Lowering:
         whole, planner = Pass(nodes[0].layer, shape, nodes, reads, sums, stores), self._planner
         workload = workload_of(whole)
         decision = planner.choose(planner.cpu, workload)
-        planner.choices.append(
-            Choice(workload, decision, whole.layer, self._loop.steps, whole=whole)
-        )
+        choice = Choice(workload, decision, whole.layer, self._loop.steps, whole=whole)
+        planner.choices.append(choice)
         self._tasks += configured(whole, decision.config)
         for value, refs in writes.items():
             self._define(value, refs[0], refs)
@@ -204,12 +196,9 @@ class _Lowering:
         return Operand(ref, starts_at_zero, is_ahead)
 
     def _softmax(self, node: Node) -> None:
-        value = node.output
-        fresh = Ref.fresh(value.shape, value.dtype)
-        target = next(filter(_has_packed_rows, self._wanted[value]), fresh)
-        self._tasks.append(
-            Softmax(node.layer, node, self._rows(node.inputs[0], node.layer), target)
-        )
+        value, source = node.output, self._rows(node.inputs[0], node.layer)
+        target = next(filter(_has_packed_rows, self._wanted[value]), Ref.fresh(*value.type))
+        self._tasks.append(Softmax(node.layer, node, source, target))
         self._define(value, target)
 
     def _concat(self, node: Node) -> None:
@@ -245,21 +234,14 @@ class _Lowering:
     def _scan(self, node: Node) -> None:
         scan = ScanBuilder.of(node)
         # Each result is built where it is wanted, so carried state is updated where it lives.
+        roles = ["state"] * len(scan.states) + ["sequence"] * len(scan.emitted)
         homes = [
             next(iter(self._wanted[value]), None) or Ref.fresh(value.shape, value.dtype, role)
-            for value, role in zip(
-                node.outputs,
-                ["state"] * len(scan.states) + ["sequence"] * len(scan.emitted),
-                strict=True,
-            )
+            for value, role in zip(node.outputs, roles, strict=True)
         ]
-        inputs, users = {}, scan.step.users
+        inputs, step = {}, scan.step
         for inner, outer in scan.captured.items():
-            layout, views = (
-                self._ref(outer).layout,
-                (u for u in users[inner] if isinstance(u.op, ops.View)),
-            )
-            direct = all(layout.then(ops.View.of(view).layout) for view in views)
+            direct = all(map(self._ref(outer).layout.then, ops.views_of(step, inner).values()))
             inputs[inner] = self._ref(outer) if direct else self._packed(outer)
         for state, home in zip(scan.states, homes, strict=False):
             initial, constants = state.initial, self._planner.constants
@@ -267,15 +249,8 @@ class _Lowering:
             if start != home:
                 self._tasks.append(Copy(start, home))
             inputs[state.current] = home
-        rows = [_row_of(home) for home in homes[len(scan.states) :]]
-        body = lower(
-            scan.step,
-            self._planner,
-            inputs=inputs,
-            outputs=list(zip(scan.emitted, rows, strict=True)),
-            updates=[(state.current, state.update) for state in scan.states],
-            loop=scan,
-        )
+        rows = list(zip(scan.emitted, map(_row_of, homes[len(scan.states) :]), strict=True))
+        body = lower(step, self._planner, inputs=inputs, outputs=rows, loop=scan)
         work = [task for task in body if not isinstance(task, Loop)]
         assert len(work) == len(body), "loops do not nest"
         self._tasks += loop_of(scan.steps, work)

@@ -65,25 +65,17 @@ def can_update_in_place(
     update = ops.unreshaped(update)
     writer = update.producer
     if writer and isinstance(writer.op, ops.Scatter):
-        return (
-            writer.inputs[0] is current
-            and graph.is_private(current)
-            and current not in writer.inputs[1:]
-        )
+        table, *others = writer.inputs
+        return table is current and graph.is_private(current) and current not in others
     if writer is None or not is_pass_node(writer):
         return False
     position = {node: index for index, group in enumerate(groups) for node in group}
     for reader, operand in _readers(graph, current):
-        if position[reader] < position[writer]:
-            continue
         if position[reader] > position[writer]:
             return False
-        if isinstance(reader.op, ops.Dense):
-            continue  # its product is finished before the pass starts
-        if (
-            isinstance(reader.op, ops.Reduce)
-            or ops.unreshaped(operand) is not current
-            or operand.shape != update.shape
-        ):
-            return False
+        # A product is finished before its pass starts.
+        if position[reader] == position[writer] and not isinstance(reader.op, ops.Dense):
+            is_aligned = ops.unreshaped(operand) is current and operand.shape == update.shape
+            if isinstance(reader.op, ops.Reduce) or not is_aligned:
+                return False
     return True

@@ -37,10 +37,10 @@ class Buffer:
     @property
     def repeated_byte(self) -> int | None:
         """Of a constant that `memset` can stand for."""
-        found = (
-            set(self.data.tobytes()) if self.region == "constant" and self.data is not None else ()
-        )
-        return next(iter(found)) if len(found) == 1 else None
+        if self.region != "constant" or self.data is None:
+            return None
+        found = set(self.data.tobytes())
+        return found.pop() if len(found) == 1 else None
 
     @property
     def is_zero(self) -> bool:
@@ -224,6 +224,10 @@ class Loop:
 Task = Work | Loop
 
 
+def body_of(task: Task) -> list[Work]:
+    return task.body if isinstance(task, Loop) else [task]
+
+
 def loop_of(steps: int, body: Sequence[Work]) -> list[Task]:
     before = [work for work in body if isinstance(work, Copy) and work.is_preload]
     return [*before, Loop(steps, [work for work in body if work not in before])]
@@ -265,7 +269,4 @@ class Program:
 def all_work(tasks: Sequence[Task]) -> Iterator[tuple[Work, int]]:
     """Each piece of work in order, with the number of times that it runs."""
     for task in tasks:
-        if isinstance(task, Loop):
-            yield from ((work, task.steps) for work in task.body)
-        else:
-            yield task, 1
+        yield from ((work, task.steps if isinstance(task, Loop) else 1) for work in body_of(task))

@@ -19,15 +19,10 @@ def loop_over_rows(graph: Graph) -> Graph:
     """Give a loop to each dense layer with many rows that has not joined one."""
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if (
-            not isinstance(node.op, ops.Dense)
-            or not ops.is_rowwise(node)
-            or (node.layer and node.layer.hidden)
-        ):
+        is_cell = node.layer and node.layer.hidden
+        if is_cell or not (isinstance(node.op, ops.Dense) and ops.is_rowwise(node)):
             return None
-        if ops.is_addend(graph, node):
-            return None
-        if math.prod(node.output.shape[:-1]) <= _MAX_ROWS_AT_ONCE:
+        if ops.is_addend(graph, node) or math.prod(node.output.shape[:-1]) <= _MAX_ROWS_AT_ONCE:
             return None
         x, scan, order = _rows_of(inputs[0])
         scan.emitted = node.clone([x, *inputs[1:]])

@@ -37,12 +37,8 @@ def schedule(model: Model, cpu: Target, choose: Chooser = choose_by_heuristic) -
     old = [Buffer("input", s.dtype, s.count, "state") for s in state]
     new = [Buffer("output", s.dtype, s.count, "state") for s in state]
     planner = ProductPlanner(cpu, Constants(), choose)
-    tasks = lower(
-        graph,
-        planner,
-        inputs=dict(_whole(graph.inputs, inputs + old)),
-        outputs=_whole(graph.outputs, outputs + new),
-    )
+    sources, targets = _whole(graph.inputs, inputs + old), _whole(graph.outputs, outputs + new)
+    tasks = lower(graph, planner, inputs=dict(sources), outputs=targets)
     paired = {outputs[o]: inputs[i] for i, o in model.pairs.items()}
     tasks = order_for_sharing(tasks, paired | dict(zip(new, old, strict=True)))
     tasks = merge_buffers(tasks, dict(zip(old + new, state * 2, strict=True)))

@@ -63,9 +63,8 @@ def _gates(whole: Pass) -> list[list[Node]]:
             if node.output in needed and node not in taken:
                 needed.update(node.inputs)
                 nodes.insert(0, node)
-        if any(isinstance(node.op, ops.Dense) for node in nodes) and written.isdisjoint(
-            needed - set(whole.reads)
-        ):
+        has_sums = any(isinstance(node.op, ops.Dense) for node in nodes)
+        if has_sums and written.isdisjoint(needed - set(whole.reads)):
             gates.append(nodes)
             taken.update(nodes)
     return gates

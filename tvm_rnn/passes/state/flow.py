@@ -5,12 +5,12 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import reduce
 from operator import and_, or_
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors, reachable
 from tvm_rnn.ir.operator import ZeroIf
 from tvm_rnn.ops.scan import ScanBuilder
 
@@ -37,30 +37,23 @@ def _final_state(y: Value) -> Value:
     return y
 
 
-def _is_moved(x: Value) -> bool:
-    return x.op is not None and x.op.only_moves
+def _moved_from(y: Value) -> list[Value]:
+    return y.node.inputs if y.op and y.op.only_moves else []
 
 
 def sources(y: Value) -> set[Value]:
     """The inputs and computed tensors of which `y` is only a rearrangement."""
-    seen, pending = {y}, [y]
-    while pending:
-        if _is_moved(value := pending.pop()):
-            pending += set(value.node.inputs) - seen
-            seen.update(value.node.inputs)
-    return {x for x in seen if not _is_moved(x) and not x.is_constant}
+    return {x for x in reachable([y], _moved_from) if not (_moved_from(x) or x.is_constant)}
 
 
-def readers(graph: Graph, values: Collection[Value]) -> Iterator[tuple[Node, Value]]:
+def readers(graph: Graph, values: Collection[Value]) -> list[tuple[Node, Value]]:
     """The nodes that compute from these tensors, with the rearrangement that each one reads."""
-    seen, pending = set(values), list(values)
-    while pending:
-        for node in graph.users[value := pending.pop()]:
-            if not node.op.only_moves:
-                yield node, value
-            elif node.output not in seen:
-                seen.add(node.output)
-                pending.append(node.output)
+    moved = reachable(values, lambda x: (n.output for n in graph.users[x] if n.op.only_moves))
+    return [(node, x) for x in moved for node in graph.users[x] if not node.op.only_moves]
+
+
+def layers_reading(graph: Graph, x: Value) -> set[Layer]:
+    return {node.layer for node, _ in readers(graph, [x]) if node.layer}
 
 
 def is_gated(graph: Graph, x: Value) -> bool:
@@ -159,12 +152,12 @@ def dependencies(graph: Graph, states: Collection[Value]) -> tuple[InputSets, In
             reduce(or_, (sets.get(x, 0) for x in node.inputs), 0)
             for sets in (reached, behind_state, read_out)
         )
+        if isinstance(node.op, ops.Dense):
+            beyond |= behind
         for y in node.outputs:
             reached[y] = every
             behind_state[y] = every if y in states else behind
-            read_out[y] = (
-                every if cell_of(y) else beyond | (behind if isinstance(node.op, ops.Dense) else 0)
-            )
+            read_out[y] = every if cell_of(y) else beyond
     return reached, defaultdict(int, read_out)
 
 

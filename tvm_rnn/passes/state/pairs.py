@@ -74,7 +74,7 @@ def refuse_doubts(model: Model, *, only_of_cells: bool = False) -> None:
     """`only_of_cells` refuses just where a recurrent layer has several inputs to choose from."""
     graph = model.graph
     for i, outputs in model.doubts.items():
-        cells = {node.layer for node, _ in flow.readers(graph, [graph.inputs[i]])} - {None}
+        cells = flow.layers_reading(graph, graph.inputs[i])
         made_by = {flow.cell_of(x) for o in outputs for x in flow.sources(graph.outputs[o])}
         if (cells & made_by and len(model.doubts) > 1) or not only_of_cells:
             candidates = [model.outputs[o].name for o in outputs]
@@ -110,16 +110,13 @@ class _Finder:
         inputs = {i: graph.inputs[i] for i, _ in self._open}
         self._survivals = {i: flow.survivals(graph, [x]) for i, x in inputs.items()}
         self._starts = {i: flow.started_states(graph, x) for i, x in inputs.items()}
-        self._cells_reading = {
-            i: {node.layer for node, _ in flow.readers(graph, [x])} - {None}
-            for i, x in inputs.items()
-        }
+        self._cells_reading = {i: flow.layers_reading(graph, x) for i, x in inputs.items()}
         self._sources = {o: flow.sources(results[o]) for o in {o for _, o in self._open}}
         #: Of each output that the model also uses itself, where it lives on.
         self._uses = {
             o: flow.survivals(graph, sources)
             for o, sources in self._sources.items()
-            if any(flow.readers(graph, sources))
+            if flow.readers(graph, sources)
         }
 
     def run(self) -> None:
@@ -310,11 +307,8 @@ class _Finder:
 
     def _drop_partial_state(self) -> None:
         """A loop that takes `h` and `c` but gives only `h` has a first state, and none to feed."""
-        graph = self._model.graph
-        unfed = (
-            x for i, x in enumerate(graph.inputs[: len(self._model.inputs)]) if i not in self.pairs
-        )
-        loops = {final.node for x in unfed for final in flow.started_states(graph, x)}
+        graph, unfed = self._model.graph, range(len(self._model.inputs)) - self.pairs.keys()
+        loops = {final.node for i in unfed for final in flow.started_states(graph, graph.inputs[i])}
         for i in self.pairs.keys() - self._stated.keys():
             if any(final.node in loops for final in self._starts[i]):
                 self.doubts[i] = [self.pairs.pop(i)]

@@ -19,7 +19,6 @@ from tvm_rnn.passes.stream.operation import Operand, Operation, Output
 from tvm_rnn.passes.stream.recurrences import find_cells
 from tvm_rnn.passes.stream.refusals import EARLY_STEP, UNEVEN_START, blaming, refusal
 from tvm_rnn.passes.stream.sliding import require_sliding
-from tvm_rnn.passes.stream.steps import merge_steps
 from tvm_rnn.passes.stream.timeline import TIMELESS
 from tvm_rnn.passes.stream.trace import Trace
 from tvm_rnn.report import StreamedOutput, Streaming
@@ -27,30 +26,24 @@ from tvm_rnn.report import StreamedOutput, Streaming
 
 def convert(trace: Trace) -> tuple[Model, Streaming] | None:
     """None if nothing recurs along the trace's axes, which are then not those of time."""
-    outputs = trace.run()
-    operations = merge_steps(trace.operations, filter(None, outputs), trace.timeline)
-    return _Converter(trace, operations).run(outputs)
+    return _Converter(trace).run()
 
 
 class _Converter:
-    def __init__(self, trace: Trace, operations: list[Operation]) -> None:
-        self._trace, self._timeline, self._operations = trace, trace.timeline, operations
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._timeline = trace, trace.timeline
+        self._operations, self._outputs = trace.run()
         self._clocks = dict.fromkeys(trace.sources, Clock())
-        for each in operations:
-            if len(each.times) > 1:
-                self._clocks.update(dict.fromkeys(each.results, Clock.of(each.times)))
-        for each in operations:
-            if len(each.times) == 1:
-                clock = self._clock(each.operands, each.times)
-                self._clocks.update(dict.fromkeys(each.results, clock))
+        # Those of one frame come last, since they follow the clocks of the others.
+        for each in sorted(self._operations, key=lambda each: len(each.times) == 1):
+            clock = self._clock(each.operands, each.times)
+            self._clocks.update(dict.fromkeys(each.results, clock))
         self._history = History(trace.timeline, trace.memory, self._clocks)
         self._history.frames.update(trace.sources)
 
-    def run(self, outputs: Sequence[Output | None]) -> tuple[Model, Streaming] | None:
-        trace, model = self._trace, self._trace.model
-        require_sliding(
-            self._operations, filter(None, outputs), self._timeline, self._clocks, trace.steps
-        )
+    def run(self) -> tuple[Model, Streaming] | None:
+        trace, model, timed = self._trace, self._trace.model, filter(None, self._outputs)
+        require_sliding(self._operations, timed, self._timeline, self._clocks, trace.steps)
         if (layers := find_cells(self._operations, self._timeline)) is None:
             return None
         for each in self._in_order():
@@ -58,20 +51,13 @@ class _Converter:
                 operands = [self._read(x, each.times, layers[each]) for x in each.operands]
                 results = each.build(operands, layers[each])
             self._history.frames.update(zip(each.results, results, strict=True))
-        values, timings = zip(
-            *(
-                self._output(output) if output else (y, StreamedOutput(None, 0, 1))
-                for output, y in zip(outputs, model.graph.outputs, strict=False)
-            ),
-            strict=True,
-        )
+        values, timings = zip(*map(self._output, self._outputs, model.graph.outputs), strict=True)
         self._history.finish()
 
         slots = trace.memory.slots
-        graph = Graph(
-            trace.inputs + [s.current for s in slots], [*values, *(s.update for s in slots)]
-        )
-        streamed = replace(model, graph=graph, initial_state=[slot.power_on for slot in slots])
+        inputs = [*trace.inputs, *(slot.current for slot in slots)]
+        graph = Graph(inputs, [*values, *(slot.update for slot in slots)])
+        streamed = replace(model, graph=graph, initial_state=[slot.initial.array for slot in slots])
         axes = tuple(map(trace.axes.get, range(len(trace.inputs))))
         return prune(streamed), Streaming(trace.steps, axes, timings)
 
@@ -114,7 +100,9 @@ class _Converter:
             return value
         return ops.broadcast(value, operand.numbers.shape[1:])
 
-    def _output(self, output: Output) -> tuple[Value, StreamedOutput]:
+    def _output(self, output: Output | None, y: Value) -> tuple[Value, StreamedOutput]:
+        if output is None:
+            return y, StreamedOutput(None, 0, 1)
         times, steps = output.times, self._trace.steps
         clock = self._clock([output.operand], times)
         if output.axis is None and times[0] + clock.period == steps - 1:

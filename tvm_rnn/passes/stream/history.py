@@ -12,14 +12,9 @@ from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Layer, Value, constant
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.ops import indexing
-from tvm_rnn.passes.stream.memory import Clock, Memory, Slot
-from tvm_rnn.passes.stream.refusals import (
-    FIXED_STEP,
-    LOOKS_AHEAD,
-    SHORT_WINDOW,
-    NotStreamableError,
-    unequal_steps,
-)
+from tvm_rnn.passes.stream import refusals
+from tvm_rnn.passes.stream.memory import Clock, Memory
+from tvm_rnn.passes.stream.refusals import NotStreamableError
 from tvm_rnn.passes.stream.timeline import (
     CONSTANT,
     NEVER,
@@ -45,7 +40,7 @@ class History:
         self._timeline, self._memory, self._clocks = timeline, memory, clocks
         #: By source, its latest frame in the streaming model.
         self.frames: dict[int, Value] = {}
-        self._delays: dict[tuple[int, bytes], list[Slot]] = {}
+        self._delays: dict[tuple[int, bytes], list[ops.State]] = {}
 
     def read(self, numbers: Indices, times: Indices, dtype: DType, layer: Layer | None) -> Value:
         """The value that on each call is the frame of `numbers`, [frame, ...], for that time.
@@ -54,11 +49,11 @@ class History:
         """
         value, is_right = self._by_rule(numbers, times, dtype)
         exceptions = [] if is_right.all() else self._exceptions(numbers, times, is_right)
-        usual = set(np.unique(self._timeline.owners(numbers[-1])).tolist())
+        usual = self._timeline.distinct_owners(numbers[-1])
         # A longer window would have steps for that padding, and more frames of that source.
         has_lone_frame = any(self._timeline.frame_count(k) == 1 for k in usual if k in self._clocks)
         if len(times) > 1 and (has_padding(numbers[-1]) or has_lone_frame):
-            raise NotStreamableError(SHORT_WINDOW)
+            raise NotStreamableError(refusals.SHORT_WINDOW)
         for frame in reversed(exceptions):
             part = slice(frame, frame + 1)
             odd, _ = self._by_rule(numbers[part], times[part], dtype, usual)
@@ -141,9 +136,9 @@ class History:
         flat = numbers.reshape(len(numbers), -1)
         born, lags = self._timeline.times(flat), self._lags(flat, times)
         if ends_in_padding(born):
-            raise NotStreamableError(LOOKS_AHEAD)
+            raise NotStreamableError(refusals.LOOKS_AHEAD)
         if ((flat[-1] == flat[-2]) & (born[-1] != TIMELESS) & (born[-1] <= times[0])).any():
-            raise NotStreamableError(FIXED_STEP)
+            raise NotStreamableError(refusals.FIXED_STEP)
 
         count = int(np.flatnonzero(~is_right.all(1))[-1]) + 1
         is_run = (flat[: count - 1] == flat[1:count]).all(1) & (born[1:count] == TIMELESS).all(1)
@@ -155,7 +150,7 @@ class History:
         ]
         is_odd = ~is_right & (times[:, None] - lags[-1] >= np.array(starts)[at])
         if is_odd[_MAX_ODD_FRAMES:].any() or len(frames) > _MAX_EXCEPTIONS:
-            raise NotStreamableError(unequal_steps(len(flat)))
+            raise NotStreamableError(refusals.unequal_steps(len(flat)))
         if count == len(flat) - 1:  # so the rule has been seen only once
-            raise NotStreamableError(SHORT_WINDOW)
-        return [int(frame) for frame in frames]
+            raise NotStreamableError(refusals.SHORT_WINDOW)
+        return list(frames)

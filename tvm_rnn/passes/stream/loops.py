@@ -13,6 +13,10 @@ from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.stream.memory import Clock, Memory
 
 
+def is_recurrence(node: Node) -> bool:
+    return isinstance(node.op, ops.Scan) and node.op.states > 0
+
+
 def cell_of(loop: Node) -> Layer | None:
     return next((n.layer for n in ops.Scan.of(loop).step.nodes if n.layer and n.layer.hidden), None)
 
@@ -23,12 +27,11 @@ def trip_reads(
     """The values in the step that depend on the window or move, as [trip, ...]."""
     step, reads = scan.step, {}
     for inner, outer in scan.captured.items():
-        views = [user for user in step.users[inner] if isinstance(user.op, ops.View)]
-        if outer in timed and (inner in step.outputs or len(views) < len(step.users[inner])):
+        if outer in timed and not ops.is_only_viewed(step, inner):
             reads[inner] = numbers(outer)[None]
-        for view in views:
-            if outer in timed or ops.View.of(view).layout.step:
-                reads[view.output] = numbers(outer).reshape(-1)[ops.View.of(view).layout.indices()]
+        for view, layout in ops.views_of(step, inner).items():
+            if outer in timed or layout.step:
+                reads[view] = numbers(outer).reshape(-1)[layout.indices()]
     return {x: np.broadcast_to(each, (scan.steps, *x.shape)) for x, each in reads.items()}
 
 

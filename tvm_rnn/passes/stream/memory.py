@@ -10,7 +10,7 @@ from tvm_rnn import ops
 from tvm_rnn.ir.dtypes import INT32, DType
 from tvm_rnn.ir.graph import Array, Layer, Value, constant
 from tvm_rnn.ir.layout import Indices
-from tvm_rnn.ops import indexing, label
+from tvm_rnn.ops import State, indexing, label
 
 
 @dataclass(frozen=True)
@@ -30,25 +30,18 @@ _ALWAYS = Clock()
 
 
 @dataclass
-class Slot:
-    current: Value
-    update: Value
-    power_on: Array
-
-
-@dataclass
 class Memory:
-    slots: list[Slot] = field(default_factory=list)
+    slots: list[State] = field(default_factory=list)
     layer: Layer = field(default_factory=lambda: Layer("history"))
     _ticks: dict[Clock, Value] = field(default_factory=dict)
     _passed: dict[int, Value] = field(default_factory=dict)
     _first_values: dict[Value, Value] = field(default_factory=dict)
     _rings: dict[object, tuple[Value, Value]] = field(default_factory=dict)
 
-    def add(self, power_on: Array) -> Slot:
+    def add(self, power_on: Array) -> State:
         """The caller then sets its `update`."""
         current = Value(power_on.shape, DType.of(power_on.dtype))
-        self.slots.append(Slot(current, current, power_on))
+        self.slots.append(State(constant(power_on), current, current))
         return self.slots[-1]
 
     def on(self, clock: Clock, new: Value, otherwise: Value, layer: Layer | None) -> Value:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+import numpy as np
+
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Layer, Node, Port, Value
 from tvm_rnn.ir.layout import Indices
@@ -33,6 +35,11 @@ class Operation:
     build: Callable[[list[Value], Layer | None], list[Value]]
     #: Equal for operations of one frame that may be steps of the same layer.
     key: Hashable = None
+
+    @property
+    def last_read(self) -> Indices:
+        """The numbers in the last frame of all its operands."""
+        return np.concatenate([x.numbers[-1].ravel() for x in self.operands])
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,8 @@ class Places:
     def of(node: Node, numbers: Numbers, timed: set[Value]) -> Places:
         shape, call = node.outputs[0].shape, RelaxCall.of(node)
         if isinstance(node.op, ops.Elementwise) or (call and call.function):
-            operands = (
-                call.operands(node)
-                if call
-                else node.inputs[: 1 if isinstance(node.op, ops.Rescale) else None]
-            )
+            varying = node.inputs[:1] if isinstance(node.op, ops.Rescale) else node.inputs
+            operands = call.operands(node) if call else varying
             spread = [np.broadcast_to(numbers(x), shape) for x in operands]
             return Places(node, shape, operands, spread, broadcasts=True)
         if isinstance(node.op, ops.Reduce):
@@ -57,16 +54,13 @@ class Places:
         """Equal for nodes that compute the same function of their operands."""
         nodes = _chain(self.node) if isinstance(self.node.op, ops.Dense) else [self.node]
         inside = {*self.operands, *(node.outputs[0] for node in nodes)}
-        return tuple(
-            (
-                node.op.key,
-                node.outputs[0].type,
-                *(None if x in inside else x.digest if x.is_constant else x for x in node.inputs),
-            )
-            for node in nodes
-        ) + tuple(
-            (x.dtype, each.shape) for x, each in zip(self.operands, self.numbers, strict=True)
-        )
+
+        def parameter(x: Value) -> Hashable:
+            return None if x in inside else x.digest if x.is_constant else x
+
+        functions = ((n.op.key, n.outputs[0].type, *map(parameter, n.inputs)) for n in nodes)
+        operands = zip(self.operands, self.numbers, strict=True)
+        return *functions, *((x.dtype, numbers.shape) for x, numbers in operands)
 
     def cut(self, positions: Indices) -> list[Indices]:
         """The operands of the places at these flat positions, which are [frame, ...]."""

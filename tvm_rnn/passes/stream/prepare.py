@@ -102,15 +102,14 @@ class RelaxCall:
     def as_loop(self, node: Node) -> Value:
         """A running operator as the recurrence that it is."""
         (x,), axis, (op, start) = node.inputs, int(self.attrs.axis), _RUNNING[self.name]
-        order = [axis % len(x.shape), *(k for k in range(len(x.shape)) if k != axis % len(x.shape))]
         scan = ScanBuilder(x.shape[axis])
-        row = scan.row(ops.transpose(ops.cast(x, node.output.dtype), order))
+        row = scan.row(ops.move_axis(ops.cast(x, node.output.dtype), axis, 0))
         total = scan.add_state(constant(np.full(row.shape, start, row.dtype)))
         assert node.layer
         cell = Layer(node.layer.kind, node.layer.name, hidden=max(row.shape, default=1))
         total.update = label(op(total.current, row), cell)
         scan.emitted.append(total.current if self.attrs.exclusive else total.update)
-        return ops.transpose(scan.build()[-1], np.argsort(order).tolist())
+        return ops.move_axis(scan.build()[-1], 0, axis)
 
 
 @lru_cache(maxsize=256)

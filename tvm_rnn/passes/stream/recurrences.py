@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from tvm_rnn import ops
-from tvm_rnn.ir.graph import Layer
-from tvm_rnn.passes.stream.loops import cell_of
+from tvm_rnn.ir.graph import Layer, reachable
+from tvm_rnn.passes.stream.loops import cell_of, is_recurrence
 from tvm_rnn.passes.stream.operation import Operation
 from tvm_rnn.passes.stream.timeline import Timeline
 
@@ -18,11 +15,11 @@ def find_cells(
 ) -> dict[Operation, Layer | None] | None:
     """The layer of each operation in the streaming model, or None if no state is fed back."""
     merged = {each.results[0]: each for each in operations if each.key and len(each.times) > 1}
-    inputs: dict[Operation, list[Operation]] = {}
-    for each in merged.values():
-        last = np.concatenate([x.numbers[-1].ravel() for x in each.operands])
-        inputs[each] = [merged[k] for k in np.unique(timeline.owners(last)).tolist() if k in merged]
-    behind = {each: _reachable(each, inputs) for each in inputs}
+    inputs = {
+        each: [merged[k] for k in timeline.distinct_owners(each.last_read) if k in merged]
+        for each in merged.values()
+    }
+    behind = {each: set(reachable(inputs[each], inputs.__getitem__)) for each in inputs}
 
     layers: dict[Operation, Layer | None] = {}
     for each in inputs:
@@ -31,9 +28,7 @@ def find_cells(
             known = (x.node.layer for x in cycle if x.node.layer and x.node.layer.hidden)
             hidden = max(x.node.outputs[0].shape[-1:] or (1,) for x in cycle)[0]
             layers.update(dict.fromkeys(cycle, next(known, Layer("custom", "custom", hidden))))
-    loops = [
-        x for x in operations if isinstance(x.node.op, ops.Scan) and ops.Scan.of(x.node).states
-    ]
+    loops = [x for x in operations if is_recurrence(x.node)]
     if not layers and all(len(loop.times) == 1 for loop in loops):
         return None
 
@@ -43,13 +38,3 @@ def find_cells(
         layer = each.node.layer
         layers.setdefault(each, layer if layer in cells or not (layer and layer.hidden) else None)
     return layers
-
-
-def _reachable(start: Operation, inputs: Mapping[Operation, list[Operation]]) -> set[Operation]:
-    found: set[Operation] = set()
-    pending = list(inputs[start])
-    while pending:
-        if (each := pending.pop()) not in found:
-            found.add(each)
-            pending += inputs[each]
-    return found

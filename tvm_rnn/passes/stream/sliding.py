@@ -28,15 +28,14 @@ def require_sliding(
     steps: int,
 ) -> None:
     once = {source for each in operations if len(each.times) == 1 for source in each.results}
-    final = {k for y in outputs for k in np.unique(timeline.owners(y.operand.numbers[-1])).tolist()}
+    final = {k for y in outputs for k in timeline.distinct_owners(y.operand.numbers[-1])}
     #: The results of one frame that depend on the first half of a sequence.
     anchored: set[int] = set()
     for each in operations:
         if len(each.times) > 1:
             continue
         born = [timeline.times(x.numbers) for x in each.operands]
-        numbers = np.concatenate([x.numbers.ravel() for x in each.operands])
-        owners, times, early = timeline.owners(numbers), timeline.times(numbers), []
+        owners, times, early = timeline.owners(each.last_read), timeline.times(each.last_read), []
         for owner in np.unique(owners[times != TIMELESS]).tolist():
             moments, clock = moments_of(times[owners == owner]), clocks[owner]
             if owner in once:
@@ -58,22 +57,19 @@ def require_sliding(
 
 def _pools(each: Operation, born: list[Indices], moments: Indices, clock: Clock) -> bool:
     """Whether it flattens or pools evenly spaced frames. Weighing the steps is another matter."""
-    timed = sum(x.max() != TIMELESS for x in born)
-    if not (
-        isinstance(each.node.op, ops.Dense) or (isinstance(each.node.op, ops.Reduce) and timed == 1)
-    ):
+    op, timed = each.node.op, sum(x.max() != TIMELESS for x in born)
+    if not (isinstance(op, ops.Dense) or (isinstance(op, ops.Reduce) and timed == 1)):
         return False
     gaps = set(np.diff(moments).tolist())
-    is_window = len(moments) > 2 or each.node.op.caption == "conv"
+    is_window = len(moments) > 2 or op.caption == "conv"
     return gaps == {clock.period} or (len(gaps) == 1 and is_window)
 
 
 def _reason(each: Operation, spans_time: bool, is_far: bool, steps: int) -> str:
     node, call = each.node, RelaxCall.of(each.node)
     if spans_time and not isinstance(node.op, ops.Dense):
-        is_understood = isinstance(node.op, ops.Elementwise | ops.Reduce | ops.Softmax) or (
-            call and call.function
-        )
+        is_ours = isinstance(node.op, ops.Elementwise | ops.Reduce | ops.Softmax)
+        is_understood = is_ours or (call and call.function)
         return refusals.WHOLE_WINDOW if is_understood else refusals.UNKNOWN_READS
     if is_far:
         return refusals.FIXED_STEP

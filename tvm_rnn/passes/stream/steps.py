@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from tvm_rnn import ops
+from tvm_rnn.ir.graph import reachable
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.passes.stream.operation import Operand, Operation, Output
 from tvm_rnn.passes.stream.timeline import TIMELESS, Timeline, sources_of
@@ -125,13 +126,10 @@ class _Links:
         return [self._makers[source] for source in in_order if source in self._makers]
 
     def _ancestors(self, operation: Operation, since: int) -> list[Operation]:
-        found, seen = [operation], {operation}
-        for each in found:
-            for maker in itertools.chain(*self._inputs[each]):
-                if maker not in seen and self._time[maker] >= since:
-                    seen.add(maker)
-                    found.append(maker)
-        return found[1:]
+        def makers(each: Operation) -> Iterable[Operation]:
+            return (x for x in itertools.chain(*self._inputs[each]) if self._time[x] >= since)
+
+        return reachable(makers(operation), makers)
 
     def _signatures(self) -> dict[Operation, int]:
         """Equal for operations that do the same within their own step."""

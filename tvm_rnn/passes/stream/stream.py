@@ -15,6 +15,7 @@ from tvm_rnn.passes.roll.axis_order import sink_transposes
 from tvm_rnn.passes.roll.biases import unfold_biases
 from tvm_rnn.passes.state.modes import without_state
 from tvm_rnn.passes.stream.convert import convert
+from tvm_rnn.passes.stream.loops import is_recurrence
 from tvm_rnn.passes.stream.prepare import fold_constants
 from tvm_rnn.passes.stream.refusals import RUNS_ACROSS
 from tvm_rnn.passes.stream.trace import Trace
@@ -29,8 +30,7 @@ def make_streaming(model: Model) -> tuple[Model, Streaming | None]:
     """The layers of `model` have names, which those that remain keep."""
     model = replace(model, graph=sink_transposes(model.graph))
     has_cell = any(node.layer and node.layer.hidden for node in all_nodes(model.graph))
-    loops = [node for node in model.graph.nodes if isinstance(node.op, ops.Scan) and node.op.states]
-    loops = [loop for loop in loops if ops.Scan.of(loop).steps > 1]
+    loops = [n for n in model.graph.nodes if is_recurrence(n) and ops.Scan.of(n).steps > 1]
     if has_cell and not loops and _takes_one_step(model):
         note = "--streaming changes nothing: the model takes one step at a time already"
         return replace(model, notes=[*model.notes, note]), None
@@ -73,11 +73,8 @@ def _relabelled(model: Model) -> Model:
 
 def _takes_one_step(model: Model) -> bool:
     """Whether no cell's matrix is applied to several vectors, as in steps that were not rolled."""
-    products = [
-        n
-        for n in all_nodes(model.graph)
-        if isinstance(n.op, ops.Dense) and n.layer and n.layer.hidden
-    ]
+    in_cells = (node for node in all_nodes(model.graph) if node.layer and node.layer.hidden)
+    products = [node for node in in_cells if isinstance(node.op, ops.Dense)]
     return len({node.inputs[1].digest for node in products}) == len(products)
 
 

@@ -104,6 +104,9 @@ class Timeline:
         """The sources, once they are merged."""
         return np.asarray(self._table[sources_of(numbers), _OWNER])
 
+    def distinct_owners(self, numbers: Indices) -> list[int]:
+        return [int(owner) for owner in np.unique(self.owners(numbers))]
+
     def slots(self, numbers: Indices) -> Indices:
         """The positions within a frame."""
         return np.asarray(numbers % 2**_POSITION_BITS % self._table[sources_of(numbers), _SIZE])

@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_rnn import limits, ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, ancestors, constant
-from tvm_rnn.ir.interpreter import evaluate
+from tvm_rnn.ir.interpreter import Frame, evaluate
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.stream import refusals
@@ -21,6 +21,7 @@ from tvm_rnn.passes.stream.operation import Operand, Operation, Output
 from tvm_rnn.passes.stream.places import Places
 from tvm_rnn.passes.stream.prepare import RelaxCall, unrolled
 from tvm_rnn.passes.stream.refusals import NotStreamableError, blaming, refusal
+from tvm_rnn.passes.stream.steps import merge_steps
 from tvm_rnn.passes.stream.timeline import (
     NEVER,
     TIMELESS,
@@ -43,7 +44,7 @@ class Trace:
         self.model, self.axes, self._trusts_loops = model, axes, trusts_loops
         self.steps = next(model.graph.inputs[index].shape[axis] for index, axis in axes.items())
         self.timeline, self.memory = Timeline(), Memory()
-        self.operations: list[Operation] = []
+        self._operations: list[Operation] = []
         #: The inputs of the streaming model, and the source that each of the windows is.
         self.inputs = model.graph.inputs[: len(model.inputs)]
         self.sources: dict[int, Value] = {}
@@ -56,8 +57,8 @@ class Trace:
         #: The time of the latest operation of one frame, by its key.
         self._latest: dict[Hashable, int] = {}
 
-    def run(self) -> list[Output | None]:
-        """None stands for an output that does not depend on the window."""
+    def run(self) -> tuple[list[Operation], list[Output | None]]:
+        """The steps of an unrolled layer are merged. None stands for a timeless output."""
         for index, axis in self.axes.items():
             x = self.inputs[index]
             frame = Value((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
@@ -66,30 +67,26 @@ class Trace:
             self.inputs[index] = self.sources[_source(numbers)] = frame
         self._follow(self.model.graph.outputs)
         results = zip(self.model.outputs, self.model.graph.outputs, strict=False)
-        return [self._output(port, y) if y in self.timed else None for port, y in results]
+        outputs = [self._output(port, y) if y in self.timed else None for port, y in results]
+        return merge_steps(self._operations, filter(None, outputs), self.timeline), outputs
 
     @property
     def has_steps(self) -> bool:
         """Whether what was traced so far takes these axes for time, looped or unrolled."""
-        return self.has_loop or len({int(x.times[0]) for x in self.operations if x.key}) > 2
+        return self.has_loop or len({int(x.times[0]) for x in self._operations if x.key}) > 2
 
     def _of(self, value: Value) -> Indices:
         if value not in self._numbers:
-            is_moved = isinstance(
-                value.op, ops.Rearrangement
-            )  # which shows that a repeated vector is one
+            is_moved = isinstance(value.op, ops.Rearrangement)  # so a repeated vector shows as one
             numbers = self._moved(value.node) if is_moved else self.timeline.add_timeless(value)
             self._numbers[value] = np.asarray(numbers)
         return self._numbers[value]
 
     def _moved(self, node: Node) -> Indices:
-        if isinstance(node.op, ops.Concat):
-            return np.concatenate([self._of(x) for x in node.inputs], node.op.axis)
+        """An operator that only picks elements picks their numbers in the same way."""
         if isinstance(node.op, ops.Gather):
             return np.asarray(self._of(node.inputs[0])[node.inputs[1].array])
-        return np.asarray(
-            self._of(node.inputs[0]).reshape(-1)[ops.View.of(node).layout.indices()[0]]
-        )
+        return np.asarray(node.op.run([self._of(x)[None] for x in node.inputs], Frame())[0][0])
 
     def _define(self, value: Value, numbers: Indices) -> None:
         self._numbers[value] = np.asarray(numbers).reshape(value.shape)
@@ -127,11 +124,8 @@ class Trace:
         numbers = self._of(y)
         self.timeline.require_available(numbers)
         times = self.timeline.times(numbers)
-        frames = (
-            Frames.whole(times)
-            if self._is_one_step(None, [numbers])
-            else Frames.of(times, self.steps)
-        )
+        is_one_step = self._is_one_step(None, [numbers])
+        frames = Frames.whole(times) if is_one_step else Frames.of(times, self.steps)
         if frames.positions.size < y.size:
             raise refusal(port, refusals.LOOKS_AHEAD)
         if frames.times[-1] >= self.steps:
@@ -173,7 +167,7 @@ class Trace:
         fresh = self.timeline.add(positions.shape[1:], times)
         np.put(numbers, positions, fresh)
         operands = [Operand(part, node.output.dtype) for part in parts]
-        self.operations.append(
+        self._operations.append(
             Operation(node, operands, times, [_source(fresh)], lambda xs, _: [ops.concat(xs, axis)])
         )
 
@@ -184,9 +178,8 @@ class Trace:
         elif axis == len(x.shape) - 1:
             self._compute(node)
         else:
-            order = [*(k for k in range(len(x.shape)) if k != axis), axis]
-            y = call.again(node, [ops.transpose(x, order)])
-            self._replace(node, [ops.transpose(y, np.argsort(order).tolist())])
+            y = call.again(node, [ops.move_axis(x, axis, -1)])
+            self._replace(node, [ops.move_axis(y, -1, axis)])
 
     def _compute(self, node: Node) -> None:
         places = Places.of(node, self._of, self.timed)
@@ -232,7 +225,7 @@ class Trace:
             operands = [self._collected(node, operand) for operand in operands]
         build = partial(places.build, frames.positions.shape[1:])
         key = key if len(frames.times) == len(sources) == 1 else None
-        self.operations.append(Operation(node, operands, frames.times, sources, build, key))
+        self._operations.append(Operation(node, operands, frames.times, sources, build, key))
 
     def _on_padding(self, places: Places, positions: Indices, y: Value) -> Indices:
         """The numbers of `y` at places that read no step, which are padding for the next layer."""
@@ -269,7 +262,7 @@ class Trace:
         steps = Operand(operand.numbers.reshape(-1)[positions], operand.dtype)
         fresh, numbers = self.timeline.add(positions.shape[1:], moments), operand.numbers.copy()
         np.put(numbers, positions, fresh)
-        self.operations.append(Operation(node, [steps], moments, [_source(fresh)], lambda x, _: x))
+        self._operations.append(Operation(node, [steps], moments, [_source(fresh)], lambda x, _: x))
         return Operand(numbers, operand.dtype, operand.broadcasts)
 
     def _loop(self, node: Node) -> None:
@@ -337,12 +330,10 @@ class Trace:
         return is_trusted
 
     def _trip_by_trip(self, loop: Node, reads: Mapping[Value, Indices], times: Indices) -> None:
-        sources = []
-        for k, (y, inner) in enumerate(
-            zip(loop.outputs, ops.Scan.of(loop).step.outputs, strict=True)
-        ):
+        scan, sources = ops.Scan.of(loop), []
+        for k, (y, inner) in enumerate(zip(loop.outputs, scan.step.outputs, strict=True)):
             numbers = self.timeline.add(inner.shape, times)
-            self._define(y, numbers[-1] if k < ops.Scan.of(loop).states else numbers)
+            self._define(y, numbers[-1] if k < scan.states else numbers)
             sources.append(_source(numbers))
 
         def build(operands: list[Value], _: Layer | None) -> list[Value]:
@@ -350,7 +341,7 @@ class Trace:
             return one_trip(loop, given, self.memory, Clock.of(times))
 
         operands = [Operand(numbers, x.dtype) for x, numbers in reads.items()]
-        self.operations.append(Operation(loop, operands, times, sources, build))
+        self._operations.append(Operation(loop, operands, times, sources, build))
 
 
 def _source(numbers: Indices) -> int:

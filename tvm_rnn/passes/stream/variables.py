@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Value, ancestors
 from tvm_rnn.ops import Scan
-from tvm_rnn.passes.stream.steps import merge_steps
 from tvm_rnn.passes.stream.trace import Trace
 
 
 def require_initial_states(trace: Trace) -> None:
     """Refuse a variable that the last step still reads: it would change once for each window."""
-    model, timeline, outputs = trace.model, trace.timeline, trace.run()
-    operations = merge_steps(trace.operations, filter(None, outputs), timeline)
+    model, timeline, (operations, outputs) = trace.model, trace.timeline, trace.run()
     makers = {source: each for each in operations for source in each.results}
     read: list[Value] = [y for y, x in zip(model.graph.outputs, outputs, strict=False) if not x]
     pending = [output.operand for output in outputs if output]
     while pending:
-        for source in np.unique(timeline.owners(pending.pop().numbers[-1])).tolist():
+        for source in timeline.distinct_owners(pending.pop().numbers[-1]):
             if source in timeline.timeless:
                 read.append(timeline.timeless[source])
             elif each := makers.pop(source, None):
