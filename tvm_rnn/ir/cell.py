@@ -30,6 +30,8 @@ class Role:
 
     part: Part
     matrix: Matrix | None = None
+    #: Its result is the part itself.
+    is_final: bool = False
 
 
 @dataclass(frozen=True)

@@ -210,12 +210,18 @@ def matrix_key(node: Node) -> object:
     return node.inputs[1].digest, is_scaled and node.op.attributes["weight_scales"].tobytes()
 
 
-def dense_terms(node: Node) -> tuple[list[tuple[Value, Value]], Value]:
-    """The (vector, weights) pairs of a chain of dense nodes, and the bias at its start."""
+def dense_chain(node: Node) -> list[Node]:
+    """The dense nodes whose sum this one ends, from the one that has the bias."""
     chain = [node]
     while not (addend := chain[-1].inputs[2]).is_constant:
         chain.append(addend.node)
-    return [(each.inputs[0], each.inputs[1]) for each in reversed(chain)], addend
+    return chain[::-1]
+
+
+def dense_terms(node: Node) -> tuple[list[tuple[Value, Value]], Value]:
+    """The (vector, weights) pairs of a chain of dense nodes, and the bias at its start."""
+    chain = dense_chain(node)
+    return [(each.inputs[0], each.inputs[1]) for each in chain], chain[0].inputs[2]
 
 
 def is_addend(graph: Graph, dense: Node) -> bool:

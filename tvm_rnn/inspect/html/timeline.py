@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 from tvm_rnn.inspect.html.wording import counted, dimensions
 from tvm_rnn.ir.graph import Layer
 from tvm_rnn.lower.emit.interface import Interface
+from tvm_rnn.lower.schedule.names import name_buffers
 from tvm_rnn.lower.schedule.program import (
     Buffer,
     Copy,
@@ -27,16 +28,6 @@ from tvm_rnn.ops import Dense
 
 #: The colours in page.css.
 _COLOURS = 8
-_ROLES = {
-    "tensor": "result",
-    "gate": "gate values",
-    "joined": "concatenation",
-    "next_state": "next state",
-    "sequence": "output sequence",
-    "staged": "staged input",
-    "sums": "matrix sums",
-    "weights_copy": "copy of the weights",
-}
 
 
 @dataclass(frozen=True)
@@ -60,6 +51,12 @@ class Timeline:
         self.interface = interface
         self.moments = [_moment(work) for work, _ in all_work(program.tasks)]
         self._colours = {layer: f"c{i % _COLOURS}" for i, layer in enumerate(program.layers)}
+        ports = (port.name for port in (*interface.inputs, *interface.outputs))
+        self.names = dict(zip((*program.inputs, *program.outputs), ports, strict=True))
+        self.owners: dict[Buffer, Layer | None] = {}
+        for buffer, (layer, noun) in name_buffers(program).items():
+            self.owners[buffer] = layer
+            self.names[buffer] = (f"{layer.name} " if layer else "") + noun.replace("_", " ")
 
     def colour(self, layer: Layer | None) -> str:
         return self._colours[layer] if layer else "plain"
@@ -74,54 +71,6 @@ class Timeline:
                 loops.append((range(now, now + length), task.steps))
             now += length
         return loops
-
-    @cached_property
-    def owners(self) -> dict[Buffer, Layer]:
-        """The first layer to write each buffer or, if only copies fill it, to read it."""
-        owners: dict[Buffer, Layer] = {}
-        for refs in ((m.writes for m in self.moments), (m.reads for m in self.moments)):
-            for moment, touched in zip(self.moments, refs, strict=True):
-                for ref in touched:
-                    if moment.layer:
-                        owners.setdefault(ref.buffer, moment.layer)
-        return owners
-
-    @cached_property
-    def names(self) -> dict[Buffer, str]:
-        """Of every buffer in RAM."""
-        program, interface = self.program, self.interface
-        written = (ref.buffer for moment in self.moments for ref in moment.writes)
-        namesakes: dict[str, list[Buffer]] = defaultdict(list)
-        for buffer in dict.fromkeys([*program.state, *written]):
-            if buffer.region in ("state", "workspace"):
-                owner, role = self.owners.get(buffer), self._role(buffer)
-                namesakes[f"{owner.name} {role}" if owner else role].append(buffer)
-        names = {
-            buffer: f"{name} {number}" if len(buffers) > 1 else name
-            for name, buffers in namesakes.items()
-            for number, buffer in enumerate(buffers, 1)
-        }
-        ports = (port.name for port in (*interface.inputs, *interface.outputs))
-        return names | dict(zip((*program.inputs, *program.outputs), ports, strict=True))
-
-    @cached_property
-    def _hidden_states(self) -> dict[Buffer, Layer]:
-        """The states that their own cell multiplies by a matrix."""
-        return {
-            work.x.buffer: work.layer
-            for work, _ in all_work(self.program.tasks)
-            if isinstance(work, Matvec) and work.layer and work.layer.hidden
-            if work.x.buffer.role == "state" and self.owners[work.x.buffer] is work.layer
-        }
-
-    def _role(self, buffer: Buffer) -> str:
-        if buffer in self._hidden_states:
-            return "hidden state"
-        owner = self.owners.get(buffer)
-        is_cell = buffer.role == "state" and owner in self._hidden_states.values()
-        if is_cell and owner and owner.kind == "lstm":
-            return "cell state"
-        return _ROLES.get(buffer.role, buffer.role)
 
 
 def _moment(work: Work) -> Moment:

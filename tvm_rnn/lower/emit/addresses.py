@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from tvm_rnn.code.expressions import Address, Affine, Element, Expr, Position, Variable
 from tvm_rnn.code.statements import Block, counters, nest
 from tvm_rnn.ir.layout import Layout, merge_axes
-from tvm_rnn.lower.schedule.program import Buffer, Program, Ref, all_work
+from tvm_rnn.lower.schedule.names import name_buffers
+from tvm_rnn.lower.schedule.program import Program, Ref
 
 #: The counter of a loop over time.
 TRIP: Expr = Variable("t")
@@ -17,13 +18,9 @@ TRIP: Expr = Variable("t")
 class Names:
     def __init__(self, program: Program) -> None:
         self._numbers: Counter[str] = Counter()
-        self.buffers: dict[Buffer, str] = {}
-        for work, _ in all_work(program.tasks):
-            for buffer in (ref.buffer for ref in work.refs()):
-                if buffer.region in ("input", "output"):
-                    self.buffers[buffer] = f"{buffer.role}{buffer.position}"
-                elif buffer not in self.buffers:
-                    self.buffers[buffer] = self.fresh(buffer.role)
+        self.buffers = {x: f"{x.role}{x.position}" for x in (*program.inputs, *program.outputs)}
+        for buffer, (layer, noun) in name_buffers(program).items():
+            self.buffers[buffer] = f"{layer.name if layer else 'model'}_{noun}"
 
     def fresh(self, stem: str) -> str:
         self._numbers[stem] += 1

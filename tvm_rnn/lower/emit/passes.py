@@ -14,6 +14,7 @@ from tvm_rnn.code.wide_lanes import WideLanes
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.ir.layout import Layout, merge_axes
+from tvm_rnn.lower.schedule.names import name_values
 from tvm_rnn.lower.schedule.program import Buffer, Pass, Ref
 
 #: A reduction with no more terms than this is written out, in place of a loop.
@@ -70,8 +71,7 @@ class _PassWriter:
 
     def function(self) -> tuple[st.Function, list[Ref]]:
         lanes, task = self._lanes, self._task
-        for index, node in enumerate(task.nodes):
-            name = f"{node.op.name}{index}"
+        for name, node in zip(name_values(task.nodes), task.nodes, strict=True):
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
         # Stores come last, because a state may be read and written in the same pass.
         body: st.Block = [

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from tvm_rnn.code import statements as st
+from tvm_rnn.code.c_text import string_literal
 from tvm_rnn.code.expressions import Address, Call, Expr, Variable
 from tvm_rnn.lower.emit.addresses import TRIP, Names, each_row
 from tvm_rnn.lower.emit.matvec import MatvecWriter
@@ -70,7 +71,9 @@ class TaskWriter:
             )
             size = result.layout.size * result.buffer.dtype.itemsize * is_shown
             shown = self.names.pointer(result) if is_shown else Variable("NULL"), Expr.number(size)
-            block.append(st.LayerScope(self._layer_numbers[layer], layer.name, body, shown))
+            theirs = f", {string_literal(layer.name_in_file)}" if layer.name_in_file else ""
+            number = self._layer_numbers[layer]
+            block.append(st.LayerScope(number, layer.name + theirs, body, shown))
         return block
 
     def _work(self, work: Work, trips: int) -> st.Block:

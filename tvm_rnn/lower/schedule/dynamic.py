@@ -29,7 +29,9 @@ def expand_dynamic(graph: Graph, per_row: bool) -> Graph:
             return None
         x, symmetric = inputs[0], node.op.symmetric
         if (x, symmetric) not in inputs_done:
-            inputs_done[x, symmetric] = _quantise(x, symmetric, per_row)
+            shared = inputs_done[x, symmetric] = _quantise(x, symmetric, per_row)
+            for value in (shared.values, shared.scale):
+                label(value, node.layer)  # they are no one gate's
         y = _product(node, inputs_done[x, symmetric], inputs[2])
         return [label(y, node.layer, node.role)]
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.code.lanes import Config
+from tvm_rnn.ir.cell import Cell, Role
 from tvm_rnn.ir.dtypes import FLOAT32, INT16, INT32, DType
 from tvm_rnn.ir.graph import Array, Layer, Node, Value, constant, stepwise_constant
 from tvm_rnn.ir.layout import Layout, Shape
@@ -62,6 +64,22 @@ class Operand:
 
 
 @dataclass(frozen=True)
+class _Joined:
+    """The matrices of several dense nodes, one below the other."""
+
+    weights: Array
+    roles: list[Role]
+
+    @staticmethod
+    def of(nodes: Sequence[Node]) -> _Joined:
+        weights = np.concatenate([node.inputs[1].array for node in nodes])
+        return _Joined(weights, [node.role for node in nodes if node.role])
+
+    def columns(self, start: int, stop: int) -> _Joined:
+        return replace(self, weights=self.weights[:, start:stop])
+
+
+@dataclass(frozen=True)
 class ProductPlanner:
     cpu: Target
     constants: Constants
@@ -72,12 +90,13 @@ class ProductPlanner:
         self, nodes: Sequence[Node], operands: Sequence[Operand], trips: int
     ) -> tuple[list[Work], dict[Node, list[Ref]]]:
         """The products of these dense nodes, and where each node then finds its sums."""
-        chains, layer = [ops.dense_terms(node) for node in nodes], nodes[0].layer
-        matrices = [
-            np.concatenate([terms[k][1].array for terms, _ in chains]) for k in range(len(operands))
-        ]
+        layer = nodes[0].layer
+        if layer and layer.cell:
+            nodes = sorted(nodes, key=partial(_gate_position, layer.cell))
+        chains = [ops.dense_chain(node) for node in nodes]
+        matrices = [_Joined.of(links) for links in zip(*chains, strict=True)]
         if nodes[0].inputs[0].dtype == FLOAT32:
-            biases = [bias for _, bias in chains]
+            biases = [chain[0].inputs[2] for chain in chains]
             # Only the product that starts from one bias for all trips can work ahead.
             terms = sorted(
                 zip(operands, matrices, strict=True),
@@ -91,8 +110,8 @@ class ProductPlanner:
         else:
             (x,), (matrix,) = operands, matrices
             terms = [
-                (replace(x, ref=x.ref.sliced(-1, *columns)), matrix[:, slice(*columns)])
-                for columns in _exact_chunks(matrix)
+                (replace(x, ref=x.ref.sliced(-1, *columns)), matrix.columns(*columns))
+                for columns in _exact_chunks(matrix.weights)
             ]
         works = [work for x, matrix in terms for work in self._chosen(layer, x, matrix, trips)]
         tasks = [work for work in works if isinstance(work, Matvec)]
@@ -103,14 +122,15 @@ class ProductPlanner:
         rows = zip(nodes, itertools.pairwise(bounds), strict=True)
         return works, {node: [y.sliced(-1, *span) for y in results] for node, span in rows}
 
-    def _chosen(self, layer: Layer | None, x: Operand, matrix: Array, trips: int) -> list[Work]:
+    def _chosen(self, layer: Layer | None, x: Operand, joined: _Joined, trips: int) -> list[Work]:
+        matrix = joined.weights
         weights = next(each for each in weight_formats() if each.holds(matrix))
         rows, columns = matrix.shape
         workload = MatvecWorkload(x.ref.buffer.dtype, weights, rows, columns, trips, x.is_ahead)
         decision = self.choose(self.cpu, workload)
         self.choices.append(Choice(workload, decision, layer, trips, x.ref.layout.size // columns))
         task = self.matvec(layer, x.ref, matrix, decision.config, trips)
-        task.starts_at_zero = x.starts_at_zero
+        task.starts_at_zero, task.roles = x.starts_at_zero, joined.roles
         return [*self.preloads(task, decision.config), task]
 
     def _chain(self, tasks: list[Matvec], biases: list[Value]) -> None:
@@ -162,7 +182,7 @@ class ProductPlanner:
                 trips,
             ),
             init=None,
-            staged=Ref.fresh(staged, INT16 if variant.staged else dtype, "staged")
+            staged=Ref.fresh(staged, INT16 if variant.staged else dtype, "staged_input")
             if variant.staged or ring
             else None,
             macs=rows * x.layout.size,
@@ -177,6 +197,10 @@ class ProductPlanner:
         copy = Ref.fresh((source.count,), source.dtype, "weights_copy")
         task.weights = copy.buffer
         return [Copy(Ref(source, copy.layout), copy, is_preload=True)]
+
+
+def _gate_position(cell: Cell, node: Node) -> int:
+    return cell.gates.index(node.role.part) if node.role and node.role.part in cell.gates else 0
 
 
 def _sums(shape: Shape, dtype: DType, ring: int | None, trips: int) -> Ref:

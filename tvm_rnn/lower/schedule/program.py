@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from tvm_rnn.code.lanes import Config
+from tvm_rnn.ir.cell import Role
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Array, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
@@ -56,7 +57,7 @@ class Ref:
     layout: Layout
 
     @staticmethod
-    def fresh(shape: Shape, dtype: DType, role: str = "tensor") -> Ref:
+    def fresh(shape: Shape, dtype: DType, role: str = "result") -> Ref:
         layout = Layout.packed(shape)
         return Ref(Buffer("workspace", dtype, layout.size, role), layout)
 
@@ -102,6 +103,8 @@ class Matvec:
     macs: int
     #: `x` is a state that starts at zero, so a loop's first trip can skip the product.
     starts_at_zero: bool = False
+    #: In a cell, of each block of rows.
+    roles: Sequence[Role] = ()
 
     def refs(self) -> list[Ref]:
         weights = Ref(self.weights, Layout.packed([self.weights.count]))

@@ -97,6 +97,7 @@ def _dense(call: Call) -> Affine:
     else:
         rounded = calibration.rounded(weights)
     x, total = call.vectors(source), call.form(2)
+    ops.label(x.value, call.node.layer)  # it is no one gate's
     for part in call.digits(weights.array, rounded):
         row_sums = part.integers.sum(1, dtype=np.int64)
         gains = x.format.scale * part.scales

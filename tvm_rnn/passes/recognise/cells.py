@@ -40,7 +40,7 @@ def _cell_of(composite: Composite, outside: set[Node | None]) -> Cell | None:
             parts, done = [part for part in Part if part.value in found], set(outside)
             for part in parts:
                 for node in ancestors([found[part.value]], stop=done):
-                    node.role = Role(part)
+                    node.role = Role(part, is_final=found[part.value] in node.outputs)
                     done.add(node)
             gates, states = (
                 tuple(part for part in parts if part.value in names)
