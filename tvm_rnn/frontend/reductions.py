@@ -32,11 +32,10 @@ def reduced(combine: ops.Elementwise, x: Value, axes: Sequence[int]) -> Value:
 def mean(x: Value, axes: Sequence[int]) -> Value:
     if not x.dtype.is_float:
         return statistics.keeping_axes(statistics.integer_mean(x, axes), x, axes)
-    total, count = reduced(ops.add, x, axes), math.prod(x.shape[axis] for axis in axes)
-    if count == 1:
-        return total
-    is_exact = x.dtype is not FLOAT32 or x.is_constant
-    return ops.divide(total, count) if is_exact else ops.multiply(total, 1 / count)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count > 1 and x.dtype is FLOAT32 and not x.is_constant:
+        return statistics.mean([x], axes)
+    return x if count == 1 else ops.divide(reduced(ops.add, x, axes), count)
 
 
 def position(combine: ops.Elementwise, x: Value, axis: int, last: bool = False) -> Value:
