@@ -9,7 +9,7 @@ from tvm_rnn.code.expressions import Address, Affine, Element, Expr, Position, V
 from tvm_rnn.code.statements import Block, counters, nest
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.lower.schedule.names import name_buffers
-from tvm_rnn.lower.schedule.program import Program, Ref
+from tvm_rnn.lower.schedule.program import Buffer, Program, Ref
 
 #: The counter of a loop over time.
 TRIP: Expr = Variable("t")
