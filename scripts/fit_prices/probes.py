@@ -111,8 +111,9 @@ def _loops(
 ) -> Iterator[Probe]:
     """Loops that load, compute and store: once in each trip, and three times."""
     types = {_element_type(each) for each in (*takes, gives) if each not in ("constant", "void")}
-    parameters = [st.Parameter(f"{dtype.c_type} *", f"from_{dtype}") for dtype in sorted(types)]
-    arguments: list[Expr] = [Variable(f"data_{dtype}") for dtype in sorted(types)]
+    ordered = sorted(types, key=str)
+    parameters = [st.Parameter(f"{dtype.c_type} *", f"from_{dtype}") for dtype in ordered]
+    arguments: list[Expr] = [Variable(f"data_{dtype}") for dtype in ordered]
     written = _element_type(takes[0] if gives == "void" else gives)
     parameters.append(st.Parameter(f"{written.c_type} *", "to"))
 

@@ -12,6 +12,7 @@ from tests.support import oracles
 from tests.support.harness import assert_same, compile_to, needs_arm
 from tests.targets.test_kernels import choosing, dense_layers
 from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import FLOAT32, INT32
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 from tvm_rnn.ops.foreign import foreign
 from tvm_rnn.relax.to_relax import to_relax
@@ -64,8 +65,8 @@ def test_hardened_and_debug_builds(tmp_path, firmware, dtype, core):
 
 
 def scaled_in_passes(n, x, bits):
-    real = ops.binary("multiply", ops.cast(ops.binary("add", n, bits), "float32"), 2.0**-bits)
-    whole = ops.binary("add", ops.cast(ops.binary("multiply", x, 2.0**bits), "int32"), bits)
+    real = ops.multiply(ops.cast(ops.add(n, bits), FLOAT32), 2.0**-bits)
+    whole = ops.add(ops.cast(ops.multiply(x, 2.0**bits), INT32), bits)
     return [real, whole]
 
 
@@ -90,7 +91,7 @@ def test_a_conversion_keeps_its_scale_on_helium(tmp_path, firmware, scaled, cpu)
     """Clang 19 goes wrong where the scale's exponent is also a constant in a register."""
     rng, inputs, outputs, feeds, expected = np.random.default_rng(0), [], [], [], []
     for bits, width in ((1, 8), (5, 4), (7, 83), (15, 1)):
-        inputs += [Value((width,), "int32"), Value((width,), "float32")]
+        inputs += [Value((width,), INT32), Value((width,), FLOAT32)]
         outputs += scaled(*inputs[-2:], bits)
         n, x = rng.integers(-9999, 9999, (1, width), "i4"), rng.standard_normal((1, width), "f4")
         feeds += [n, x]

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from tvm_rnn.ir.dtypes import DType
+
 
 class Kind(IntEnum):
     """The arithmetic of a value. An operator's result has the later kind of its operands."""
@@ -20,9 +22,8 @@ class Kind(IntEnum):
     DOUBLE = 3
 
     @staticmethod
-    def of(dtype: str) -> Kind:
-        kinds = {"int64": 1, "uint64": 1, "float32": 2, "float64": 3}
-        return Kind(kinds.get(str(dtype), 0))
+    def of(dtype: DType) -> Kind:
+        return Kind(2 * dtype.is_float + (dtype.bits == 64))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,7 +31,7 @@ from tvm_rnn.ir.graph import Array
 Config = Mapping[str, int | str]
 
 SUFFIXES = {BOOL: "u8", INT8: "i8", UINT8: "u8", INT16: "i16", INT32: "i32", FLOAT32: "f32"}
-_LANE_TYPES = {"i32": "int32", "f32": "float32"}
+_LANE_TYPES = {"i32": INT32, "f32": FLOAT32}
 
 #: The index of the first lane's unit, and the pointers to a pass's parameters.
 UNIT, FIXED, STEP = Variable("i"), Variable("fixed"), Variable("step")
@@ -93,8 +93,8 @@ class Lanes:
             self.vector(term, taken) if taken in _LANE_TYPES else term
             for term, taken in zip(terms, routine.takes, strict=True)
         ]
-        kind = Kind.of(_LANE_TYPES.get(routine.gives, routine.gives))
-        return Call(f"rnn_{name}", passed, kind=kind)
+        gives = {**_LANE_TYPES, "void": INT32}.get(routine.gives) or DType.of(routine.gives)
+        return Call(f"rnn_{name}", passed, kind=Kind.of(gives))
 
     def libm(self, name: str, *operands: Expr) -> Expr:
         """Any function of <math.h>, such as "cos", on each lane. It needs no declaration."""
@@ -150,7 +150,7 @@ class Lanes:
         if array.shape[1] == 1:
             self.stepwise[name] = array[:, 0]
             return Member(
-                STEP, name, kind=Kind.of(str(array.dtype)), low=low, high=high, uniform=True
+                STEP, name, kind=Kind.of(DType.of(array.dtype)), low=low, high=high, uniform=True
             )
         term = self.load(DType.of(array.dtype), self.table(name, array), Affine(0, [(UNIT, 1)]))
         if self.width % self.count:  # lanes beyond the end read as zero

@@ -34,7 +34,7 @@ class WideLanes(Lanes):
 
     def parameter(self, name: str, values: ArrayLike) -> Expr:
         rows = np.atleast_2d(values)
-        kind = Kind.of(str(rows.dtype))
+        kind = Kind.of(DType.of(rows.dtype))
         if (rows == rows.flat[0]).all():
             return replace(Expr.number(rows.flat[0].item()).unbounded(), kind=kind)
         if rows.shape[1] > 1:

@@ -80,7 +80,7 @@ def _layer_reports(program: Program) -> tuple[LayerReport, ...]:
             macs=sum(work.macs * times for work, times in products[layer]),
             weight_bytes=sum(w.nbytes for w in {work.weights for work, _ in products[layer]}),
             kernels=tuple(dict.fromkeys(work.calls[0].kernel.name for work, _ in products[layer])),
-            dtype=result_types[layer],
+            dtype=str(result_types[layer]),
             chosen_by=tuple(dict.fromkeys(choice.decision.source for choice in choices[layer])),
             name_in_file=layer.name_in_file,
         )

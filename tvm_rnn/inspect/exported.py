@@ -67,7 +67,7 @@ def _from_tflite(title: str, graph: tflite.Subgraph) -> Subgraph:
         Operator(
             op.custom_code or op.name,
             op.outputs[0].name if op.outputs else "",
-            (op.outputs[0].dtype, op.outputs[0].shape) if op.outputs else None,
+            (op.outputs[0].type_name, op.outputs[0].shape) if op.outputs else None,
             [*filter(None, op.inputs)],
             [*op.outputs],
             [x.data for x in op.inputs if x and x.data is not None],

@@ -33,7 +33,7 @@ class Range(NamedTuple):
         return dtype.limits.low <= self.low and self.high <= dtype.limits.high
 
 
-class DType(str, Enum):
+class DType(Enum):
     """NumPy takes a member wherever it takes a type."""
 
     BOOL = "bool"

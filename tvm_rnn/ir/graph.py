@@ -36,10 +36,7 @@ class Value:
     producer: Node | None = field(default=None, repr=False)
     data: Array | None = field(default=None, repr=False)
 
-    def __init__(
-        self, shape: Shape, dtype: str, producer: Node | None = None, data: Array | None = None
-    ) -> None:
-        self.shape, self.dtype, self.producer, self.data = shape, DType.of(dtype), producer, data
+    def __post_init__(self) -> None:
         check_shape(self.shape)
 
     @property
@@ -135,13 +132,6 @@ class Node:
         return only
 
     @property
-    def attrs(self) -> dict[str, Any]:
-        found = {k: v for k, v in self.op.attributes.items() if v is not None}
-        if "axes" in found:
-            found["kind"] = {True: "max", False: "min", None: "sum"}[found.get("is_maximum")]
-        return found
-
-    @property
     def is_stepwise(self) -> bool:
         """Whether, in a loop, it has other attributes or constants on different trips."""
         return bool(self.op.stepwise) or any(x.is_stepwise for x in self.inputs)
@@ -216,7 +206,7 @@ def _with_outputs(node: Node) -> list[Value]:
     return node.outputs
 
 
-def constant(data: Any, dtype: str | None = None) -> Value:
+def constant(data: Any, dtype: DType | None = None) -> Value:
     array = np.asarray(data, dtype)
     return Value(array.shape, DType.of(array.dtype), data=array)
 

@@ -53,7 +53,7 @@ class IntegerForm(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Op(str):
+class Op:
     """An operator with its attributes, which are the fields of a subclass."""
 
     #: In Relax it is `rnn.<name>`. The float and integer classes of an operator share it.
@@ -73,9 +73,6 @@ class Op(str):
     zero_if: ClassVar[ZeroIf | None] = None
     #: Without one, a quantised model computes it in float.
     integer_form: ClassVar[IntegerForm | None] = None
-
-    def __new__(cls: type[_Op], *args: Any, **kwargs: Any) -> _Op:
-        return str.__new__(cls, cls.name)
 
     def __str__(self) -> str:
         return self.name
@@ -131,7 +128,7 @@ class Op(str):
     def key_without(self, names: Sequence[str] | Mapping[str, int]) -> Hashable:
         """Equal for operators that differ at most in these attributes."""
         kept = (value for name, value in self.attributes.items() if name not in names)
-        return type(self), *(x.tobytes() if isinstance(x, np.ndarray) else x for x in kept)
+        return repr(type(self)), *(x.tobytes() if isinstance(x, np.ndarray) else x for x in kept)
 
     @cached_property
     def stepwise(self) -> list[str]:

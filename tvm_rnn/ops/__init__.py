@@ -18,5 +18,3 @@ from tvm_rnn.ops.quantised_arithmetic import *
 from tvm_rnn.ops.reductions import *
 from tvm_rnn.ops.scan import *
 from tvm_rnn.ops.views import *
-
-from tvm_rnn.ops.by_name import *  # isort: skip

@@ -71,8 +71,8 @@ class Opaque(Elementwise):
         return operands[0]
 
 
-def cast(x: Value, dtype: str) -> Value:
-    return x if x.dtype == dtype else Cast(DType.of(dtype))(x)
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else Cast(dtype)(x)
 
 
 def opaque(x: Value) -> Value:

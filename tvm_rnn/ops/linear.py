@@ -22,7 +22,7 @@ class Integer:
 
     source: Quant
     target: Quant
-    dtype: str  # of the result; float32 gives the real value, and ignores `target`
+    dtype: DType  # of the result; float32 gives the real value, and ignores `target`
     round_once: bool = False
 
 
@@ -86,7 +86,7 @@ class Linear:
             assert not self.zero_points.any()
             quants = quantisation(mode.source, mode.target)
             once = np.array(mode.round_once, np.int32)
-            return QuantisedDense(*quants, DType.of(mode.dtype), scales, once, role=self.role)
+            return QuantisedDense(*quants, mode.dtype, scales, once, role=self.role)
         if isinstance(mode, Dynamic):
             zero_points = np.asarray(self.zero_points, np.int32)
             return HybridDense(scales, zero_points, mode.symmetric, mode.per_row, role=self.role)
@@ -118,7 +118,7 @@ class Linear:
 
 
 def requantise(
-    total: Value, factor: Multiplier, target: Quant, dtype: str, round_once: bool = False
+    total: Value, factor: Multiplier, target: Quant, dtype: DType, round_once: bool = False
 ) -> Value:
     """Scale int32 values, add the zero point and saturate."""
     scaled = ops.rescale(total, factor, round_once)

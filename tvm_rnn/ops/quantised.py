@@ -128,12 +128,12 @@ class Convert(QuantisedElementwise, Saturating):
         return self._requantise(site, centred, Multiplier.of(ratio))
 
 
-def converted(x: Value, source: Quant, target: Quant, dtype: str) -> Value:
+def converted(x: Value, source: Quant, target: Quant, dtype: DType) -> Value:
     """`convert`, with a node even where it could be left out."""
-    return apply(Convert(*quantisation(source, target), DType.of(dtype)), [x])[0]
+    return apply(Convert(*quantisation(source, target), dtype), [x])[0]
 
 
-def convert(x: Value, source: Quant, target: Quant, dtype: str) -> Value:
+def convert(x: Value, source: Quant, target: Quant, dtype: DType) -> Value:
     """Quantise, dequantise or requantise."""
     if x.dtype == dtype and source == target:
         return x

@@ -166,10 +166,10 @@ QUANTISED_FORMS: Mapping[type[Op], type[QuantisedElementwise]] = {
 
 
 def with_scales(
-    op: Elementwise, inputs: Sequence[Value], quants: Sequence[Quant], dtype: str | None = None
+    op: Elementwise, inputs: Sequence[Value], quants: Sequence[Quant], dtype: DType | None = None
 ) -> Value:
     """`op` on quantised tensors. `quants` has theirs and then the result's, or is empty."""
     if not quants:
         return op(*inputs)
-    form = QUANTISED_FORMS[type(op)](*quantisation(*quants), DType.of(dtype or inputs[0].dtype))
+    form = QUANTISED_FORMS[type(op)](*quantisation(*quants), dtype or inputs[0].dtype)
     return apply(form, inputs)[0]

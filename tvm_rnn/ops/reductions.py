@@ -166,9 +166,11 @@ class Softmax(Op):
         return np.asarray(exponentials / exponentials.sum(-1, keepdims=True))
 
 
-def softmax(x: Value, beta: float, quants: Sequence[Quant] = (), dtype: str | None = None) -> Value:
+def softmax(
+    x: Value, beta: float, quants: Sequence[Quant] = (), dtype: DType | None = None
+) -> Value:
     scale = quants[0].scale if quants else 1.0
-    return apply(Softmax(beta, scale, DType.of(dtype or x.dtype)), [x])[0]
+    return apply(Softmax(beta, scale, dtype or x.dtype), [x])[0]
 
 
 def is_rowwise(node: Node) -> bool:

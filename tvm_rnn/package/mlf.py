@@ -57,7 +57,7 @@ def _module_metadata(
     report: CompileReport, interface: Interface, cpu: Target, moment: datetime
 ) -> dict[str, Any]:
     def sizes(tensors: list[TensorInfo], key: str) -> dict[str, Any]:
-        return {getattr(t, key): {"size": t.size, "dtype": t.dtype} for t in tensors}
+        return {getattr(t, key): {"size": t.size, "dtype": str(t.dtype)} for t in tensors}
 
     main = {
         "device": _CPU_DEVICE,
@@ -79,8 +79,8 @@ def _module_metadata(
         "generator": f"tvm-rnn {__version__}",
         "cpu": cpu.name,
         "isa": cpu.isa,
-        "inputs": [asdict(tensor) for tensor in interface.inputs],
-        "outputs": [asdict(tensor) for tensor in interface.outputs],
+        "inputs": [asdict(x) | {"dtype": str(x.dtype)} for x in interface.inputs],
+        "outputs": [asdict(y) | {"dtype": str(y.dtype)} for y in interface.outputs],
         "state": {
             "mode": report.state,
             "size": report.state_bytes,

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.harness import CPUS, assert_same, compile_to
 from tvm_rnn import ops
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Graph, Model, Port, Value, constant
 from tvm_rnn.ops import indexing, linear
 from tvm_rnn.ops.scan import ScanBuilder
@@ -108,7 +109,7 @@ def random_graph(seed, count):
         alike = [pair for pair in made if pair[1].shape == shape]
         if alike and rng.random() < 0.8:
             return alike[rng.integers(len(alike))]
-        inputs.append((Value(shape, "float32"), rng.standard_normal(shape, "float32")))
+        inputs.append((Value(shape, FLOAT32), rng.standard_normal(shape, "float32")))
         made.append(inputs[-1])
         return inputs[-1]
 

@@ -161,7 +161,7 @@ def _softmax(call: Call) -> Value:
     else:
         require(dtype == x.dtype, f"it turns {x.dtype} into {dtype}")
         if dtype != FLOAT32:
-            require_output(call, FIXED_OUTPUTS[ops.Softmax, DType.of(dtype)])
+            require_output(call, FIXED_OUTPUTS[ops.Softmax, dtype])
     return ops.softmax(x, beta, call.quants(0), dtype)
 
 

@@ -20,7 +20,7 @@ def emit_softmax(name: str, node: Node) -> Function:
     """A function `name(x, y)` over one row."""
     x, op = node.inputs[0], ops.Softmax.of(node)
     beta, scale = op.beta, op.input_scale
-    context: dict[str, Any] = {"name": name, "width": x.shape[-1], "output": op.dtype}
+    context: dict[str, Any] = {"name": name, "width": x.shape[-1], "bits": op.dtype.bits}
     template, own = f"softmax_{x.dtype}", []
     if x.dtype is FLOAT32:
         context["beta"] = float(beta)

@@ -10,6 +10,7 @@ from tvm_ffi import structural_walk
 from tvm_rnn.code.estimate import conversion
 from tvm_rnn.code.expressions import Expr, Kind
 from tvm_rnn.code.statements import If, Loop, Needs, Part, Statement
+from tvm_rnn.ir.dtypes import DType
 
 #: Guesses for what depends on the data.
 _UNKNOWN_TRIPS, _UNKNOWN_SHARE = 4, 0.5
@@ -46,11 +47,11 @@ def _parts(node: Any) -> list[Statement]:
     if isinstance(node, tirx.Select) or (isinstance(node, ir.Call) and "if" in node.op.name):
         return [Part("branch")]
     if isinstance(node, tirx.Cast):
-        kinds = Kind.of(str(node.ty)), Kind.of(str(node.value.ty))
+        kinds = Kind.of(DType.of(str(node.ty))), Kind.of(DType.of(str(node.value.ty)))
         return [Part(conversion(*kinds))] if kinds[0] != kinds[1] else []
     for operator, classes in _OPERATORS.items():
         if isinstance(node, classes):
-            kind = Kind.of(str(node.a.ty))
+            kind = Kind.of(DType.of(str(node.a.ty)))
             is_index = kind == Kind.INT and operator != "divide"
             return [Part("index" if is_index else f"{kind.name.lower()} {operator}")]
     return []
