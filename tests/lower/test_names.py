@@ -27,7 +27,7 @@ def declared(compiled):
 def test_a_cell_has_the_names_of_its_equations(tmp_path, kind, form, dtype):
     names = declared(compile_to(tmp_path, recurrent_model(kind, form, dtype, steps=5, head=3)))
     assert names >= {*GATES[kind], "hidden_state", *(f"{kind}0_{x}" for x in STATES[kind])}
-    assert names >= {"dense0_weights", "dense0_sums"}
+    assert names >= {"dense0_weights"}
     for matrix in ("input", "recurrent"):
         assert any(re.fullmatch(rf"{kind}0_\w*{matrix}_weights", name) for name in names)
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tvm_rnn.ir.graph import Array
 
 WIDTH = 100
 INDENT = "    "
+_GAP = re.compile(r"([,;]| [-+*/=?:&|<>]+) ")
 
 
 def literal(number: float, is_double: bool = False) -> str:
@@ -58,12 +58,19 @@ def string_literal(text: str) -> str:
 
 
 def wrapped(lines: Iterable[str]) -> str:
-    """Join statements, breaking the long ones."""
-    result = []
-    for line in lines:
-        indent = line[: len(line) - len(line.lstrip())] + 2 * INDENT
-        wrapper = textwrap.TextWrapper(
-            WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-        )
-        result += [line] if len(line) <= WIDTH else wrapper.wrap(line)
-    return "\n".join(result)
+    """Join statements, breaking the long ones after a comma or an operator."""
+    return "\n".join(piece for line in lines for piece in _broken(line))
+
+
+def _broken(line: str) -> Iterator[str]:
+    indent = " " * (len(line) - len(line.lstrip())) + 2 * INDENT
+    while len(line) > WIDTH and "/*" not in line:
+        gaps = [gap.end() for gap in _GAP.finditer(line, len(indent), WIDTH + 1)]
+        if not gaps:
+            break
+        # Outside as many brackets as can be, so that a call stays on one line.
+        late = [end for end in gaps if end > WIDTH // 3] or gaps
+        end = min(reversed(late), key=lambda at: line.count("(", 0, at) - line.count(")", 0, at))
+        yield line[:end].rstrip()
+        line = indent + line[end:]
+    yield line

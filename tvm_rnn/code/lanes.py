@@ -183,16 +183,14 @@ class Lanes:
         fixed, name, tables = self.fixed, self.name, []
         if fixed:
             head, size = _struct(f"{name}_fixed", fixed)
-            tables.append(
-                Table(size, lambda: f"{head}{name}_fixed = {_designated(fixed, '')};\n\n")
-            )
+            tables.append(Table(size, lambda: f"{head}{name}_fixed = {_designated(fixed, '')};\n"))
         if self.stepwise:
             steps = len(next(iter(self.stepwise.values())))
             step_head, size = _struct(f"{name}_step", self._row(0))
 
             def text() -> str:
                 rows = (f"{INDENT}{_designated(self._row(t), INDENT)},\n" for t in range(steps))
-                return f"{step_head}{name}_steps[{steps}] = {{\n{''.join(rows)}}};\n\n"
+                return f"{step_head}{name}_steps[{steps}] = {{\n{''.join(rows)}}};\n"
 
             tables.append(Table(steps * size, text))
         return tables

@@ -45,12 +45,11 @@ _OPERANDS = dict.fromkeys(("<", ">", ">=", "=="), _Binding.SUM) | {"||": _Bindin
 
 def print_function(function: st.Function, inner_loop: str) -> str:
     """`inner_loop` goes before each innermost loop: `NO_UNROLL`, or nothing."""
-    tables = "".join(table.text() for table in function.tables)
     if function.text:
-        return tables + function.text(inner_loop)
+        return function.text(inner_loop)
     parameters = ", ".join(_declaration(*parameter) for parameter in function.parameters)
     head = wrapped([f"RNN_KERNEL void {function.name}({parameters}) {{"])
-    return f"{tables}{head}\n{print_block(function.body, inner_loop)}\n}}\n"
+    return f"{head}\n{print_block(function.body, inner_loop)}\n}}\n"
 
 
 def print_block(block: st.Block, inner_loop: str) -> str:

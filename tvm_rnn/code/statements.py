@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tvm_rnn.code.c_text import initialiser
 from tvm_rnn.code.expressions import Call, Expr, Libm, Member, Variable
+from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.ir.graph import Array
 
 _ONE = Expr.number(1)
 
@@ -147,6 +150,11 @@ class Table:
     nbytes: int
     #: Its definition. Printing numbers is slow, and estimates can do without them.
     text: Callable[[], str] = str
+
+    @staticmethod
+    def of(name: str, data: Array) -> Table:
+        head = f"static const {DType.of(data.dtype).c_type} {name}[{data.size}]"
+        return Table(data.nbytes, lambda: f"{head} = {initialiser(data.reshape(-1))};\n")
 
 
 class Parameter(NamedTuple):

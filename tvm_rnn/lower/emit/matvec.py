@@ -100,7 +100,7 @@ def widening(dtype: DType, to: Expr, x: Expr, columns: int, padded: int) -> Stat
     name, (whole, rest) = f"rnn_stage_{dtype}", divmod(columns, _STAGED_AT_ONCE)
     words = Loop("i", Expr.number(whole), [Part(f"{name} words")], unroll=_STAGING_UNROLL)
     tail = Loop("i", Expr.number(rest + padded - columns), [Part(f"{name} element")])
-    call = Call(name, [to, x, Expr.number(columns), Expr.number(padded)])
+    call = Call(name, [x, to, Expr.number(columns), Expr.number(padded)])
     return Inlined(call, [Part(name), *(loop for loop in (words, tail) if loop.end.low)])
 
 
@@ -108,6 +108,6 @@ def interleaving(
     dtype: DType, to: Expr, x: Expr, columns: int, vectors: int, lanes: int
 ) -> Statement:
     count, suffix = Expr.number(columns), SUFFIXES[dtype]
-    call = Call("RNN_INTERLEAVE", [Variable(suffix), to, x, count, Expr.number(vectors)])
+    call = Call("RNN_INTERLEAVE", [Variable(suffix), x, to, count, Expr.number(vectors)])
     loop = Loop("i_", count, [Part("RNN_INTERLEAVE element")], step=Expr.number(lanes))
     return Inlined(call, [Part("RNN_INTERLEAVE"), loop])

@@ -101,6 +101,7 @@ class Module:
             "max_unrolled_buffers": _MAX_UNROLLED_BUFFERS,
             "kernels": [print_function(each, inner_loop) for each in self.kernels],
             "constants": self.constants,
+            "layer_tables": [table.text() for each in self.functions for table in each.tables],
             "buffers": self.buffers,
             "functions": [print_function(each, inner_loop) for each in self.functions],
             "statements": print_block(self.body, inner_loop),

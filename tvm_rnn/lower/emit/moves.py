@@ -40,14 +40,14 @@ def emit_copy(copy: Copy, names: Names, functions: list[st.Function]) -> st.Bloc
     is_long = len(shape) == 1 or shape[-1] * dtype.itemsize >= _MIN_MEMCPY_BYTES
     if copy.is_shift or not (is_long and packed[1] and (packed[0] or byte is not None)):
         parameters = [
-            st.Parameter(f"{dtype.c_type} *", "to"),
             st.Parameter(f"const {dtype.c_type} *", "from"),
+            st.Parameter(f"{dtype.c_type} *", "to"),
         ]
         body = _copy_loops(source, target)
         function = next((f for f in functions if f.body == body), None)
         if function is None:
             functions.append(function := st.Function(f"copy{len(functions)}", parameters, body))
-        return [st.Evaluate(Call(function.name, [names.pointer(target), names.pointer(source)]))]
+        return [st.Evaluate(Call(function.name, [names.pointer(source), names.pointer(target)]))]
 
     def row(rows: Sequence[Position]) -> st.Block:
         origin = names.pointer(source, rows[0]) if byte is None else byte

@@ -96,12 +96,13 @@ class _PassWriter:
         body = [st.Loop("i", width, body, lanes.step, unroll=copies, is_strided=is_strided)]
         body = st.nest("row", self._outer, body, is_strided=is_strided)
         written = {ref.buffer for _, ref in task.writes}
+        pointers.sort(key=lambda pointer: pointer[1].buffer in written)
         parameters = [
             st.Parameter("const " * (x.buffer not in written) + f"{x.buffer.dtype.c_type} *", name)
             for name, x in pointers
         ]
         if lanes.stepwise:
-            parameters.append(st.Parameter(f"const struct {lanes.name}_step *", "step"))
+            parameters.insert(0, st.Parameter(f"const struct {lanes.name}_step *", "step"))
         if lanes.fixed:
             table = f"{lanes.name}_fixed"
             body = [st.Let(f"const struct {table} *", "fixed", Variable(f"&{table}")), *body]

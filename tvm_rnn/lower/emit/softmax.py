@@ -9,7 +9,7 @@ from tvm_rnn.arithmetic import curves, tables
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.code.statements import Function, Loop, Needs, Part, Table
 from tvm_rnn.code.templates import render
-from tvm_rnn.ir.dtypes import FLOAT32, INT8
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT32
 from tvm_rnn.ir.graph import Node
 
 #: Over the row: for its largest element, for the sum, and for the shares.
@@ -25,8 +25,8 @@ def emit_softmax(name: str, node: Node) -> Function:
     if x.dtype is FLOAT32:
         context["beta"] = float(beta)
     elif x.dtype is INT8:
-        context["exponentials"] = tables.int8_softmax_exponentials(beta, scale)
-        own.append(Table(4 * len(context["exponentials"])))
+        exponentials = tables.int8_softmax_exponentials(beta, scale)
+        own.append(Table.of(f"{name}_exp", exponentials.astype(INT32)))
     else:
         factor = curves.softmax_factor(scale, beta)
         context.update(mantissa=int(factor.mantissa), exponent=int(factor.shift))

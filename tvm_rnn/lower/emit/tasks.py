@@ -63,11 +63,11 @@ class TaskWriter:
             if layer is None:
                 block += body
                 continue
-            result = members[-1].refs()[-1]
+            result = members[-1].written()[-1]
             is_shown = (
                 result.layout.is_packed
                 and result.buffer.dtype == self._result_types[layer]
-                and not isinstance(members[-1], Matvec)
+                and result.buffer.role != "sums"
             )
             size = result.layout.size * result.buffer.dtype.itemsize * is_shown
             shown = self.names.pointer(result) if is_shown else Variable("NULL"), Expr.number(size)
@@ -102,7 +102,7 @@ class TaskWriter:
         self.functions.append(function)
         arguments = [self.names.pointer(ref) for ref in refs]
         if len(function.parameters) > len(refs):
-            arguments.append(Address(Variable(f"{name}_steps"), TRIP))
+            arguments.insert(0, Address(Variable(f"{name}_steps"), TRIP))
         return [st.Evaluate(Call(name, arguments))]
 
     def _softmax(self, task: Softmax) -> st.Block:

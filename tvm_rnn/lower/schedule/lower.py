@@ -21,6 +21,7 @@ from tvm_rnn.lower.schedule.program import (
     Extern,
     Indexed,
     Loop,
+    Matvec,
     Pass,
     Ref,
     Softmax,
@@ -151,6 +152,8 @@ class _Lowering:
         return Ref(ref.buffer, ref.layout.broadcast(shape))
 
     def _pass(self, nodes: list[Node]) -> None:
+        if all(type(node.op) is ops.Dense and node.output.dtype.is_float for node in nodes):
+            return self._plain_products(nodes)
         shape, members = nodes[0].output.shape, set(nodes)
         reads: dict[Value, Ref] = {}
         for node in nodes:
@@ -178,6 +181,25 @@ class _Lowering:
         self._tasks += configured(whole, decision.config)
         for value, refs in writes.items():
             self._define(value, refs[0], refs)
+
+    def _plain_products(self, nodes: list[Node]) -> None:
+        """Their sums are their results. A kernel writes them where they are wanted, if it can."""
+        start = len(self._tasks)
+        for node in nodes:
+            self._products(node)
+        works = [task for task in self._tasks[start:] if isinstance(task, Matvec)]
+        for node in nodes:
+            value, (sums,) = node.output, self._sums[node]
+            home = next(filter(_has_packed_rows, self._wanted[value]), Ref.fresh(*value.type))
+            is_alone = len(nodes) == 1 and works and not sums.buffer.ring
+            if is_alone and all(x.y == sums and x.x.buffer is not home.buffer for x in works):
+                for work in works:
+                    work.y, work.init = home, home if work.init == sums else work.init
+            elif self._wanted[value]:
+                self._tasks.append(Copy(sums, home := self._wanted[value][0], node.layer))
+            else:
+                home = sums
+            self._define(value, home)
 
     def _products(self, node: Node) -> None:
         if node not in self._sums:

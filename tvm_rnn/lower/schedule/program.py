@@ -266,7 +266,7 @@ class Program:
     def result_types(self) -> dict[Layer, DType]:
         """The type of what each layer writes last."""
         works = (work for work, _ in all_work(self.tasks))
-        return {work.layer: work.refs()[-1].buffer.dtype for work in works if work.layer}
+        return {work.layer: work.written()[-1].buffer.dtype for work in works if work.layer}
 
 
 def all_work(tasks: Sequence[Task]) -> Iterator[tuple[Work, int]]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from collections import Counter
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import ir, relax
 
-from tvm_rnn.code.c_text import literal
 from tvm_rnn.code.foreign import with_marked_loops
 from tvm_rnn.code.statements import Function, Part, Statement, Table
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.ir.graph import Array
 from tvm_rnn.ops.foreign import CFunction, c_definition, legalise, tensor_type, tvm_failures
 from tvm_rnn.relax.tir.function import print_loops
 
@@ -39,7 +39,8 @@ def compile_foreign(module_json: str) -> CFunction:
 
     def define(name: str) -> Function:
         printed = partial(with_marked_loops, text.replace(_NAME, name))
-        return Function(name, [], writer.outline, writer.tables, printed)
+        tables = [Table.of(key.replace(_NAME, name), x) for key, x in writer.tables.items()]
+        return Function(name, [], writer.outline, tables, printed)
 
     return CFunction(define, tuple(writer.scratch.items()))
 
@@ -54,7 +55,7 @@ class _Writer:
         self._definitions: list[str] = []
         self._calls: list[str] = []
         self.outline: list[Statement] = [Part("function")]
-        self.tables: list[Table] = []
+        self.tables: dict[str, Array] = {}
         #: A C pointer for each tensor, and a list of them for each tuple.
         self._places: dict[Any, Any] = {p: f"x{i}" for i, p in enumerate(self._main.params)}
         self._bound = _bindings(self._main)
@@ -87,13 +88,8 @@ class _Writer:
         return self._places[expr]
 
     def _constant(self, array: Any) -> str:
-        name, dtype = f"{_NAME}_table{len(self._definitions)}", str(array.dtype)
-        numbers = ", ".join(literal(number) for number in array.ravel().tolist() or [0])
-        rows = textwrap.indent(textwrap.fill(numbers, 96, break_on_hyphens=False), "    ")
-        self._definitions.append(
-            f"static const {DType.of(dtype).c_type} {name}[] = {{\n{rows}\n}};\n"
-        )
-        self.tables.append(Table(array.nbytes))
+        name = f"{_NAME}_table{len(self.tables)}"
+        self.tables[name] = array if array.size else np.zeros(1, array.dtype)
         return name
 
     def _reserve(self, held: Counter[DType], dtype: DType, count: int) -> str:
