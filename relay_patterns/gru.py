@@ -1,7 +1,5 @@
 """The GRU: h' = z * h + (1 - z) * n, with the reset gate before or after n's recurrent product."""
 
-from __future__ import annotations
-
 from tvm.relax.dpl import is_const, wildcard
 
 from relay_patterns.parts import (

@@ -1,7 +1,5 @@
 """The LSTM: c' = clip(f * c + i * g) and h' = o * act(c')."""
 
-from __future__ import annotations
-
 from tvm.relax.dpl import wildcard
 
 from relay_patterns.parts import (

@@ -6,8 +6,6 @@ scan those attributes may have the trip as an extra first axis. Every call but a
 result in `shape` and `dtype`.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import tvm

@@ -1,7 +1,5 @@
 """The simple RNN: h' = act(W x + R h + b)."""
 
-from __future__ import annotations
-
 from relay_patterns.parts import CellPattern, Match, activation, gate_sum, requantised
 
 

@@ -4,8 +4,6 @@ They lie far above what a microcontroller can run. Each is checked before time o
 what it bounds, so that a damaged file is refused quickly.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm_rnn.errors import TvmRnnError

@@ -3,8 +3,6 @@
 TVM calls `register` while it is being imported, so this module must not import it at top level.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any

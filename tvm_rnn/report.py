@@ -1,7 +1,5 @@
 """What the compiler made of a model."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Building a bare-metal Cortex-M image."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The C that joins one model to the firmware core."""
 
-from __future__ import annotations
-
 from string import Template
 
 from api_server.build import hooks_macro

@@ -1,7 +1,5 @@
 """Compiling a generated project. No shell or make is involved, so no name needs quoting."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Estimated Cortex-M4 cycles at zero wait states; docs/running.md tabulates the model."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """What each instruction of an image costs, as a table for the QEMU plugin."""
 
-from __future__ import annotations
-
 import re
 import struct
 from dataclasses import dataclass

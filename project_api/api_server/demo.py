@@ -1,7 +1,5 @@
 """The project type `aot_standalone_demo`: its place in the firmware, and the data built into it."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from string import Template

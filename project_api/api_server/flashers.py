@@ -1,7 +1,5 @@
 """Writing an image to an STM32 through an ST-Link, with whichever tool is installed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Filling a new project's directory. Only a template can, and it needs NumPy."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from pathlib import Path

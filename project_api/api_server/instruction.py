@@ -1,7 +1,5 @@
 """One Thumb instruction, as objdump prints it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """JSON-RPC 2.0 as the Project API uses it: one request a line, one at a time."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Reading the size of some libraries from the map file of GNU ld."""
 
-from __future__ import annotations
-
 import re
 
 #: An input section: name, address, size, and `archive(member)`. A long name has its own line.

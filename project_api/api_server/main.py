@@ -1,7 +1,5 @@
 """The life of a server process: its command line, and stopping with its client."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """The project options of every platform, and the values that a client gives them."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

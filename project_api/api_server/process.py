@@ -1,7 +1,5 @@
 """Child processes that cannot outlive the server."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import subprocess

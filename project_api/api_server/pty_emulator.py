@@ -1,7 +1,5 @@
 """QEMU with its UART on a pseudo-terminal, reached by the same code as a real board."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The external programs that builds need, and the packages that hold them."""
 
-from __future__ import annotations
-
 import shutil
 from dataclasses import dataclass
 

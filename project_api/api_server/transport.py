@@ -1,7 +1,5 @@
 """A byte stream to firmware that runs in a child process."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import selectors

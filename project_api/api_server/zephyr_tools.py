@@ -1,7 +1,5 @@
 """Finding Zephyr and the tools that it needs, and putting their failures into words."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The integer sigmoid, tanh and softmax of the C kernels, in NumPy."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tvm_rnn.arithmetic import tables, transcendental

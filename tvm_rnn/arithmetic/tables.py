@@ -1,7 +1,5 @@
 """The lookup tables behind sigmoid, tanh and softmax."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache, reduce

@@ -3,8 +3,6 @@
 They fill the tables of the int8 operators. Results are in Q0.31.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

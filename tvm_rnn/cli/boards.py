@@ -1,7 +1,5 @@
 """`tvmc boards`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """`tvmc compile`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 import re

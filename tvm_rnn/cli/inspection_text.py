@@ -1,7 +1,5 @@
 """What inspecting a model found, as text."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator, Sequence
 

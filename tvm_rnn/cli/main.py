@@ -1,7 +1,5 @@
 """Argument parsing and exit statuses of `tvmc`."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import os

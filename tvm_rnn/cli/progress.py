@@ -1,7 +1,5 @@
 """Telling the user what a slow command is doing."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading

@@ -1,7 +1,5 @@
 """`--list-options`, and the exit statuses of commands that use a project."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import textwrap

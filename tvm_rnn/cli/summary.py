@@ -1,7 +1,5 @@
 """What the compiler made of a model, as text."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

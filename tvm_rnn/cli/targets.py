@@ -1,7 +1,5 @@
 """The target and bare-metal flags of microTVM's `tvmc compile`, honoured or refused."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import re

@@ -1,7 +1,5 @@
 """Numbers, arrays and untrusted names as C text."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator

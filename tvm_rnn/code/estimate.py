@@ -1,7 +1,5 @@
 """The cost, the bytes and the stack of generated code, from its tree and a core's prices."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Functions whose C others wrote: TVM's generator, or a plug-in."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """What one element-wise pass builds its expressions from: primitives, and tables of parameters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """What the generated C takes from newlib and libgcc. The figures are those of Debian's GCC 12."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 

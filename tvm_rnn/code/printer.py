@@ -1,7 +1,5 @@
 """The tree of generated code as C text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from enum import IntEnum
 

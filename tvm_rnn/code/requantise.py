@@ -1,7 +1,5 @@
 """Scaling and saturating integers, each in the cheapest form that the ranges allow."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

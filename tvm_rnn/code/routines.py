@@ -1,7 +1,5 @@
 """The primitives and helpers of `kernels/`, as `kernels/routines.json` declares them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

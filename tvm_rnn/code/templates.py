@@ -1,7 +1,5 @@
 """Render the C templates in `kernels/`."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

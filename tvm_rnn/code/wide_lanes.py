@@ -1,7 +1,5 @@
 """Passes in the wide types, such as int64. On every core they are plain C on one unit at a time."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

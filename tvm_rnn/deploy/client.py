@@ -1,7 +1,5 @@
 """A client of the Project API, protocol 1."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import json

@@ -1,7 +1,5 @@
 """The firmware's requests as methods; `firmware/runner.c` is the other end."""
 
-from __future__ import annotations
-
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A run's results as text."""
 
-from __future__ import annotations
-
 from statistics import fmean, median, pstdev
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Putting the firmware's fault report, or its silence, into words."""
 
-from __future__ import annotations
-
 import re
 import signal
 import struct

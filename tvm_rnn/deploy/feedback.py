@@ -1,7 +1,5 @@
 """State that passes from the outputs of one invocation to the inputs of the next."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Checking a user's arrays against a model's inputs, and filling in the rest."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

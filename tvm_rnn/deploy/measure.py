@@ -1,7 +1,5 @@
 """Feeding started firmware, and collecting its outputs and figures."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace

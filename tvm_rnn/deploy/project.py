@@ -1,7 +1,5 @@
 """Starting the firmware of a project, and throw-away projects for one archive on one board."""
 
-from __future__ import annotations
-
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping

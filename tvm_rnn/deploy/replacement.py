@@ -3,8 +3,6 @@
 The new files are made in an empty directory, and only then brought into the user's.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

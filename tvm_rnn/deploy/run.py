@@ -1,7 +1,5 @@
 """Running an archive on a board, and measuring it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import replace

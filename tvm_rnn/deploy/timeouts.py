@@ -1,7 +1,5 @@
 """How long to wait for an invocation, during which busy firmware is as silent as a dead board."""
 
-from __future__ import annotations
-
 from tvm_rnn.deploy.client import Timeouts
 
 #: Several times what soft float takes on a Cortex-M0, to leave room for the model's other work.

@@ -3,8 +3,6 @@
 Its own archive and settings generate it again, and what comes out the same is not the user's.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """From a model that has been through the passes to its C and its report."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

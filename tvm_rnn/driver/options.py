@@ -1,7 +1,5 @@
 """How to compile a model: the keywords that `compile_model` and the functions built on it take."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

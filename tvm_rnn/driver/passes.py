@@ -1,7 +1,5 @@
 """Every pass from an imported model to one that is ready to be scheduled, in order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import wraps

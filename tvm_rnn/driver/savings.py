@@ -1,7 +1,5 @@
 """What quantising or streaming would do for a model that does not fit, found by doing it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain

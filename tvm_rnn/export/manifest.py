@@ -1,7 +1,5 @@
 """The record of what earlier exports wrote, which tells their files from the user's."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

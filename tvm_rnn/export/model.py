@@ -1,7 +1,5 @@
 """An archive under its exported name, with the facts that the templates need."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import re

@@ -1,7 +1,5 @@
 """The text of every exported file, by its path in the directory."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a model's C needs from the platform."""
 
-from __future__ import annotations
-
 import re
 
 from tvm_rnn.export.model import Model

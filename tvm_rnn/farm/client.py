@@ -1,7 +1,5 @@
 """Getting jobs done by the workers of one key, whichever of them are alive."""
 
-from __future__ import annotations
-
 import contextlib
 import socket
 import threading

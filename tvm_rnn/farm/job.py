@@ -1,7 +1,5 @@
 """The process in which a worker does one job. It leads a process group, and ends all of it."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Running an archive on a worker: the client's half, then the worker's."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Iterator, Mapping

@@ -3,8 +3,6 @@
 Only bytes and JSON cross this interface, so a runner may be on another machine.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re

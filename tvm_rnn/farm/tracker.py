@@ -4,8 +4,6 @@ TVM's own client cannot be used: it waits without a time limit, both for a track
 that nobody serves.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from enum import IntEnum

@@ -1,7 +1,5 @@
 """Messages as TVM's tracker frames them: a 32-bit length, then JSON. Workers use the same."""
 
-from __future__ import annotations
-
 import base64
 import json
 import select

@@ -1,7 +1,5 @@
 """Float activations that are written in other operators, for every format."""
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops.composites import by_sign

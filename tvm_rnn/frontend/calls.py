@@ -1,7 +1,5 @@
 """Measure subgraphs and functions that call each other, without expanding them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """One float step of an LSTM and of a GRU, for the recurrent operators of every format."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 

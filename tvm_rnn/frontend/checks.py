@@ -1,7 +1,5 @@
 """What must hold for an imported model as a whole, in every format."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from tvm_rnn import limits, ops

@@ -4,8 +4,6 @@ While a body is converted, a counter is a run-time value like any other. Afterwa
 depends only on counters gets a table, which has the trip as an extra first axis.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

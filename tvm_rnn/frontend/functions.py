@@ -1,7 +1,5 @@
 """Float functions that are left to TVM's own C generator, for every format."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import lru_cache

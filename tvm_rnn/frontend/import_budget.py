@@ -1,7 +1,5 @@
 """Count the work of an import, so that a small file cannot ask for any amount of it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Give every input of a model a fixed shape."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

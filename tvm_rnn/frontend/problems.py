@@ -1,7 +1,5 @@
 """Collect everything that stops a model from being imported, to report it all at once."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

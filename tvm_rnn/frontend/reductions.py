@@ -1,7 +1,5 @@
 """Reductions of plain numbers, for every format. Each keeps its axes, and folds a constant."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import reduce

@@ -9,8 +9,6 @@
 A body that cannot be a step is refused with the reason, and the loop is then unrolled.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Checked forms of the shape operations that every importer needs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence, Sized
 from typing import Any

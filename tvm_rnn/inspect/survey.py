@@ -1,7 +1,5 @@
 """Judge a model on every known board, each with the code for its own core."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache
 

@@ -1,7 +1,5 @@
 """What a pattern's match says about a recurrent cell, and about each node in it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 

@@ -3,8 +3,6 @@
 Every array has the samples as an extra first axis, which may have length 1 for all of them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

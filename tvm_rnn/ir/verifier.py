@@ -1,7 +1,5 @@
 """Check what every pass may assume of a graph. The tests do so after each pass."""
 
-from __future__ import annotations
-
 from tvm_rnn.ir.graph import Graph, Model, Node, Value
 
 

@@ -1,7 +1,5 @@
 """Operators that keep a number as it is."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Element-wise functions that the formats share, in forms that neither overflow nor cancel."""
 
-from __future__ import annotations
-
 import math
 
 from tvm_rnn import ops

@@ -1,7 +1,5 @@
 """What the element-wise operators share. They broadcast as in NumPy, and fuse into passes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """The plain integer operators from which fixed-point arithmetic is spelt out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple

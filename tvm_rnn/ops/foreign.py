@@ -1,7 +1,5 @@
 """Operators that have no `rnn.*` form. TVM compiles them, or a custom cell brings their C."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Functions of one real number."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gather and scatter. With constant indices they become views and joins wherever they can."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

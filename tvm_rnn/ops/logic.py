@@ -1,7 +1,5 @@
 """Comparisons, and the choice that they decide."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tvm_rnn.code.expressions import Expr

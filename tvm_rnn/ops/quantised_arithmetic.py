@@ -1,7 +1,5 @@
 """Quantised sums, products and activations, equal to TensorFlow Lite Micro's to the bit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Operators that combine the elements along an axis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

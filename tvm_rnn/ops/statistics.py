@@ -1,7 +1,5 @@
 """Means, norms and softmaxes, from reductions and element-wise operators."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

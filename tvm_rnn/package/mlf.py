@@ -1,7 +1,5 @@
 """Write a Model Library Format archive, version 7."""
 
-from __future__ import annotations
-
 import json
 import os
 import struct

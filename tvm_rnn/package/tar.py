@@ -1,7 +1,5 @@
 """Tar files as dictionaries. One that is read may be damaged or hostile."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import tarfile

@@ -1,7 +1,5 @@
 """Drop the states and sequences that no output depends on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

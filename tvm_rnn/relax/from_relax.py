@@ -1,7 +1,5 @@
 """Relax to graph. With `to_relax`, this holds the calls that change between TVM's releases."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, fields

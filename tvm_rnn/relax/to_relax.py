@@ -1,7 +1,5 @@
 """Graph to Relax. With `from_relax`, this holds the calls that change between TVM's releases."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import asdict

@@ -4,8 +4,6 @@ A record of digests tells the two apart. A file that still has its recorded dige
 or deleted. Any other is the user's, whether they added it or edited it.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Reading and writing `.npz` files."""
 
-from __future__ import annotations
-
 import io
 import stat
 import zipfile

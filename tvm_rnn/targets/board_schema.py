@@ -1,7 +1,5 @@
 """What a board file may hold. A value that passes is safe in C, a linker script or a command."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """The table of cores, for the compiler and the Project API servers alike."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

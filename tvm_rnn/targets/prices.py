@@ -1,7 +1,5 @@
 """What generated code takes on each family of cores. `scripts/fit_prices` writes the figures."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from functools import cache

@@ -1,7 +1,5 @@
 """How a matrix kernel divides its groups of columns between straight code and a loop."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 #: Helium has eight vector registers. One takes the weights, and one whatever of x does not stay.

@@ -4,8 +4,6 @@ A matrix kernel computes `y = W x` in integers or `y = init + W x` in float, for
 of `rows` rows. Everything else about a layer happens in the element-wise pass that follows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Boosted trees that predict how a configuration compares with the heuristic's."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Sequence

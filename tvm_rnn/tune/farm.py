@@ -1,7 +1,5 @@
 """A runner on the workers of a board farm. `do_job` of `farm/runner.py` is the other end."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Generator
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """From configurations to records: generating their code, running it, and checking its results."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Generator, Sequence

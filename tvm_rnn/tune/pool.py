@@ -1,7 +1,5 @@
 """Measuring trials in parallel: packing them into images, and splitting those that fail."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import queue

@@ -1,7 +1,5 @@
 """Spending a number of trials on a model's tasks, a round at a time."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence

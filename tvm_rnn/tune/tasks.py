@@ -1,7 +1,5 @@
 """A model's workloads as tasks to tune, and what is known of each."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

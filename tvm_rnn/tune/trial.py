@@ -1,7 +1,5 @@
 """One workload in one configuration, as a small program that can be measured by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

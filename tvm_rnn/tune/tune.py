@@ -1,7 +1,5 @@
 """`tune_model`: from a model and a board to a file of records."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

@@ -1,7 +1,5 @@
 """The ways of deciding which configuration to try next. None knows what a knob means."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """How far two results may differ, and how far they do."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An archive seen as its model file, where streaming, quantising or `--state` changed its ports."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The inputs of a validation, and the outputs that a user says are right."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Hold each output of a board against the reference, by the rule that suits the model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Find the first layer whose result is wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -3,8 +3,6 @@
 Each repair keeps the model's meaning, so the comparison stays as strict as it was.
 """
 
-from __future__ import annotations
-
 import copy
 
 import numpy as np

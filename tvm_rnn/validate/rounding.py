@@ -5,8 +5,6 @@ would be its last bits. The results of all others are the runtime's. Nothing her
 importers, so a fault of theirs cannot pass for rounding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

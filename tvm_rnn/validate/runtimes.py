@@ -4,8 +4,6 @@ This is a program of its own, because the runtimes print freely and can crash on
 It reads a pickled `Job` from the file that it is given, and writes the answer in its place.
 """
 
-from __future__ import annotations
-
 import pickle
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Which quantised tensors the data of a validation take beyond their range."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tvm_rnn.deploy.feedback import Arrays

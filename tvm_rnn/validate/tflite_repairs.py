@@ -3,8 +3,6 @@
 Each repair keeps the file's meaning, so the comparison stays as strict as it was.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field

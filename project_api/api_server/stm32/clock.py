@@ -3,8 +3,6 @@
 The PLL runs from the internal oscillator (HSI), so that no crystal or solder bridge matters.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from api_server.stm32.families import Family, Pll

@@ -1,7 +1,5 @@
 """The serial port to the host: its pins, its clock and its registers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from api_server.serial_port import BAUD_RATE

@@ -4,8 +4,6 @@ Frequencies are in MHz. Where a family has several PLLs, the first goes by the p
 for PLL1ON. Wait states are for a supply of 2.7 V or more.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 

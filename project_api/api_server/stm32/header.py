@@ -1,7 +1,5 @@
 """port/board.h: all that the firmware knows about its board."""
 
-from __future__ import annotations
-
 from api_server.stm32.clock import plan_clock
 from api_server.stm32.console import plan_console
 from api_server.stm32.parts import find_part

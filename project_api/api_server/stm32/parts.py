@@ -1,7 +1,5 @@
 """The parts that the firmware knows, and their limits in MHz."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from api_server.stm32.families import F4, F7, G0, H7, L4, U5, Family, L4Plus

@@ -1,7 +1,5 @@
 """Registers, and the steps on them that port/setup.c carries out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

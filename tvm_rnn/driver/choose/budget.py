@@ -1,7 +1,5 @@
 """What a model must fit in, and how to tell the user when it does not."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from fractions import Fraction

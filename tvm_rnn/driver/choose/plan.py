@@ -1,7 +1,5 @@
 """From a model to the program and the C that best meet its records and its budget."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Tuning records, in AutoTVM's log format: one JSON object on each line."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

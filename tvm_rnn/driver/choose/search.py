@@ -4,8 +4,6 @@ Sizes do not add up, since layers share kernels, tables and the arena. So every 
 program, and a local search keeps their number small.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain

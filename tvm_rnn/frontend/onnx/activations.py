@@ -1,7 +1,5 @@
 """Activation functions, as operators and as options of the recurrent layers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

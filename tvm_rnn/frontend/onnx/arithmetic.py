@@ -1,7 +1,5 @@
 """Element-wise arithmetic, comparisons, logic and casts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """One node as its converter sees it. It records what was read, so that nothing can be ignored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar

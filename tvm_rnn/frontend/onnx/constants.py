@@ -1,7 +1,5 @@
 """Operators whose result is known at compile time."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Loops, and branches that are chosen at compile time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tvm_rnn import ops

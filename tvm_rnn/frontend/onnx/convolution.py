@@ -1,7 +1,5 @@
 """Convolution and pooling. Views turn ONNX's channels-first tensors channels-last and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Float operators that are left to TVM's own C generator."""
 
-from __future__ import annotations
-
 import math
 
 from tvm_rnn import ops

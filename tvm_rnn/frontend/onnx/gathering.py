@@ -1,7 +1,5 @@
 """Gathers and scatters, each reduced to rows of a flattened tensor."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

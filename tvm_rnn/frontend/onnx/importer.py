@@ -1,7 +1,5 @@
 """Walk an ONNX model and convert its operators."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import suppress

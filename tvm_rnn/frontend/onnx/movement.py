@@ -1,7 +1,5 @@
 """Operators that only rearrange elements. They become views and joins."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import wraps

@@ -1,7 +1,5 @@
 """The model's inputs and outputs, and which open dimension of an input is its batch size."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.call import Call, Converter, alike

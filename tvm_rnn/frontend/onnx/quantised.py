@@ -1,7 +1,5 @@
 """Static and dynamic quantisation. uint8 is shifted to int8, which the kernels take."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reductions, and the normalisations that are made of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Resizing, one axis at a time, with the positions to read worked out at compile time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

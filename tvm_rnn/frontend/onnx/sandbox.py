@@ -1,7 +1,5 @@
 """Run onnx's C++ where it can do no harm: an odd model can crash it, or exhaust the memory."""
 
-from __future__ import annotations
-
 import json
 import os
 import signal

@@ -1,7 +1,5 @@
 """ONNX's sequences of tensors. They exist at compile time only."""
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.counters import scalar

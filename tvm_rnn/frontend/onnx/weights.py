@@ -1,7 +1,5 @@
 """Choose the arithmetic of a product from what its operands are made of."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

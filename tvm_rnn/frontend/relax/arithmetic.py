@@ -1,7 +1,5 @@
 """Element-wise operators and matrix products."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Operators with no `rnn.*` form, which are left to TVM's own C generator."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Read a module into the graph that the later stages work on."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tvm

@@ -1,7 +1,5 @@
 """Operators that move or fill in elements of any type."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reductions, norms and softmaxes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

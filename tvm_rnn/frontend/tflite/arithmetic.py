@@ -1,7 +1,5 @@
 """Converters of arithmetic, the common activations and quantisation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """TensorFlow's one-step cells, Flex or custom. Their matrices act on x and h joined."""
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.cells import CANDIDATE, FORGET, INPUT, OUTPUT

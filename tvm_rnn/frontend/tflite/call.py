@@ -1,7 +1,5 @@
 """One operator of the file, as its converter sees it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

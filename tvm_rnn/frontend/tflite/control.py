@@ -1,7 +1,5 @@
 """Loops, and branches that are chosen at compile time."""
 
-from __future__ import annotations
-
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.loops import Loop, Trip, holds
 from tvm_rnn.frontend.shapes import require_count

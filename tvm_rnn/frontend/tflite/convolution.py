@@ -1,7 +1,5 @@
 """Converters of convolution and pooling."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The attributes of custom and Flex operators, as far as they are plain numbers."""
 
-from __future__ import annotations
-
 import struct
 from typing import Any
 

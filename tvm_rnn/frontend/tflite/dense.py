@@ -1,7 +1,5 @@
 """Weights as the file stores them, and the converters of matrix products."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

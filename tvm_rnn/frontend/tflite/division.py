@@ -1,7 +1,5 @@
 """Converters of division and remainders."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Converters of the less common activations and mathematical functions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

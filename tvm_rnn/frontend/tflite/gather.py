@@ -1,7 +1,5 @@
 """Converters of the operators that read or write by index."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Import a TensorFlow Lite or circle model."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """TensorFlow's TensorList operators, Flex or custom. The lists exist at compile time only."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

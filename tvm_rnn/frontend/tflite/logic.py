@@ -1,7 +1,5 @@
 """Converters of comparisons, choices and casts: what masks and loop conditions are made of."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from tvm_rnn import ops

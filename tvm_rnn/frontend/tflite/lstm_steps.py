@@ -1,7 +1,5 @@
 """One step of the fused LSTM operators, written in ordinary operators."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

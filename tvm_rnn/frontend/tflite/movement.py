@@ -1,7 +1,5 @@
 """Converters of the operators that only rearrange data. Most become views, which cost nothing."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

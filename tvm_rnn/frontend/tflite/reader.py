@@ -1,7 +1,5 @@
 """Read a TensorFlow Lite or circle flatbuffer into plain objects."""
 
-from __future__ import annotations
-
 import importlib
 import inspect
 import struct

@@ -1,7 +1,5 @@
 """Each fused recurrent operator becomes a loop over ordinary ones, like every other form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Converters of the operators that combine the elements along some axes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

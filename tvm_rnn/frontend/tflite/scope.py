@@ -1,7 +1,5 @@
 """What the tensors of a file hold while its operators are being converted."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """What the fused recurrent operators share: the loop over time, its state and its weights."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tvm_rnn import ops

@@ -1,7 +1,5 @@
 """Converters of padding, resizing, and the moves between space, channels and batch."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Resource variables become the model's state. Those that no run writes become constants."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Convert the operators of a file in the order in which they would run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 from tvm_rnn import limits

@@ -1,7 +1,5 @@
 """The graph after fusion: the tasks that the generated C runs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from tvm_rnn.inspect.html.diagram import Box, Diagram, Frame, lay_out

@@ -1,7 +1,5 @@
 """The graph before fusion: the file's operators, with the steps of unrolled loops stacked."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass

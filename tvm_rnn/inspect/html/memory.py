@@ -1,7 +1,5 @@
 """The memory plan: a rectangle for each tensor, with its addresses against its life."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Fill in the page's template."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 

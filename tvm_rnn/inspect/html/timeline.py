@@ -1,7 +1,5 @@
 """A program in a user's words: its tasks in order, and the tensors that they read and write."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """How the page writes numbers and names."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 TIMES = "\N{MULTIPLICATION SIGN}"

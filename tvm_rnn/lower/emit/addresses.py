@@ -1,7 +1,5 @@
 """How the entry point names its buffers and addresses their elements."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 

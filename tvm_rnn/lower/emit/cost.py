@@ -1,7 +1,5 @@
 """What a run of the generated C costs when GCC builds it with -O2, found with no cross compiler."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from tvm_rnn.lower.emit.module import Module

@@ -4,8 +4,6 @@ Data are counted, and code is estimated from its tree. Budgets are held against 
 margin to what is estimated.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 

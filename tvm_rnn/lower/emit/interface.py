@@ -1,7 +1,5 @@
 """The names and facts under which an application sees a model's inputs and outputs."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Mapping, Sequence

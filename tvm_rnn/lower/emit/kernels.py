@@ -1,7 +1,5 @@
 """A matrix kernel as a function: the text of its template, and an outline of its loops."""
 
-from __future__ import annotations
-
 from tvm_rnn.code.expressions import Expr, Variable
 from tvm_rnn.code.statements import Block, Function, Loop, Parameter, Part, Statement
 from tvm_rnn.code.templates import render

@@ -4,8 +4,6 @@ Each figure covers the worst that GCC 12 and Clang 19 gave, with room to spare, 
 random models and on long chains of one operator. `tests.fuzz.compilers` checks the bounds.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from dataclasses import dataclass

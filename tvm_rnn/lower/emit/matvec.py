@@ -1,7 +1,5 @@
 """The calls of the matrix-vector kernels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The generated code of a model: its tree, and the C files that it is printed to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

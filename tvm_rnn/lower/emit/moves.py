@@ -1,7 +1,5 @@
 """The statements that copy data: whole tensors, or rows chosen at run time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """One C function for each element-wise pass. The same text serves every instruction set."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -1,7 +1,5 @@
 """One C function for each softmax, with the tables that its type needs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tvm_rnn import ops

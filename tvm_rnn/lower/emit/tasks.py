@@ -1,7 +1,5 @@
 """The statements of a model's entry point, and the functions that they call."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

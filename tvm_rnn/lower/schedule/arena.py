@@ -1,7 +1,5 @@
 """Give every buffer an offset in one arena, sharing space between those whose lives do not meet."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Apply an operator on a loop's output sequence to each step, inside the loop."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Spell out dynamic quantisation: find the input's range, quantise it, and multiply in integers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Decide which nodes run together, and in which order."""
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node
 

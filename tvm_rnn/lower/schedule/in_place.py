@@ -5,8 +5,6 @@ to be read from the old. Copies move out of the way where they can, and otherwis
 risk, and only those, are saved in the workspace first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Keep sequences out of memory: join stacked loops, and store only what is read afterwards."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

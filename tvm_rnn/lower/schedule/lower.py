@@ -1,7 +1,5 @@
 """Turn a graph into tasks on buffers."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What the C and the reports call a program's buffers and values: by layer and by role."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple

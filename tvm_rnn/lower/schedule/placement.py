@@ -1,7 +1,5 @@
 """Decide where results are written, so that outputs, joins and state updates need no copy."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 

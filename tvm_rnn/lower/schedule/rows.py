@@ -1,7 +1,5 @@
 """Compute a dense layer with many rows, such as a convolution, one row or line at a time."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

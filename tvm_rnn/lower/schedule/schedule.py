@@ -1,7 +1,5 @@
 """From a recognised model to a program."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from tvm_rnn import limits

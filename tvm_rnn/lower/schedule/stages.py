@@ -3,8 +3,6 @@
 One loop keeps every intermediate result in a register. Several keep every constant in one.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The integer form of each float operator that has one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

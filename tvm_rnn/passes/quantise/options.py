@@ -1,7 +1,5 @@
 """What the user asks of the quantiser."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

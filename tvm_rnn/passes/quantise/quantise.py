@@ -1,7 +1,5 @@
 """Read the calibration data, decide which samples count, and quantise a model on those."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 

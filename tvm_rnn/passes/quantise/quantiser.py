@@ -1,7 +1,5 @@
 """Calibrate, choose each layer's precision, translate, and measure the result."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time

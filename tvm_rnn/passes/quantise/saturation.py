@@ -1,7 +1,5 @@
 """Find the tensors of a quantised model that some data take beyond their calibrated range."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import replace
 

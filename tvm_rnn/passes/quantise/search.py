@@ -1,7 +1,5 @@
 """Find the cheapest precisions for the layers that reach a signal-to-noise ratio."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Run a model over the calibration data as its user will, with the state fed back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial

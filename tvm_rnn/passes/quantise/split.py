@@ -1,7 +1,5 @@
 """Sort the calibration samples: those that set the scales, those that test them, and outliers."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rebuild a float model in integers, with a precision for each layer."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache

@@ -1,7 +1,5 @@
 """Read each match of the pattern tables as a `Cell`, and give its nodes their roles."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 

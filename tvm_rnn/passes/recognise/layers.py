@@ -1,7 +1,5 @@
 """Group the nodes into the layers that are reported and profiled."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 

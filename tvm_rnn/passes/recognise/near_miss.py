@@ -1,7 +1,5 @@
 """Explain why something that is almost a GRU or an LSTM was not recognised as one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 from typing import Any

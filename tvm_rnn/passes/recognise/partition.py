@@ -1,7 +1,5 @@
 """Offload the cells that the pattern tables know, each with its loop, in the form of TVM's BYOC."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

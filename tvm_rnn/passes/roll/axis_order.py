@@ -4,8 +4,6 @@ A channels-first model then stays channels-last between its convolutions, and it
 join their passes.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tvm_rnn import ops

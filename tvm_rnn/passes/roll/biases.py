@@ -4,8 +4,6 @@ A product that every other step uses twice may have one use left in the last ste
 importer then adds what follows to its bias, and that step no longer looks like the others.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 

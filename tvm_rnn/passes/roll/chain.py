@@ -1,7 +1,5 @@
 """A run of matched steps, and the loop that replaces it."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from dataclasses import dataclass
 

@@ -5,8 +5,6 @@ harmless: an addition that passes one operand through, or a product whose bias i
 the exporter computed. The result is the same to the bit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar

@@ -4,8 +4,6 @@ That is a time-distributed layer, or requantisations to one scale. It becomes a 
 which scheduling joins to the loop that feeds it.
 """
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, ancestors, first_change
 from tvm_rnn.passes.roll.chain import Chain, cut_template, leaves, loop_of

@@ -4,8 +4,6 @@ Exporters give int64 to every index, length and count. Few of them need it, and 
 the lanes of a pass.
 """
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.ir.dtypes import INT32, Range
 from tvm_rnn.ir.graph import Graph, Node, Value, apply, rewrite

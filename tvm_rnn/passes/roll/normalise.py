@@ -8,8 +8,6 @@
 With these, gate order, the kind of split and the place of the bias no longer matter.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The normal form of integer models, in which all steps of a layer have the same operators."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -4,8 +4,6 @@ That gives a cell back the input product which an exporter hoisted, and it spare
 whole sequence between the operator and the loop.
 """
 
-from __future__ import annotations
-
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
 from tvm_rnn.ir.layout import Layout

@@ -11,8 +11,6 @@ Reshapes, slices, joins, gathers, clips and added constants may lie between the 
 `1 - sigmoid(x)` stays, because in a cell it is one subtraction and loses nothing that counts.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from fractions import Fraction

@@ -3,8 +3,6 @@
 A masked Keras layer has such a pair: its last output, and its hidden state.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from tvm_rnn import ops

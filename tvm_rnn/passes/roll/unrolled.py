@@ -7,8 +7,6 @@ start. Only data flow counts, so the order of the operators in the file does not
 Where no matrix reads the state, the last two rows of the layer's result cut out the template.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a model's data flow says about an input and an output that could be one state."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Move state out of a model or into it, as `--state` asks."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 

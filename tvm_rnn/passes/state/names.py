@@ -1,7 +1,5 @@
 """What the names of inputs and outputs say about state, and what the user has stated."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence

@@ -5,8 +5,6 @@ Only a cell or a delay line proves state. Any other flow fits a second signal as
 the names. What neither settles is left as a doubt.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace

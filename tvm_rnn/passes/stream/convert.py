@@ -1,7 +1,5 @@
 """Rebuild a window model so that each call computes what one more time step makes possible."""
 
-from __future__ import annotations
-
 import graphlib
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Find, on each call, the elements that an operation reads: new ones, earlier ones and padding."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Mapping
 

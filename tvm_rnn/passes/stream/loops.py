@@ -1,7 +1,5 @@
 """A loop over the window becomes one trip on each call, with its states kept between calls."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np

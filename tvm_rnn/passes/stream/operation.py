@@ -1,7 +1,5 @@
 """An operator of the window model, with what it reads at each time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 

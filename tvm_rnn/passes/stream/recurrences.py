@@ -1,7 +1,5 @@
 """Tell the operations that feed themselves, which are the cells, from the layers around them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tvm_rnn.ir.graph import Layer, reachable

@@ -1,7 +1,5 @@
 """Why a model cannot stream, and which of its layers or outputs is to blame."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

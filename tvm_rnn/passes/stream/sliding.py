@@ -5,8 +5,6 @@ the window. That is right for a head on the last steps, and for flattening and p
 for anything that counts its steps from the start.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np

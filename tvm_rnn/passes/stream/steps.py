@@ -4,8 +4,6 @@ Merging is a guess, and needs no proof: `History.read` checks every frame of eve
 first step that the exporter has simplified merges as far as it goes, and the rest stays beside it.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence

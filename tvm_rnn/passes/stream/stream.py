@@ -1,7 +1,5 @@
 """Find a model's axis of time, and make it take one step of that on each call."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations

@@ -4,8 +4,6 @@ Every element that is computed or given has a number. Views and joins only rearr
 whatever slicing and padding lies between two operators, the second can be told what it reads.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

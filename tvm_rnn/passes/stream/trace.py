@@ -1,7 +1,5 @@
 """Follow the steps of a window through the model, to find what each operator reads and when."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """A model's own variables stream if they are only initial states, which a reset then gives."""
 
-from __future__ import annotations
-
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.graph import Value, ancestors
 from tvm_rnn.ops import Scan

@@ -1,7 +1,5 @@
 """One TIR function to the body of a C function, through TVM's lowering and its C printer."""
 
-from __future__ import annotations
-
 import math
 import re
 from contextlib import suppress

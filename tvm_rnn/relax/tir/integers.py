@@ -1,7 +1,5 @@
 """Keep undefined behaviour out of the integer arithmetic that TVM's loops do on data."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tvm import ir, tirx

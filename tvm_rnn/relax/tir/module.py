@@ -1,7 +1,5 @@
 """The Relax function of a `foreign` node to C: its loops, its constants, and the calls between."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from functools import lru_cache, partial

@@ -1,7 +1,5 @@
 """The loops and operations of a lowered TIR function, from which its cost and size follow."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tvm import ir, tirx
