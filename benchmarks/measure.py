@@ -20,7 +20,13 @@ class Core:
 
 CORES = {
     "cortex-m4": Core("Cortex-M4", "mps2-an386", "estimated cycles"),
-    "cortex-m55": Core("Cortex-M55", "mps3-an547", "instructions"),
+    "cortex-m55": Core("Cortex-M55", "mps3-an547", "estimated cycles"),
+}
+#: Also the Cortex-M4 as chips have it, behind a flash with wait states.
+TARGETS = {
+    "stm32l4": Core("STM32L4", "nucleo_l476rg", "estimated cycles"),
+    "stm32f4": Core("STM32F4", "olimex_stm32_h405", "estimated cycles"),
+    **CORES,
 }
 
 
@@ -36,7 +42,7 @@ class Figures:
 
 
 def fastest(case: Case, archives: Sequence[Path], core: str, compilers: Sequence[str]) -> Figures:
-    """The figures of the fastest build. Every build must be right, not only that one."""
+    """The figures of the fastest build on one of `TARGETS`. Every build must be right."""
     builds = [_measure(case, path, core, compiler) for path in archives for compiler in compilers]
     return min(builds, key=lambda figures: figures.cost)
 
@@ -45,7 +51,8 @@ def _measure(case: Case, archive: Path, core: str, compiler: str) -> Figures:
     result = run_archive(
         archive,
         case.inputs,
-        board=CORES[core].board,
+        board=TARGETS[core].board,
+        platform="qemu",
         time=True,
         project_options={"compiler": compiler},
     )

@@ -16,7 +16,7 @@ from unittest import mock
 
 from benchmarks.cases import MODELS, draw_inputs
 from benchmarks.errors import BenchmarkError
-from benchmarks.measure import CORES
+from benchmarks.measure import CORES, TARGETS
 from benchmarks.progress import progress
 from model_generators.tflite.models import recurrent_model
 from tvm_rnn import TvmRnnError, compile_model, import_model, tune_model
@@ -28,6 +28,10 @@ from tvm_rnn.tune.tune import list_tasks
 
 #: The one that makes the faster code for each core.
 COMPILERS = {"cortex-m4": "gcc", "cortex-m55": "clang"}
+#: Most Cortex-M4s run from flash, and what suits the STM32L4's caches suits the others.
+_TIMED_ON = {"cortex-m4": TARGETS["stm32l4"], "cortex-m55": CORES["cortex-m55"]}
+#: RAM is scarcer than time, so it is for whoever tunes a model to spend.
+_HELD = {"weights": "flash"}
 
 _QUANTISED = {"kws_gru_f32": ("int8", "int16x8"), "kws_lstm_f32": ("int8",)}
 _STREAMED = ("kws_gru_f32", "kws_lstm_f32", "kws_lstm_int8")
@@ -125,7 +129,9 @@ def _tune(core: str, model: Path, options: dict[str, Any], log: Path, trials: in
         result = tune_model(
             module,
             log,
-            board=CORES[core].board,
+            board=_TIMED_ON[core].board,
+            platform="qemu",
+            knobs=_HELD,
             project_options={"compiler": COMPILERS[core]},
             tasks=fresh,
             trials=trials * len(fresh),

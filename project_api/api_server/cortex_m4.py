@@ -3,10 +3,10 @@
 import re
 from functools import lru_cache
 
-from api_server.instruction import Instruction
+from api_server.instruction import Instruction, Timing
 
-#: Refilling the pipeline after a taken branch, which takes 1 to 3 cycles on silicon.
-REFILL = 2
+COUNTS = "cycles"
+OBJDUMP_FLAGS = ()
 
 _CONDITION = "(?:eq|ne|cs|cc|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?"
 _KINDS = {
@@ -37,7 +37,11 @@ def _kind(mnemonic: str) -> str:
     )
 
 
-def cycles(instruction: Instruction, before: Instruction | None) -> int:
+def timing(instruction: Instruction, before: Instruction | None) -> Timing:
+    return Timing(after_jump=_cycles(instruction, None), in_sequence=_cycles(instruction, before))
+
+
+def _cycles(instruction: Instruction, before: Instruction | None) -> int:
     """Cycles without any refill; `before` is the instruction that fell through to this one."""
     return _issue_cycles(instruction, before) + _waits_for_float(instruction, before)
 

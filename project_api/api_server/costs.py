@@ -1,23 +1,41 @@
-"""What each instruction of an image costs, as a table for the QEMU plugin."""
+"""What each instruction of an image costs, as a table and arguments for the QEMU plugin."""
 
 import re
 import struct
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib import import_module
+from pathlib import Path
+from typing import Protocol
 
-from api_server.instruction import Instruction
+from api_server.instruction import Instruction, Timing
+from tvm_rnn.targets.boards import Board
 
 #: Where the linker script puts the code around the model, which is free.
 FIRMWARE_SECTION = ".firmware"
 
-_ENTRY = struct.Struct("=I5B3x")  # `struct instruction` of plugin/clock.c
+_ENTRY = struct.Struct("=I11Bx4Q")  # `struct instruction` of plugin/instruction.h
 _UNCONDITIONAL_JUMPS = ("b.n", "b.w", "bl", "bx", "blx")
+
+
+class CycleModel(Protocol):
+    """The module that a core's `cycle_model` names."""
+
+    #: How the plugin adds up its timings: as `cycles`, or through the `pipes`.
+    COUNTS: str
+    OBJDUMP_FLAGS: tuple[str, ...]
+
+    def timing(self, instruction: Instruction, before: Instruction | None) -> Timing:
+        """`before` is the instruction at the address before."""
 
 
 @dataclass(frozen=True)
 class Listing:
     instructions: dict[int, Instruction]
     symbols: dict[str, int]
+
+
+def objdump_flags(cycle_model: str | None) -> list[str]:
+    return ["-dz", *(_model(cycle_model).OBJDUMP_FLAGS if cycle_model else ())]
 
 
 def disassemble(objdump_output: str) -> Listing:
@@ -34,17 +52,37 @@ def disassemble(objdump_output: str) -> Listing:
 
 
 def cost_table(listing: Listing, cycle_model: str | None) -> bytes:
-    """Cycles by the named model; without one, every instruction counts 1."""
-    model = import_module(f"api_server.{cycle_model}") if cycle_model else None
+    """Without a model, every instruction counts 1."""
+    model = _model(cycle_model) if cycle_model else None
     table, before = bytearray(), None
-    for address, instruction in sorted(listing.instructions.items()):
-        if instruction.section == FIRMWARE_SECTION or instruction.is_data:
-            costs = (0, 0, 0)
-        elif model is None:
-            costs = (1, 1, 0)
-        else:
-            costs = model.cycles(instruction, None), model.cycles(instruction, before), model.REFILL
-        jumps = instruction.mnemonic in _UNCONDITIONAL_JUMPS
-        table += _ENTRY.pack(address, instruction.size, *costs, jumps)
-        before = instruction
+    for address, each in sorted(listing.instructions.items()):
+        is_free = each.section == FIRMWARE_SECTION or each.is_data
+        timing = model.timing(each, before) if model and not is_free else Timing()
+        jumps = each.mnemonic in _UNCONDITIONAL_JUMPS
+        table += _ENTRY.pack(address, each.size, is_free, jumps, each.may_read_flash, *timing)
+        before = each
     return bytes(table)
+
+
+def counting_arguments(cycle_model: str | None, board: Board | None = None) -> str:
+    """What the plugin counts: with a board, also the cycles that the core waits for its flash."""
+    arguments: dict[str, object] = {"counts": "instructions"}
+    if cycle_model:
+        arguments["counts"] = _model(cycle_model).COUNTS
+        if board and (flash := board.slow_flash):
+            arguments |= board.memories["FLASH"] | {k: int(x) for k, x in asdict(flash).items()}
+    return ",".join(f"{name}={value}" for name, value in arguments.items())
+
+
+def plugin_build_arguments(sources: Path, qemu_version: str) -> list[str]:
+    """To build the plugin from its directory, for the QEMU that printed that for `--version`."""
+    release = re.search(r"version (\d+)", qemu_version)
+    # QEMU 9 refuses plugins that declare version 1, though the calls used are the same.
+    version = 1 if release and int(release[1]) < 9 else 2
+    flags = ["-shared", "-fPIC", "-fno-semantic-interposition", f"-DPLUGIN_VERSION={version}"]
+    return [*flags, *(str(sources / name) for name in ("clock.c", "flash.c", "pipes.c"))]
+
+
+def _model(name: str) -> CycleModel:
+    model: CycleModel = import_module(f"api_server.{name}")
+    return model

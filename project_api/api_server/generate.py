@@ -21,7 +21,15 @@ _CARRIED = {
     ".": ("errors.py", "version.py"),
     "deploy": ("options.py",),
     "support": ("files.py",),
-    "targets": ("board_schema.py", "boards.json", "boards.py", "cores.json", "cpus.py"),
+    "targets": (
+        "board_schema.py",
+        "boards.json",
+        "boards.py",
+        "cores.json",
+        "cpus.py",
+        "flash.py",
+        "flashes.json",
+    ),
 }
 
 

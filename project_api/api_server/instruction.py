@@ -1,8 +1,38 @@
-"""One Thumb instruction, as objdump prints it."""
+"""One Thumb instruction, as objdump prints it, and how long it takes."""
 
 import re
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
+
+
+class Pipe(IntEnum):
+    NONE = 0
+    MEMORY = 1
+    INTEGER = 2
+    MULTIPLY = 3
+
+
+class Timing(NamedTuple):
+    """In cycles from an instruction's start. All but the first two are for a core with pipes."""
+
+    #: Until the next may start, by how it was reached. A jump costs more.
+    after_jump: int = 1
+    in_sequence: int = 1
+    pipe: Pipe = Pipe.NONE
+    #: Until its pipe is free, and until its results may be used.
+    busy: int = 0
+    latency: int = 0
+    #: It may start together with a 16-bit neighbour.
+    pairs: bool = False
+    ends_loop: bool = False
+    #: A bit for each register that it names; for those that may come late, such as a sum; for those
+    #: that it needs early, such as the offsets of a gather; and for those that it writes.
+    needs: int = 0
+    needs_late: int = 0
+    needs_early: int = 0
+    results: int = 0
 
 
 @dataclass(frozen=True)
@@ -16,6 +46,10 @@ class Instruction:
     def is_data(self) -> bool:
         """A literal pool or a jump table."""
         return self.mnemonic.startswith(".")
+
+    @property
+    def may_read_flash(self) -> bool:
+        return self.mnemonic.startswith(("ld", "vld", "tb")) and "[sp" not in self.operands
 
     @cached_property
     def registers(self) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,15 +18,19 @@ from api_server.build import FIRMWARE, Build
 from api_server.main import main
 from api_server.project import Project
 from api_server.transport import ProcessTransport
+from tvm_rnn.targets.boards import list_boards
 from tvm_rnn.targets.cpus import find_cpu
 
 PLUGIN = "build/clock.so"
 COSTS = "build/costs.bin"
-SAMPLE_ADDRESS = "build/sample_address.txt"
+PLUGIN_ARGUMENTS = "build/clock_arguments.txt"
 
 
 class QemuProject(Project):
     platform = "qemu"
+
+    def board_names(self) -> tuple[str, ...]:
+        return tuple(board.name for board in list_boards() if board.on_qemu)
 
     def build_firmware(self, build: Build) -> None:
         tools.require(*arm.needed_tools(build), tools.OBJDUMP, tools.QEMU, tools.HOST_CC)
@@ -35,28 +38,33 @@ class QemuProject(Project):
         unit = "PORT_CYCLES" if cycle_model else "PORT_INSTRUCTIONS"
         # Long frames are faster, but two of them are kept in RAM.
         payload = 4096 if (build.board.ram or 0) >= 1 << 20 else 256
-        arm.build_image(build, [f"-DPORT_UNIT={unit}", f"-DLINK_MAX_PAYLOAD={payload}"])
+        # Cycles say how long a board takes only if they include its flash's.
+        clock_hz = build.board.clock_hz if build.board.slow_flash else None
+        macros = {"PORT_UNIT": unit, "PORT_CLOCK_HZ": clock_hz or 0, "LINK_MAX_PAYLOAD": payload}
+        arm.build_image(build, [f"-D{name}={value}" for name, value in macros.items()])
 
-        listing = costs.disassemble(build.run([tools.OBJDUMP.path(), "-dz", FIRMWARE]))
+        objdump = [tools.OBJDUMP.path(), *costs.objdump_flags(cycle_model), FIRMWARE]
+        listing = costs.disassemble(build.run(objdump))
         (self.directory / COSTS).write_bytes(costs.cost_table(listing, cycle_model))
-        (self.directory / SAMPLE_ADDRESS).write_text(str(listing.symbols["port_sample_clock"]))
-        self._build_plugin(build)
-
-    def _build_plugin(self, build: Build) -> None:
-        release = re.search(r"version (\d+)", build.run([tools.QEMU.path(), "--version"]))
-        # QEMU 9 refuses plugins that declare version 1, though the calls used are the same.
-        version = 1 if release and int(release[1]) < 9 else 2
-        flags = [*build.flags, "-shared", "-fPIC", f"-DPLUGIN_VERSION={version}"]
-        build.run([tools.HOST_CC.path(), *flags, "plugin/clock.c", "-o", PLUGIN])
+        # An application's own work leaves nothing of the model in the caches between invocations.
+        sample, cold = (
+            listing.symbols.get(name, 0) for name in ("port_sample_clock", "binding_run")
+        )
+        counted = costs.counting_arguments(cycle_model, build.board)
+        (self.directory / PLUGIN_ARGUMENTS).write_text(f"sample={sample},cold={cold},{counted}")
+        plugin = costs.plugin_build_arguments(
+            Path("plugin"), build.run([tools.QEMU.path(), "--version"])
+        )
+        build.run([tools.HOST_CC.path(), *build.flags, *plugin, "-o", PLUGIN])
 
     def connect(self, options: dict[str, Any]) -> ProcessTransport:
-        sample = (self.directory / SAMPLE_ADDRESS).read_text()
+        arguments = (self.directory / PLUGIN_ARGUMENTS).read_text()
         command = [tools.QEMU.path(), "-M", str(self.board.qemu), "-kernel", FIRMWARE]
         command += ["-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
         # The clock is a pipe inside QEMU, from the plugin to the firmware.
         clock = firmware_end, plugin_end = os.pipe()
         command += ["-semihosting-config", f"enable=on,target=native,arg=/dev/fd/{firmware_end}"]
-        command += ["-plugin", f"{PLUGIN},costs={COSTS},sample={sample},fd={plugin_end}"]
+        command += ["-plugin", f"{PLUGIN},costs={COSTS},{arguments},fd={plugin_end}"]
         try:
             return ProcessTransport(command, self.directory, pass_fds=clock)
         finally:

@@ -47,17 +47,16 @@ class Bench:
         directory.mkdir(parents=True, exist_ok=True)
         self._directory, self._firmware = directory, Firmware(directory)
         self._plugin = directory / "clock.so"
-        release = int(re.findall(r"version (\d+)", _output("qemu-system-arm", "--version"))[0])
-        source = data_directory("project_api") / "qemu/plugin/clock.c"
-        version = f"-DPLUGIN_VERSION={1 if release < 9 else 2}"
-        _output("cc", "-O2", "-shared", "-fPIC", version, source, "-o", self._plugin)
+        sources = data_directory("project_api") / "qemu/plugin"
+        plugin = costs.plugin_build_arguments(sources, _output("qemu-system-arm", "--version"))
+        _output("cc", "-O2", *plugin, "-o", self._plugin)
 
     def measure(
         self, text: str, interface: Interface, core: str, compiler: str, marker: str
     ) -> Measurement:
         """`text` is a whole module, and `marker` one of its functions."""
         build = Build(core, compiler, _FLAGS)
-        key = hashlib.sha256(f"{build}{marker}{text}".encode()).hexdigest()
+        key = hashlib.sha256(f"{build}{CPUS[core].cycle_model}{marker}{text}".encode()).hexdigest()
         if not (kept := self._directory / f"{key}.json").exists():
             kept.write_text(json.dumps(asdict(self._run(text, interface, build, marker))))
         return Measurement(**json.loads(kept.read_text()))
@@ -69,14 +68,15 @@ class Bench:
         compiled = SimpleNamespace(include=work, source=work / "model.c", metadata=ports)
         _, memory = self._firmware.run(compiled, build, list(map(_draw, interface.inputs)))
 
-        listing = costs.disassemble(_output("arm-none-eabi-objdump", "-dz", work / "image.elf"))
+        model = CPUS[build.core].cycle_model
+        flags = costs.objdump_flags(model)
+        listing = costs.disassemble(_output("arm-none-eabi-objdump", *flags, work / "image.elf"))
         symbols = _output("arm-none-eabi-nm", "-S", work / "model.o")
         sizes = {n: int(size, 16) for size, n in re.findall(r"(?m)^\w+ (\w+) [tT] (\w+)$", symbols)}
         frames = Counter({name: _pushed(listing, name, size) for name, size in sizes.items()})
         # Compilers know nothing of the frame of a function in assembly.
         known = re.findall(r":(\w+)\t(\d+)\t", (work / "model.su").read_text())
         frames |= Counter({name: int(size) for name, size in known})
-        model = CPUS[build.core].cycle_model
         return Measurement(
             self._time(build, listing, marker, None),
             self._time(build, listing, marker, model) if model else [],
@@ -90,7 +90,8 @@ class Bench:
     ) -> list[int]:
         work = self._firmware.directory_of(build)
         (work / "costs.bin").write_bytes(costs.cost_table(listing, cycle_model))
-        options = f"costs=costs.bin,sample={listing.symbols[marker]},fd=1"
+        counted = costs.counting_arguments(cycle_model)
+        options = f"costs=costs.bin,{counted},sample={listing.symbols[marker]},fd=1"
         command = [*emulator(build), "-plugin", f"{self._plugin},{options}"]
         done = subprocess.run(
             command, cwd=work, stdin=subprocess.DEVNULL, capture_output=True, check=True

@@ -46,7 +46,7 @@ def test_state_carries_between_invocations_and_measuring_leaves_it_alone(archive
         project_options=STRICT,
     )
     assert_accumulates(result.outputs, inputs)
-    assert result.unit == {"host": "seconds", M4: "cycles", M55: "instructions"}[board]
+    assert result.unit == {"host": "seconds", M4: "cycles", M55: "cycles"}[board]
     assert result.emulated == (result.memory is not None) == (board != "host")
     assert len(result.costs) == 2
     assert [(layer.name, layer.calls) for layer in result.layers] == [("sum0", 5), (AWKWARD, 1)]
@@ -103,7 +103,8 @@ SEQUENCES = [
 ]
 
 
-@pytest.mark.parametrize("board", ARM_BOARDS)
+@needs_arm
+@pytest.mark.parametrize("board", [M4, "mps2-an500"])
 def test_emulated_costs_equal_hand_counts(tmp_path, board):
     body = "".join(
         f'__asm__ volatile("movs r0, #{i}; bl tvmgen_toy_layer_begin; {code}; movs r0, #{i};'
@@ -124,7 +125,7 @@ def test_emulated_costs_equal_hand_counts(tmp_path, board):
 def test_time_counts_neither_hooks_nor_firmware(tmp_path):
     archive = write_archive(tmp_path / "m.tar", running("BEGIN(0); END(0);"))
     result = run_archive(archive, board=M55, time=True, profile=True)
-    assert result.cost == 2  # MOVS and BX
+    assert result.cost == 3  # MOVS beside BX, and the refill
 
 
 @pytest.mark.parametrize("board", ARM_BOARDS)

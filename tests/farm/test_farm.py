@@ -22,7 +22,7 @@ from tvm_rnn.farm import client, wire, worker
 from tvm_rnn.farm.run import run_on_farm
 from tvm_rnn.farm.runner import Request, Timing
 from tvm_rnn.farm.tracker import Tracker, parse_farm
-from tvm_rnn.targets.cpus import find_cpu
+from tvm_rnn.targets.boards import find_board
 from tvm_rnn.tune.farm import FarmRunner
 from tvm_rnn.tune.image import image_bytes
 
@@ -270,7 +270,7 @@ def test_tuning_loses_no_trial_with_a_worker(site, tmp_path, refused, monkeypatc
 def test_a_worker_without_a_compiler_fails_no_candidate(site):
     site.start_workers("host", key="pc", PATH="", CC="")
     site.start_workers("host", key="pc")
-    image, warnings = image_bytes(find_cpu(None), []), []
+    image, warnings = image_bytes(find_board("host"), []), []
     runner = FarmRunner(client.Farm(site.address, "pc", warn=warnings.append))
     outcomes = [list(runner.run(Request(image, [0], image), Timing())) for _ in range(2)]
     assert [outcome.error_no for (outcome,) in outcomes] == [0, 0]
@@ -280,7 +280,7 @@ def test_a_worker_without_a_compiler_fails_no_candidate(site):
 
 def test_only_the_unfinished_candidates_are_sent_again(site):
     (process,) = site.start_workers("host", key="pc")
-    image, warnings = image_bytes(find_cpu(None), []), []
+    image, warnings = image_bytes(find_board("host"), []), []
     runner = FarmRunner(client.Farm(site.address, "pc", warn=warnings.append))
     outcomes = runner.run(Request(image, [0] * 200, image), Timing())
     next(outcomes)

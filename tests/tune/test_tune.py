@@ -84,6 +84,39 @@ def test_the_table_foretells_what_compile_makes_of_the_records(model, log, tmp_p
 
 
 @needs_arm
+def test_trials_on_an_emulated_board_find_its_caches_as_a_step_does(model, log, tmp_path):
+    where = {"board": "nucleo_l476rg", "platform": "qemu"}
+    result = tvm_rnn.tune_model(
+        model, log, trials=12, tuner="random", parallel=1, knobs={"weights": "flash"}, **where
+    )
+    records = records_in(log)
+    assert {(r.unit, r.emulated, r.board) for r in records} == {("cycles", True, "nucleo_l476rg")}
+    assert {r.config.get("weights") for r in records} == {"flash", None}
+
+    tvm_rnn.compile_model(model, tmp_path / "m.tar", board="nucleo_l476rg", tuning_records=log)
+    whole = tvm_rnn.run_archive(tmp_path / "m.tar", time=True, **where).cost
+    assert sum(task.after for task in result.tasks) == pytest.approx(whole, rel=0.1)
+
+
+def test_knobs_that_nothing_has(model, log):
+    with pytest.raises(tvm_rnn.TvmRnnError, match="has weights=rom"):
+        tvm_rnn.tune_model(model, log, knobs={"weights": "rom"})
+
+
+@pytest.mark.parametrize(
+    ("board", "changes"),
+    [("nucleo_l476rg", {"emulated": False}), ("mps3-an547", {"unit": "instructions"})],
+)
+def test_other_measures_of_the_same_board_are_not_resumed(board, changes):
+    emulated = tvm_rnn.targets.boards.find_board(board, "qemu")
+    pool = measurer.Pool(SimpleNamespace(board=emulated, compiler="gcc"), runner.Timing())
+    facts = {"board": board, "emulated": True, "compiler": "gcc", "unit": "cycles"}
+    is_comparable = measurer.Measurer(pool, []).is_comparable
+    assert is_comparable(SimpleNamespace(**facts))
+    assert not is_comparable(SimpleNamespace(**facts | changes))
+
+
+@needs_arm
 def test_bad_candidates_get_their_errors_and_spare_the_rest(model, log, tasks, monkeypatch):
     faults = {
         "this is not C;": ErrorNo.DEVICE_COMPILE,

@@ -63,8 +63,8 @@ def format_profile(result: RunResult, board: str) -> str:
 
 
 def _cycle_rate(result: RunResult) -> int | None:
-    """An emulator's cycles leave out wait states, so they are not shown as time."""
-    return result.clock_hz if result.unit == "cycles" and not result.emulated else None
+    """An emulator gives a rate only with cycles that include the board's wait states."""
+    return result.clock_hz if result.unit == "cycles" else None
 
 
 def _method(result: RunResult) -> str:

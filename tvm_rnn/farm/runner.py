@@ -27,11 +27,14 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.job import Bench, Job
 from tvm_rnn.package.archive import read_archive
 from tvm_rnn.targets.boards import Board
+from tvm_rnn.targets.flash import FlashTiming
 
 #: In one request to the firmware.
 _MAX_RUNS = 2**30
 #: Keeps a measurement from falling just short of its minimum duration again.
 _RUNS_MARGIN = 1.1
+#: The code of a step is seldom less.
+_STEP_CODE_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,12 @@ def module_name(candidate: int) -> str:
     return f"trial{candidate}"
 
 
+def crowded_flash(board: Board) -> FlashTiming | None:
+    """The board's flash, if its caches cannot keep a kernel from one step to the next."""
+    flash = board.slow_flash
+    return flash if flash and flash.code_cache_bytes < _STEP_CODE_BYTES else None
+
+
 class LocalRunner:
     """A board or an emulator that this machine reaches through the Project API."""
 
@@ -115,7 +124,7 @@ class LocalRunner:
                     unit, error_no = self._check_tools(request, timing), ErrorNo.DEVICE_COMPILE
                     yield from (Outcome(n, unit, error_no, str(error)) for n in request.candidates)
                 else:
-                    yield from _run_image(project, request.candidates, timing)
+                    yield from _run_image(project, request.candidates, timing, self.board)
         except (TvmRnnError, OSError) as error:
             raise TvmRnnError(f"cannot measure on {self.board.name}: {error}") from error
 
@@ -145,11 +154,13 @@ def do_job(job: Job, bench: Bench) -> Iterator[dict[str, Any]]:
     return map(asdict, runner.run(Request(**job["request"]), Timing(**job["timing"])))
 
 
-def _run_image(project: Project, candidates: list[int], timing: Timing) -> Iterator[Outcome]:
+def _run_image(
+    project: Project, candidates: list[int], timing: Timing, board: Board
+) -> Iterator[Outcome]:
     sizes, device = _sizes(project.firmware), _restart(project)
     timeout = int(str(project.options["timeout_sec"])) or math.inf
     for candidate in candidates:
-        trial = _Trial(device, candidate)
+        trial = _Trial(device, candidate, evicts=crowded_flash(board) is not None)
         try:
             state, costs = trial.first_state(), trial.costs(timing, timeout)
         except TvmRnnError as error:
@@ -174,15 +185,16 @@ def _restart(project: Project) -> Device:
 class _Trial:
     """One candidate of a running image. `image.c.j2` is the other end."""
 
-    def __init__(self, device: Device, candidate: int) -> None:
-        self._device, self._candidate = device, candidate
+    def __init__(self, device: Device, candidate: int, *, evicts: bool = False) -> None:
+        self._device, self._candidate, self._evicts = device, candidate, evicts
         self.last_start = time.monotonic()
         self._first_cost = self._first_seconds = 0.0
 
     def first_state(self) -> bytes:
         """This run also warms the caches."""
+        start = time.monotonic()
         self._first_cost = self._run(1)
-        self._first_seconds = time.monotonic() - self.last_start
+        self._first_seconds = time.monotonic() - start
         return self._device.outputs()[0].tobytes()
 
     def costs(self, timing: Timing, timeout: float) -> list[float]:
@@ -205,10 +217,13 @@ class _Trial:
 
     def _run(self, times: int) -> float:
         """Restore the starting state, then time the runs alone."""
-        for runs in (0, times):
-            self.last_start = time.monotonic()
-            cost = self._device.invoke([np.array([self._candidate, runs], np.int32)]).cost
-        return cost
+        self._request(0)
+        cost = self._request(times)
+        return cost - self._request(-1) if self._evicts else cost
+
+    def _request(self, runs: int) -> float:
+        self.last_start = time.monotonic()
+        return self._device.invoke([np.array([self._candidate, runs], np.int32)]).cost
 
 
 def _sizes(firmware: Path) -> Counter[str]:

@@ -39,6 +39,12 @@ def _object(**fields: Schema) -> Schema:
     return closed | {"required": [*fields], "description": f"an object with {', '.join(fields)}"}
 
 
+def _whole(most: int) -> Schema:
+    description = f"a whole number from 0 to {most}"
+    return {"type": "integer", "minimum": 0, "maximum": most, "description": description}
+
+
+_WIDTH = {"enum": [4, 8, 16, 32, 64, 128], "description": "a power of two from 4 to 128"}
 BOARD_NAME = _text(NAME + r"(?<!\.json)", "letters, digits and _ - . / @")
 _PIN = _text(r"P[A-K](1[0-5]|[0-9])", 'a pin such as "PA2"')
 FIELDS = {
@@ -62,6 +68,15 @@ FIELDS = {
         ),
         "description": "FLASH, RAM and at most 30 others, each with origin and length",
     },
+    "flash_timing": _object(
+        wait_states=_whole(255),
+        row_bytes=_WIDTH,
+        line_bytes=_WIDTH,
+        code_cache_bytes=_whole(1 << 16),
+        data_cache_bytes=_whole(1 << 16),
+        prefetch={"type": "boolean", "description": "true or false"},
+    )
+    | {"required": []},
     "console": _object(
         uart=_text(r"(LPUART|US?ART)[1-9][0-9]?", 'a name such as "USART2"'), tx=_PIN, rx=_PIN
     ),

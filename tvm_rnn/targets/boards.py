@@ -13,6 +13,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.support.files import data_directory, read_file
 from tvm_rnn.targets.board_schema import BOARD_NAME, FIELDS, NAME, check, check_row, one_of
 from tvm_rnn.targets.cpus import find_cpu
+from tvm_rnn.targets.flash import FlashTiming, flash_timing
 
 #: Lists users' board files, as PATH lists directories.
 _FILES_VARIABLE = "TVM_RNN_BOARDS"
@@ -41,6 +42,8 @@ class Board:
     spec: str
     #: The `origin` and `length` of each. The vector table goes into BOOT if there is one.
     memories: dict[str, dict[str, int]] = field(default_factory=dict, hash=False)
+    #: The fields of `slow_flash` that it gives itself. The others follow from its part and clock.
+    flash_timing: dict[str, int] = field(default_factory=dict, hash=False)
     #: The `uart` that the host talks to, and its `tx` and `rx` pins.
     console: dict[str, str] = field(default_factory=dict, hash=False)
     flasher: str | None = None
@@ -53,6 +56,33 @@ class Board:
         """The CPU to compile for. None gives portable C: DSP and Helium kernels may use the FPU."""
         lacks_fpu = self.fpu == "none" and find_cpu(self.cpu).isa != "portable"
         return None if lacks_fpu else self.cpu
+
+    @property
+    def slow_flash(self) -> FlashTiming | None:
+        """Its flash's wait states and caches. None if it has no wait states, or none are known."""
+        return flash_timing(self.part, self.clock_hz, self.flash_timing)
+
+    @property
+    def on_qemu(self) -> "Board | None":
+        """What the `qemu` platform runs for it. None if its core's cycles have no model.
+
+        That is QEMU's machine with the same core, cut down to the sizes of this board's memories.
+        """
+        if self.platform == "qemu":
+            return self
+        if not (self.memories and self.fpu and find_cpu(self.cpu).cycle_model):
+            return None
+        machines = (board for board in _stock_boards().values() if board.platform == "qemu")
+        if (machine := next((board for board in machines if board.cpu == self.cpu), None)) is None:
+            return None
+        memories = {name: dict(memory) for name, memory in machine.memories.items()}
+        for name in ("FLASH", "RAM"):
+            memories[name]["length"] = min(
+                each[name]["length"] for each in (memories, self.memories)
+            )
+        changes = {"platform": "qemu", "qemu": machine.qemu, "memories": memories}
+        hardware = dict.fromkeys(("console", "flasher", "zephyr"))
+        return _board(self.name, self.spec, _merge(row_of(self) | changes, hardware))
 
     @property
     def template(self) -> Path:
@@ -93,7 +123,8 @@ def list_boards() -> list[Board]:
 def find_board(name: str | os.PathLike[str], platform: str | None = None) -> Board:
     """Look up `NAME`, `FILE.json` or `FILE.json:NAME`, on its own platform or on `platform`.
 
-    The `zephyr` platform also takes the name of any other board that Zephyr has.
+    The `zephyr` platform also takes the name of any other board that Zephyr has, and `qemu`
+    emulates any board with a Cortex-M4 or M55.
     """
     spec, stock = os.fspath(name), _stock_boards()
     if in_file := re.fullmatch(r"(.*\.json)(?::(.+))?", spec, re.IGNORECASE | re.DOTALL):
@@ -115,6 +146,8 @@ def find_board(name: str | os.PathLike[str], platform: str | None = None) -> Boa
         # Zephyr uses some emulated machines in its own way, so they have rows of their own.
         own_row = stock.get(board.zephyr) if board.spec in stock else None
         return replace(own_row or board, platform=platform)
+    if platform == "qemu" and (emulated := board.on_qemu):
+        return emulated
     raise TvmRnnError(
         f"the {platform} platform cannot build for {board.name}. "
         + (f"Use the {board.platform} platform." if board.platform else "Choose another board.")
@@ -158,7 +191,8 @@ def _read(path: Path, label: str) -> dict[str, Board]:
     for name, row in table.items():
         try:
             # A project's copy of a stock board needs no check, so its server needs no jsonschema.
-            if name not in known or row != row_of(known[name]):
+            copies = (known[name], known[name].on_qemu) if name in known else ()
+            if row not in map(row_of, filter(None, copies)):
                 check(name, BOARD_NAME, "its name")
                 check(row, {"properties": {"extends": one_of(known)}}, "the board")
                 check_row(_inherit(row, known))
@@ -196,6 +230,7 @@ def _board(name: str, spec: str, row: dict[str, Any]) -> Board:
             raise ValueError(f"memories {first} and {second} overlap. Move one, or set it to null")
     flash, ram = (memories[key]["length"] if memories else None for key in ("FLASH", "RAM"))
     row = row | {"memories": memories, "clock_hz": int(row.get("clock_hz", 0)) or None}
+    flash_timing(row.get("part"), row["clock_hz"], row.get("flash_timing", {}))  # checks it
     return Board(name=name, spec=spec, flash=flash, ram=ram, emulated="qemu" in row, **row)
 
 

@@ -21,8 +21,9 @@ class Price(NamedTuple):
 @cache
 def prices_of(cpu: Target) -> Mapping[str, Price]:
     """Those of C, and the figures that each directory of `kernels/` declares for its kernels."""
-    column = cpu.cycle_model or cpu.prices
     kernels = data_directory("kernels")
     paths = [kernels / "prices.json", *kernels.glob("*/figures.json")]
     rows = (row for path in paths for row in json.loads(path.read_text()).items())
-    return {name: Price(*columns[column]) for name, columns in rows if column in columns}
+    # Until a new name has been fitted, its instructions stand for its cycles.
+    found = ((name, row.get(cpu.cycle_model) or row.get(cpu.prices)) for name, row in rows)
+    return {name: Price(*figures) for name, figures in found if figures}

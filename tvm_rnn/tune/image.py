@@ -11,14 +11,16 @@ from pathlib import Path
 
 import jinja2
 
-from tvm_rnn.farm.runner import module_name
+from tvm_rnn.farm.runner import crowded_flash, module_name
 from tvm_rnn.lower.schedule.arena import ALIGNMENT
 from tvm_rnn.package.tar import tar_bytes
-from tvm_rnn.targets.cpus import Target
+from tvm_rnn.targets.boards import Board
+from tvm_rnn.targets.cpus import find_cpu
 from tvm_rnn.tune.trial import Trial
 
 #: Stands for the module's name, which depends on the trial's place in an image.
 _UNNAMED = "unnamed_trial"
+_HOOKS = f"#define TVMGEN_{_UNNAMED.upper()}_LAYER_HOOKS\n"
 #: Guesses, in bytes. An image that still proves too large is split.
 _FIRMWARE_FLASH, _FIRMWARE_RAM, _CODE_FLASH = 24 * 1024, 4 * 1024, 6 * 1024
 
@@ -71,9 +73,10 @@ def _ram(codes: Sequence[Code]) -> tuple[int, int]:
     return state, max([ALIGNMENT, *(program.workspace_bytes for program in programs)])
 
 
-def image_bytes(cpu: Target, codes: Sequence[Code]) -> bytes:
+def image_bytes(board: Board, codes: Sequence[Code]) -> bytes:
     """With no trials, candidate 0 does nothing, which shows whether a board works at all."""
     state_bytes, workspace_bytes = _ram(codes)
+    crowded = crowded_flash(board)
     template = Path(__file__).with_name("image.c.j2").read_text(encoding="utf-8")
     dispatcher = jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(
         trials={module_name(n): code.trial for n, code in enumerate(codes)},
@@ -81,12 +84,16 @@ def image_bytes(cpu: Target, codes: Sequence[Code]) -> bytes:
         state_bytes=state_bytes,
         workspace_bytes=workspace_bytes,
         alignment=ALIGNMENT,
+        crowded=crowded,
     )
     files = {"include/tvmgen_image.h": _HEADER, "src/image_lib0.c": dispatcher}
     for n, code in enumerate(codes):
-        files |= {_named(path, n): _named(text, n) for path, text in code.files.items()}
+        for path, text in code.files.items():
+            files[_named(path, n)] = _named(
+                _HOOKS + text if crowded and path.endswith(".c") else text, n
+            )
     module = {
-        "isa": cpu.isa,
+        "isa": find_cpu(board.target_cpu).isa,
         "inputs": [{"name": "request", "shape": [2], "dtype": "int32", "size": 8}],
         "outputs": [
             {"name": "state", "shape": [state_bytes], "dtype": "uint8", "size": state_bytes}

@@ -45,6 +45,10 @@ class Measurer:
         """Whether it was measured as these records will be."""
         runner = self.pool.runner
         ours = model_name(runner.board.name), runner.board.emulated, runner.compiler
+        counts_cycles = runner.board.platform == "qemu" and self.pool.cpu.cycle_model
+        # Older records of such a board may be in instructions.
+        if counts_cycles and record.unit != "cycles":
+            return False
         return (record.board, record.emulated, record.compiler) == ours
 
     def measure(

@@ -24,11 +24,11 @@ class Pool:
     def measure(self, codes: Sequence[Code]) -> Generator[tuple[int, Outcome], None, None]:
         """Give each trial's position and outcome once, as they come."""
         events: queue.Queue[tuple[int, Outcome] | Future[list[_Image]]] = queue.Queue()
-        stop, control = threading.Event(), image_bytes(self.cpu, [])
+        stop, control = threading.Event(), image_bytes(self.runner.board, [])
 
         def run(image: _Image) -> list[_Image]:
             """Return the smaller images to try in place of one that cannot be built."""
-            content = image_bytes(self.cpu, [codes[n] for n in image])
+            content = image_bytes(self.runner.board, [codes[n] for n in image])
             request = Request(content, list(range(len(image))), control)
             with contextlib.closing(self.runner.run(request, self._timing)) as outcomes:
                 for outcome in outcomes:

@@ -33,6 +33,8 @@ class Task:
     costs: dict[int, float] = field(default_factory=dict)
     #: Those that were measured themselves, in order. The others share the code of one of these.
     measured: list[int] = field(default_factory=list)
+    #: Those that the search may not propose.
+    excluded: set[int] = field(default_factory=set)
 
     @property
     def workload(self) -> Workload:
@@ -40,7 +42,11 @@ class Task:
 
     @property
     def untried(self) -> list[int]:
-        return [index for index in range(len(self.space)) if index not in self.costs]
+        return [
+            index
+            for index in range(len(self.space))
+            if index not in self.costs and index not in self.excluded
+        ]
 
     @property
     def best(self) -> int | None:
@@ -59,6 +65,14 @@ class Task:
     def stake(self) -> float:
         """What an invocation of the model still spends on it, which bounds what it can gain."""
         return 0.0 if self.best is None else self.weight * self.costs[self.best]
+
+    def hold(self, knobs: Config) -> None:
+        """Exclude the configurations that have another value for one of these knobs."""
+        self.excluded = {
+            index
+            for index, config in enumerate(self.space)
+            if any(config.get(knob, value) != value for knob, value in knobs.items())
+        }
 
     def add(self, index: int, cost: float) -> None:
         if index not in self.measured:

@@ -45,6 +45,7 @@ def tune_model(
     trials: int = 1000,
     tuner: str = "xgb",
     tasks: Sequence[int] | None = None,
+    knobs: Config | None = None,
     early_stopping: int | None = None,
     number: int = 10,
     repeat: int = 1,
@@ -71,6 +72,8 @@ def tune_model(
         `xgb`, `random`, `gridsearch` or `ga`.
     tasks
         The numbers of the tasks to tune; all by default.
+    knobs
+        Values to hold, such as `{"weights": "flash"}`. The search proposes no others.
     early_stopping
         Leave a task after this many trials without a gain.
     number, repeat, min_repeat_ms
@@ -128,13 +131,14 @@ def tune_model(
     before = Lookup(cpu, name, given.records, compiler)
     every = tasks_of(prepared.schedule(), Lookup(cpu, name), before)
     chosen = _selected(every, tasks)
+    _hold(chosen, knobs or {})
     append_records(log, [])
 
     measurer = Measurer(pool, chosen)
     history = _resume(chosen, measurer, earlier.records) + given.records
     experience = experience_of(history + read_database(cpu).records)
     search = Search(chosen, make_tuner(tuner, seed, cpu, experience), measurer, early_stopping)
-    total = min(trials, sum(len(task.space) for task in chosen))
+    total = min(trials, sum(len(task.space) - len(task.excluded) for task in chosen))
     new: list[Record] = []
 
     def replace_failed() -> None:
@@ -219,6 +223,16 @@ def _selected(every: list[Task], numbers: Sequence[int] | None) -> list[Task]:
                 f"there is no task {number}: the last is {len(every) - 1}. See --tasks list."
             )
     return [task for n, task in enumerate(every) if numbers is None or n in numbers]
+
+
+def _hold(tasks: Sequence[Task], knobs: Config) -> None:
+    for task in tasks:
+        task.hold(knobs)
+        if not task.untried:
+            settings = " ".join(f"{knob}={value}" for knob, value in knobs.items())
+            raise TvmRnnError(
+                f"no configuration of {task.workload} has {settings}. Hold fewer knobs."
+            )
 
 
 def _resume(tasks: Sequence[Task], measurer: Measurer, records: Sequence[Record]) -> list[Record]:

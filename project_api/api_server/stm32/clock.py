@@ -10,6 +10,7 @@ from api_server.stm32.parts import Part
 from api_server.stm32.steps import Step
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.targets.boards import Board
+from tvm_rnn.targets.flash import least_wait_states
 
 MHZ = 1_000_000
 _MSI_HZ = 4 * MHZ
@@ -41,7 +42,7 @@ def plan_clock(board: Board, part: Part) -> ClockPlan:
     mhz = min(board.clock_hz // MHZ, part.core_mhz)
     ahb = next(divisor for divisor in (1, 2) if mhz <= part.ahb_mhz * divisor)
     apb = next(divisor for divisor in (1, 2, 4) if mhz <= _apb_mhz(part, mhz) * ahb * divisor)
-    wait_states = max((mhz - 1) // (ahb * family.mhz_per_wait_state), family.least_wait_states)
+    wait_states = _wait_states(board, family, mhz * MHZ // ahb)
 
     to_hsi = [cr.wait(HSIRDY=1), *_switch(family, family.hsi_source), *family.divide_buses(1, 1)]
     steps = [
@@ -63,6 +64,19 @@ def plan_clock(board: Board, part: Part) -> ClockPlan:
             0, Clock(cfgr.wait(SWS=family.pll_source), mhz * MHZ, mhz * MHZ // ahb // apb)
         )
     return ClockPlan(steps, to_hsi, clocks)
+
+
+def _wait_states(board: Board, family: Family, ahb_hz: int) -> int:
+    """The fewest that the part allows, unless the board asks for more."""
+    least = max(least_wait_states(str(board.part), ahb_hz), family.least_wait_states)
+    high, low = family.acr.fields["LATENCY"]
+    most, wanted = (2 << high - low) - 1, int(board.flash_timing.get("wait_states", least))
+    if not least <= wanted <= most:
+        raise TvmRnnError(
+            f"the {board.part} of {board.name} cannot run with {wanted} wait states at that clock. "
+            f"Set flash_timing.wait_states to {least} to {most}, or leave it out."
+        )
+    return wanted
 
 
 def _apb_mhz(part: Part, mhz: int) -> int:

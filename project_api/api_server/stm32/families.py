@@ -1,7 +1,7 @@
 """The registers of each STM32 family, and the parts of the clock sequence that differ.
 
 Frequencies are in MHz. Where a family has several PLLs, the first goes by the plain name: PLLON
-for PLL1ON. Wait states are for a supply of 2.7 V or more.
+for PLL1ON. Wait states come from `tvm_rnn/targets/flashes.json`.
 """
 
 from abc import ABC, abstractmethod
@@ -51,7 +51,6 @@ class Family(ABC):
     #: Values of SW and SWS. Where the HSI is not 0, the part starts on its 4 MHz MSI.
     hsi_source: int
     pll_source: int
-    mhz_per_wait_state: int
     #: What the HSI needs before the core voltage has been raised.
     least_wait_states = 0
     pll_input_mhz: int
@@ -109,7 +108,6 @@ class G0(Family):
     apb2 = Register("RCC_APBENR2", 0x40021040, USART1EN=14)
     acr = Register("FLASH_ACR", 0x40022000, LATENCY=(2, 0), PRFTEN=8, ICEN=9)
     hsi_source, pll_source = 0, 2
-    mhz_per_wait_state = 24
     pll_input_mhz, vco_mhz = 4, (96, 344)
     gpio_address, gpio_enable = 0x50000000, Register("RCC_IOPENR", 0x40021034)
 
@@ -148,7 +146,6 @@ class F4(Family):
     pwr_csr = Register("PWR_CSR", 0x40007004, VOSRDY=14, ODRDY=16, ODSWRDY=17)
     acr = Register("FLASH_ACR", 0x40023C00, LATENCY=(3, 0), PRFTEN=8, ICEN=9, DCEN=10)
     hsi_source, pll_source = 0, 2
-    mhz_per_wait_state = 30
     # The F401 wants both the VCO and N to be at least 192.
     pll_input_mhz, vco_mhz = 1, (192, 432)
     gpio_address, gpio_enable = 0x40020000, Register("RCC_AHB1ENR", 0x40023830)
@@ -215,7 +212,7 @@ class H7(Family):
     axi_sram = Register("AXI_TARG7_FN_MOD", 0x51008108, READ_ISS_OVERRIDE=0)
     hsi_mhz = 64
     hsi_source, pll_source = 0, 3
-    mhz_per_wait_state, least_wait_states = 70, 1
+    least_wait_states = 1
     pll_input_mhz, vco_mhz = 16, (192, 836)
     gpio_address, gpio_enable = 0x58020000, Register("RCC_AHB4ENR", 0x580244E0)
 
@@ -271,7 +268,6 @@ class L4(Family):
     pwr_cr2 = Register("PWR_CR2", 0x40007004, IOSV=9)
     acr = Register("FLASH_ACR", 0x40022000, LATENCY=(2, 0), PRFTEN=8, ICEN=9, DCEN=10)
     hsi_source, pll_source = 1, 3
-    mhz_per_wait_state = 16
     pll_input_mhz, vco_mhz = 4, (96, 344)
     gpio_address, gpio_enable = 0x48000000, Register("RCC_AHB2ENR", 0x4002104C)
 
@@ -294,7 +290,6 @@ class L4(Family):
 
 class L4Plus(L4):
     pwr_cr5 = Register("PWR_CR5", 0x40007080, R1MODE=8)
-    mhz_per_wait_state = 20
     soft_start_mhz = 80
 
     def power_before_pll(self, mhz: int) -> list[Step]:
@@ -319,7 +314,7 @@ class U5(Family):
     acr = Register("FLASH_ACR", 0x40022000, LATENCY=(3, 0), PRFTEN=8)
     icache = Register("ICACHE_CR", 0x40030400, EN=0)
     hsi_source, pll_source = 1, 3
-    mhz_per_wait_state, least_wait_states = 32, 1
+    least_wait_states = 1
     pll_input_mhz, vco_mhz = 16, (128, 544)
     soft_start_mhz = 80
     gpio_address, gpio_enable = 0x42020000, Register("RCC_AHB2ENR1", 0x46020C8C)

@@ -33,6 +33,7 @@ struct port_facts port_describe(void) {
     return (struct port_facts){
         .unit = PORT_UNIT,
         .emulated = true,
+        .clock_hz = PORT_CLOCK_HZ,
         .model_flash = layout_model_flash(),
         .model_ram = layout_model_ram(),
     };
