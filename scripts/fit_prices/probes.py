@@ -182,4 +182,4 @@ def _kernels(cpu: Target) -> Iterator[Probe]:
             kernel = Kernel(variant, variant.name, input_type, columns, chosen, result_stride=128)
             init = [_REALS] * input_type.is_float
             calls = [[_REALS, _REALS, _RESULTS, Expr.number(passes), *init] for passes in _PASSES]
-            yield kernel_function(f"kernel{number}_{serial}", kernel), calls
+            yield kernel_function(f"kernel{number}_{serial}", kernel, cpu), calls

@@ -11,10 +11,14 @@ import pytest
 from model_generators.tflite.builder import Graph, Tensor, constant
 from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
-from tests.support.harness import assert_same, check, compile_to, needs_arm
+from tests.support.harness import assert_same, call, check, compile_to, needs_arm
 from tvm_rnn.driver.choose.lookup import Lookup
+from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.lower.emit.kernels import kernel_function
+from tvm_rnn.lower.schedule.program import Kernel
 from tvm_rnn.lower.schedule.workloads import Decision, MatvecWorkload
 from tvm_rnn.support.files import data_directory
+from tvm_rnn.targets.cpus import find_cpu
 from tvm_rnn.targets.variants import CURVE_METHODS, PASS_VERSION, VARIANTS
 
 CPUS = {"portable": None, "dsp": "cortex-m4", "helium": "cortex-m55"}
@@ -133,7 +137,7 @@ def test_the_last_configuration_has_every_unusual_setting(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_the_curves_with_small_tables_on_every_input(tmp_path, monkeypatch, dtype):
-    knob, (_, methods) = next(item for item in CURVE_METHODS.items() if dtype in item[1][0])
+    knob, (_, methods) = next(item for item in CURVE_METHODS.items() if DType(dtype) in item[1][0])
     choosing(monkeypatch, lambda space: next(c for c in space if c.get(knob) == methods[-1]))
     graph, results, x = Graph(), [], np.linspace(-30, 30, 4001, dtype="f")
     if dtype != "float32":
@@ -151,8 +155,63 @@ def test_the_curves_with_small_tables_on_every_input(tmp_path, monkeypatch, dtyp
 
 
 def test_a_changed_kernel_has_a_new_version():
-    """If this fails because a kernel's speed has changed, raise its version and `make tune-db`."""
+    """If this fails, `make tune-db`. Raise the version if users' records would now mislead."""
     files = sorted({v.template for v in VARIANTS} | {"dsp/matvec_integer.j2"})
     text = "".join((data_directory("kernels") / name).read_text() for name in files)
     versions = sum(variant.version for variant in VARIANTS) + PASS_VERSION
-    assert (hashlib.sha256(text.encode()).hexdigest()[:8], versions) == ("1c0b7473", 15)
+    assert (hashlib.sha256(text.encode()).hexdigest()[:8], versions) == ("0ff092f6", 15)
+
+
+def loops_of(objects):
+    """For each matrix kernel, the address range of each loop."""
+    command = ["arm-none-eabi-objdump", "-d", "-marmv8.1-m.main", objects]
+    for name, body in re.findall(r"(?s)<(matvec_\w+)>:\n(.*?)(?:\n\n|\Z)", call(command).decode()):
+        branches = re.findall(r"(\w+):\t[^\t]+\t(?:bne\S*|le)\t(?:lr, )?(\w+) <", body)
+        yield name, [range(int(start, 16), int(end, 16) + 4) for end, start in branches], body
+
+
+def built_kernels(tmp_path, variant):
+    """In every configuration, at widths around those where the code is longest."""
+    cpu, (dtype, *_) = find_cpu(CPUS[variant.isa]), variant.operands
+    text = ["#include <stdint.h>", "#define RNN_NATIVE 1", "#define RNN_IN_REGISTER"]
+    text.append("#define RNN_ASSEMBLY __attribute__((naked))")
+    for values in itertools.product(*variant.knobs.values()):
+        knobs = tuple(zip(variant.knobs, values, strict=True))
+        for columns in (6, 7, 9, 11, 15, 32, 36, 38, 40, 44, 54, 64, 75, 128, 257):
+            kernel = Kernel(variant, variant.name, dtype, columns, knobs, result_stride=2000)
+            text.append(kernel_function(f"matvec_{len(text)}", kernel, cpu).text(""))
+    (tmp_path / "kernels.c").write_text("\n".join(text))
+    flags = cpu.compiler_flags(next(iter(cpu.fpus)))
+    call(["arm-none-eabi-gcc", *flags, "-c", tmp_path / "kernels.c", "-o", tmp_path / "kernels.o"])
+    found = list(loops_of(tmp_path / "kernels.o"))
+    assert len(found) == len(text) - 4
+    return found
+
+
+def dense_variants(isa):
+    return [pytest.param(v, id=v.name) for v in VARIANTS if v.isa == isa and "matvec" in v.template]
+
+
+@needs_arm
+@pytest.mark.parametrize("variant", dense_variants("dsp"))
+def test_every_loop_of_a_cortex_m4_kernel_fits_the_cache(tmp_path, variant):
+    longest = max(len(loop) for _, loops, _ in built_kernels(tmp_path, variant) for loop in loops)
+    assert 512 < longest <= 1024 - 32  # it may start anywhere in a line
+
+
+@needs_arm
+@pytest.mark.parametrize("variant", dense_variants("helium"))
+def test_vector_instructions_in_loops_are_aligned(tmp_path, variant):
+    for name, loops, body in built_kernels(tmp_path, variant):
+        vectors = [int(at, 16) for at in re.findall(r"(\w+):\t[^\t]+\tv\S+\t.*\bq\d", body)]
+        looped = [at for at in vectors if any(at in loop for loop in loops)]
+        assert looped
+        assert not any(at % 4 for at in looped), name
+
+
+@needs_arm
+@pytest.mark.parametrize("steps", [2, 7])
+def test_the_cortex_m7_has_its_own_order(tmp_path, steps):
+    compiled = check(tmp_path, dense_layers("int8", [(29, 75)], steps=steps), "cortex-m7")
+    text = (compiled.include / "tvmgen_default_kernels.h").read_text()
+    assert re.search(r"smlad [^;\n]*; ldr", text)

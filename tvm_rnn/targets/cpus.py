@@ -32,6 +32,10 @@ class Target:
     cycle_model: str | None = None
     #: VFMA beats VMUL followed by VADD. On the Cortex-M4 and M33 it takes three cycles to two.
     fast_fma: bool = False
+    #: It starts a load or a shift together with a multiplication, if they are neighbours.
+    dual_issue: bool = False
+    #: The instruction cache of its usual chips, where that is small enough to limit a loop.
+    loop_bytes: int | None = None
 
     @property
     def lanes(self) -> int:

@@ -17,23 +17,25 @@ class Unrolled:
     resident: int = 0
 
 
-def evenly(groups: int, size: int) -> Unrolled:
+def evenly(groups: int, size: int, room: int) -> Unrolled:
+    """The longest loop of at most `size` groups that leaves at most `room` groups of code."""
+    size = next(n for n in range(size, 0, -1) if min(n + groups % n, groups) <= room or n == 1)
     return Unrolled(groups % size, groups // size, size)
 
 
-def after_a_head(groups: int, most: int) -> Unrolled:
+def after_a_head(groups: int, most: int, room: int) -> Unrolled:
     """The fastest cut with a loop of at most `most` groups, and little more code than that."""
-    if groups <= most + most // 4:
+    if groups <= min(most + most // 4, room):
         return Unrolled(groups, 0, 0)
     cuts = (((groups - 1) // size, size) for size in range(most, 0, -1))
     return next(
         Unrolled(groups - trips * size, trips, size)
         for trips, size in cuts
-        if groups - (trips - 1) * size <= most + most // 4 + 1
+        if groups - (trips - 1) * size <= min(most + most // 4 + 1, room)
     )
 
 
-def around_registers(groups: int, size: int) -> Unrolled:
+def around_registers(groups: int, size: int, _room: int) -> Unrolled:
     resident = groups if groups <= _VECTORS_FOR_X else _VECTORS_FOR_X - 1
     streamed = groups - resident
     trips = (streamed - 1) // size if streamed > 2 * size else 0

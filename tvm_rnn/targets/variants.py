@@ -28,6 +28,8 @@ Knobs = Mapping[str, int]
 ROW_MAGNITUDE_LIMIT = 2**16
 #: Every variant's `vectors` divides this.
 MAX_VECTORS = 4
+#: The code around a pass's chunks, and a cache line for where the loop happens to start.
+_PASS_BYTES = 96
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,29 @@ class Variant:
     staged: bool = False
     #: The time steps that share each load of a weight.
     vectors: int = 1
-    #: Divides so many chunks of columns between straight code and a loop, given `unroll`.
-    cut: Callable[[int, int], Unrolled] = evenly
+    #: From so many columns, that sharing is worth the RAM that it takes.
+    shares_from: int = 16
+    #: Divides so many chunks of columns between straight code and a loop, given `unroll` and the
+    #: chunks whose code an instruction cache has room for.
+    cut: Callable[[int, int, int], Unrolled] = evenly
+    #: Of the code for one chunk: the bytes for each row, and those besides.
+    chunk_bytes: tuple[float, float] = (0, 0)
     #: Improves on the first value of each knob, given the CPU, the rows and the columns.
     heuristic: Callable[[Target, int, int], Knobs] = lambda _cpu, _rows, _columns: {}
-    #: Raise it when the code's speed changes, which makes earlier tuning records stale.
+    #: Raise it when earlier tuning records would choose badly. That makes them stale.
     version: int = 1
 
     def default_knobs(self, cpu: Target, rows: int, columns: int) -> Knobs:
         usual = {knob: values[0] for knob, values in self.knobs.items()}
         return {**usual, **self.heuristic(cpu, rows, columns)}
+
+    def loops(self, cpu: Target, columns: int, knobs: Knobs) -> Unrolled:
+        """A loop that is a little too long for the cache would miss on every line."""
+        chunks, (per_row, besides) = -(-columns // self.packing.chunk), self.chunk_bytes
+        room = chunks
+        if cpu.loop_bytes and per_row:
+            room = int((cpu.loop_bytes - _PASS_BYTES) / (per_row * knobs["rows"] + besides))
+        return self.cut(chunks, knobs.get("unroll", 1), room)
 
     def pack(self, input_type: DType, weights: Array, rows: int) -> Array:
         """What lies in flash for whole passes of `rows` rows each."""
@@ -63,6 +78,10 @@ class Variant:
         """Of the elements of that."""
         sample = np.zeros((2, 2), self.operands[input_type].dtype)
         return DType.of(self.pack(input_type, sample, 2).dtype)
+
+
+def _with_fast_fma(cpu: Target, _rows: int, _columns: int) -> Knobs:
+    return {"fma": int(cpu.fast_fma)}
 
 
 def _dsp_float_heuristic(cpu: Target, rows: int, _columns: int) -> Knobs:
@@ -91,13 +110,26 @@ VARIANTS = [
         vectors=2,
     ),
     Variant(
+        "dsp.float32_four_steps",
+        "dsp",
+        _FLOAT,
+        "dsp/matvec_float32_steps.c.j2",
+        {"rows": (4,), "unroll": (8, 4), "fma": (0, 1)},
+        vectors=4,
+        shares_from=24,
+        chunk_bytes=(32, 8),
+        heuristic=_with_fast_fma,
+    ),
+    Variant(
         "dsp.float32_two_steps",
         "dsp",
         _FLOAT,
         "dsp/matvec_float32_steps.c.j2",
-        {"rows": (8, 6), "unroll": (4, 8), "fma": (0, 1)},
+        {"rows": (8, 6), "unroll": (8, 4), "fma": (0, 1)},
         vectors=2,
-        heuristic=lambda cpu, _rows, _columns: {"fma": int(cpu.fast_fma)},
+        shares_from=8,
+        chunk_bytes=(16, 8),
+        heuristic=_with_fast_fma,
     ),
     Variant(
         "dsp.float32",
@@ -105,15 +137,8 @@ VARIANTS = [
         _FLOAT,
         "dsp/matvec_float32.c.j2",
         {"rows": (12, 16, 10, 8), "unroll": (8, 4), "fma": (0, 1)},
+        chunk_bytes=(8.4, 2),
         heuristic=_dsp_float_heuristic,
-    ),
-    Variant(
-        "dsp.float32_four_steps",
-        "dsp",
-        _FLOAT,
-        "dsp/matvec_float32_steps.c.j2",
-        {"rows": (4,), "unroll": (4, 8), "fma": (0, 1)},
-        vectors=4,
     ),
     Variant(
         "dsp.int8_two_steps",
@@ -123,8 +148,10 @@ VARIANTS = [
         {"rows": (4,), "unroll": (16, 4, 32)},
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
         staged=True,
-        cut=after_a_head,
         vectors=2,
+        shares_from=8,
+        cut=after_a_head,
+        chunk_bytes=(12, 8),
     ),
     Variant(
         "dsp.int8_pairs",
@@ -135,6 +162,7 @@ VARIANTS = [
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
         staged=True,
         cut=after_a_head,
+        chunk_bytes=(7.75, 2),
     ),
     Variant(
         "dsp.int16_pairs",
@@ -145,6 +173,7 @@ VARIANTS = [
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
         staged=True,
         cut=after_a_head,
+        chunk_bytes=(8, 3),
     ),
     Variant(
         "dsp.bytes",
@@ -155,6 +184,7 @@ VARIANTS = [
         Packing(chunk=4, column_multiple=4, column_order=(0, 2, 1, 3)),
         staged=True,
         cut=after_a_head,
+        chunk_bytes=(20, 6),
     ),
     Variant(
         "dsp.halfwords",
@@ -165,16 +195,7 @@ VARIANTS = [
         Packing(chunk=2, column_multiple=2, widened=True),
         staged=True,
         cut=after_a_head,
-    ),
-    Variant(
-        "helium.float32_two_steps",
-        "helium",
-        _FLOAT,
-        "helium/matvec_float32.c.j2",
-        {"rows": (12, 8), "unroll": (8, 4)},
-        Packing(row_multiple=4),
-        vectors=2,
-        cut=lambda columns, unroll: evenly(columns, unroll // 2),
+        chunk_bytes=(8, 3),
     ),
     Variant(
         "helium.float32",
@@ -183,6 +204,17 @@ VARIANTS = [
         "helium/matvec_float32.c.j2",
         {"rows": (28, 24, 16), "unroll": (8, 4)},
         Packing(row_multiple=4),
+    ),
+    # VFMA sets the pace, so sharing pays only where the weights come slowly.
+    Variant(
+        "helium.float32_two_steps",
+        "helium",
+        _FLOAT,
+        "helium/matvec_float32.c.j2",
+        {"rows": (12, 8), "unroll": (8, 4)},
+        Packing(row_multiple=4),
+        vectors=2,
+        cut=lambda columns, unroll, room: evenly(columns, unroll // 2, room),
     ),
     Variant(
         "helium.int8",

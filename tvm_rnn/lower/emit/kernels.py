@@ -5,21 +5,23 @@ from tvm_rnn.code.statements import Block, Function, Loop, Parameter, Part, Stat
 from tvm_rnn.code.templates import render
 from tvm_rnn.ir.dtypes import FLOAT32, INT16, INT32, DType
 from tvm_rnn.lower.schedule.program import Kernel
+from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.unrolling import Unrolled
 
 #: A load from within so many bytes of its pointer has a 16-bit encoding.
 _NEAR_BYTES = 128
 
 
-def kernel_function(name: str, kernel: Kernel) -> Function:
+def kernel_function(name: str, kernel: Kernel, cpu: Target) -> Function:
     variant, knobs = kernel.variant, dict(kernel.knobs)
     packing, is_float = variant.packing, kernel.input_type.is_float
-    loops = variant.cut(-(-kernel.columns // packing.chunk), knobs.get("unroll", 1))
+    loops = variant.loops(cpu, kernel.columns, knobs)
 
     def text(inner_loop: str) -> str:
         return render(
             "module/matvec.c.j2",
             name=name,
+            cpu=cpu,
             variant=variant,
             packing=packing,
             columns=kernel.columns,

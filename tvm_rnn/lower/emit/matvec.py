@@ -22,18 +22,19 @@ from tvm_rnn.lower.emit.addresses import TRIP, Names, each_row
 from tvm_rnn.lower.emit.kernels import kernel_function
 from tvm_rnn.lower.emit.moves import copy_row
 from tvm_rnn.lower.schedule.program import Kernel, Matvec, Ref
+from tvm_rnn.targets.cpus import Target
 
 #: The elements that a trip of staging takes, and the trips that are written out.
 _STAGED_AT_ONCE = _STAGING_UNROLL = 4
 
 
 class MatvecWriter:
-    def __init__(self, names: Names, lane_count: int) -> None:
-        self._names, self._lane_count = names, lane_count
+    def __init__(self, names: Names, cpu: Target) -> None:
+        self._names, self._cpu = names, cpu
         self._kernels: dict[Kernel, str] = {}
 
     def functions(self) -> list[Function]:
-        return [kernel_function(name, kernel) for kernel, name in self._kernels.items()]
+        return [kernel_function(name, kernel, self._cpu) for kernel, name in self._kernels.items()]
 
     def statements(self, task: Matvec, trips: int) -> Block:
         refs, zero = [task.x, task.y, task.init or task.y], Expr.number(0)
@@ -77,7 +78,7 @@ class MatvecWriter:
                 body.append(widening(dtype, to, x, columns, padded))
             else:
                 to = self._names.pointer(staged, extra=k)
-                body.append(interleaving(dtype, to, x, columns, vectors, self._lane_count))
+                body.append(interleaving(dtype, to, x, columns, vectors, self._cpu.lanes))
         return body
 
     def _skip(self, task: Matvec, rows: Sequence[Position]) -> Block:

@@ -34,7 +34,7 @@ class TaskWriter:
         self._externs: dict[CFunction, str] = {}
 
         self.names = Names(program)
-        self.matvecs = MatvecWriter(self.names, self._lane_count)
+        self.matvecs = MatvecWriter(self.names, program.cpu)
         self.functions: list[st.Function] = []
         self.body: list[st.Statement] = []
 

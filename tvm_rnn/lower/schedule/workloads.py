@@ -24,9 +24,8 @@ from tvm_rnn.targets.variants import (
 )
 from tvm_rnn.targets.weights import WeightFormat
 
-#: On fewer columns, sharing weight loads among steps saves too little for the RAM that it takes.
-#: The upper limits keep the offsets between the steps' vectors within reach of an instruction.
-_SHARED_COLUMNS, _MAX_SHARED_ROWS = range(16, 1800), 4000
+#: These keep the offsets between the vectors of several steps within reach of an instruction.
+_MAX_SHARED_COLUMNS, _MAX_SHARED_ROWS = 1799, 4000
 
 
 def _combinations(knobs: Mapping[str, Sequence[int | str]]) -> Iterator[Config]:
@@ -69,7 +68,9 @@ class MatvecWorkload:
         return MatvecWorkload(DType(input_type), weights, rows, columns, trips, bool(ahead))
 
     def _variants(self, cpu: Target) -> list[Variant]:
-        shares = self.ahead and self.columns in _SHARED_COLUMNS and self.rows <= _MAX_SHARED_ROWS
+        shares = (
+            self.ahead and self.columns <= _MAX_SHARED_COLUMNS and self.rows <= _MAX_SHARED_ROWS
+        )
         return [
             variant
             for isa in dict.fromkeys((cpu.isa, "portable"))
@@ -91,9 +92,13 @@ class MatvecWorkload:
         ]
 
     def heuristic(self, cpu: Target) -> Config:
-        variant = next(v for v in self._variants(cpu) if -self.trips % v.vectors * 8 <= self.trips)
+        variant = next(v for v in self._variants(cpu) if v.vectors == 1 or self._is_worth(v))
         knobs = variant.default_knobs(cpu, self.rows, self.columns)
         return {"kernel": variant.name, **knobs, "weights": "flash"}
+
+    def _is_worth(self, sharing: Variant) -> bool:
+        idle_steps = -self.trips % sharing.vectors
+        return self.columns >= sharing.shares_from and 8 * idle_steps <= self.trips
 
     @staticmethod
     def version(config: Config) -> str | None:
