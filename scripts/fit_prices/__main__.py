@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -46,13 +48,18 @@ def main() -> None:
     directory = parser.parse_args().directory.resolve()
     bench, cpus = Bench(directory), [CPUS[core] for core in _COMPILERS]
     groups: dict[tuple[str, str], list[Weighted]] = defaultdict(list)
-    for number, module in enumerate(modules(directory, cpus)):
-        core = str(module.program.cpu.name)
-        print(f"Model {number // len(cpus)} on the {core}", flush=True)
-        probed = [(with_probes(module), _PROBE_WEIGHT)] if number < len(cpus) else []
-        for each, weight in [*probed, (module, 1.0)]:
-            for seen in (x for c in _COMPILERS[core] for x in observe(bench, each, c)):
-                groups[seen.column, seen.quantity].append((seen, weight))
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        jobs = []
+        for number, module in enumerate(modules(directory, cpus)):
+            probed = [(with_probes(module), _PROBE_WEIGHT)] if number < len(cpus) else []
+            for each, weight in [*probed, (module, 1.0)]:
+                for compiler in _COMPILERS[str(module.program.cpu.name)]:
+                    seen = observe(bench, each, compiler)
+                    jobs.append((threads.submit(list[Observation], seen), weight))
+        for number, (job, weight) in enumerate(jobs, 1):
+            for found in job.result():
+                groups[found.column, found.quantity].append((found, weight))
+            print(f"Build {number} of {len(jobs)}", flush=True)
 
     prices: Prices = defaultdict(lambda: defaultdict(lambda: [0.0] * len(Price._fields)))
     for (column, quantity), group in groups.items():

@@ -6,6 +6,8 @@ import hashlib
 import json
 import re
 import subprocess
+import tempfile
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -18,7 +20,7 @@ from api_server import costs
 from tests.fuzz.compilers.firmware import Build, Firmware, emulator
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.lower.emit.interface import Interface, TensorInfo
-from tvm_rnn.support.files import data_directory
+from tvm_rnn.support.files import data_directory, write_atomically
 from tvm_rnn.targets.cpus import CPUS
 
 #: The second call is timed, up to the start of the third.
@@ -45,11 +47,18 @@ class Bench:
 
     def __init__(self, directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        self._directory, self._firmware = directory, Firmware(directory)
+        self._directory, self._own = directory, threading.local()
         self._plugin = directory / "clock.so"
         sources = data_directory("project_api") / "qemu/plugin"
         plugin = costs.plugin_build_arguments(sources, _output("qemu-system-arm", "--version"))
         _output("cc", "-O2", *plugin, "-o", self._plugin)
+
+    @property
+    def _firmware(self) -> Firmware:
+        """Each thread builds in a directory of its own, which goes when the thread does."""
+        if not hasattr(self._own, "scratch"):
+            self._own.scratch = tempfile.TemporaryDirectory(dir=self._directory)
+        return Firmware(Path(self._own.scratch.name))
 
     def measure(
         self, text: str, interface: Interface, core: str, compiler: str, marker: str
@@ -58,7 +67,8 @@ class Bench:
         build = Build(core, compiler, _FLAGS)
         key = hashlib.sha256(f"{build}{CPUS[core].cycle_model}{marker}{text}".encode()).hexdigest()
         if not (kept := self._directory / f"{key}.json").exists():
-            kept.write_text(json.dumps(asdict(self._run(text, interface, build, marker))))
+            found = self._run(text, interface, build, marker)
+            write_atomically(kept, json.dumps(asdict(found)).encode())
         return Measurement(**json.loads(kept.read_text()))
 
     def _run(self, text: str, interface: Interface, build: Build, marker: str) -> Measurement:
