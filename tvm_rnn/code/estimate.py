@@ -13,6 +13,8 @@ from tvm_rnn.targets.prices import prices_of
 
 #: A priced name, with how often it is in the code and how often it runs.
 Use = tuple[str, float, float]
+#: What a function has been called with, by the names of its parameters.
+Arguments = Mapping[str, Expr]
 
 _OPERATORS = {"*": "multiply", "/": "divide", "%": "divide"}
 #: Larger integers take an instruction of their own, or a register.
@@ -32,10 +34,13 @@ class Estimator:
     def function_bytes(self, name: str) -> int:
         return self._bytes(self._written[name])
 
+    def block_bytes(self, block: st.Block) -> int:
+        return self._bytes(self.written(block))
+
     def loop_bytes(self, loop: st.Loop) -> int:
         """The code that a trip may run, with all that it calls."""
         called = self.reached(st.names_in([loop])) & self.functions.keys()
-        return self._bytes(self.written([loop])) + sum(map(self.function_bytes, called))
+        return self.block_bytes([loop]) + sum(map(self.function_bytes, called))
 
     def stack_bytes(self, name: str) -> int:
         """Of the deepest chain of calls from a function."""
@@ -68,26 +73,23 @@ class Estimator:
         own = {*self.functions[name].names, *self._written[name]}
         return own.union(*(routines()[each].needs for each in own & routines().keys()))
 
-    def _uses(self, block: st.Block, arguments: Mapping[str, Expr] | None) -> Iterator[Use]:
+    def _uses(self, block: st.Block, arguments: Arguments | None) -> Iterator[Use]:
         """With the arguments of the function that it is in, calls are followed."""
         for statement in block:
             inner = self._uses(statement.children, arguments)
             match statement:
                 case st.Part(name, copies, runs):
                     yield name, copies, copies if runs is None else runs
-                case st.Loop(end=end, step=step):
-                    if arguments and isinstance(end, ex.Variable):
-                        end = arguments[end.name]
-                    trips = math.ceil(end.low / step.low) if end.low == end.high else math.inf
-                    copies = max(min(statement.unroll or 1, trips), 1)
+                case st.Loop():
+                    trips, copies = trips_of(statement, arguments)
                     # Compilers leave no loop where one trip does it all.
                     if trips > copies or statement.overhead != "loop":
                         yield statement.overhead, 1, trips / copies
                     yield from _scaled(inner, copies, trips)
-                case st.If(_, share, body, otherwise):
+                case st.If():
                     yield "branch", 1, 1
-                    yield from _scaled(self._uses(body, arguments), 1, share)
-                    yield from _scaled(self._uses(otherwise, arguments), 1, 1 - share)
+                    for share, arm in statement.arms:
+                        yield from _scaled(self._uses(arm, arguments), 1, share)
                 case st.LayerScope() | st.Inlined():
                     yield from inner
                 case _:
@@ -99,8 +101,7 @@ class Estimator:
             yield "call", 1, 1
             yield "argument", len(x.arguments), len(x.arguments)
             if follow_calls:
-                given = {p.name: y for p, y in zip(callee.parameters, x.arguments, strict=False)}
-                yield from _scaled(self._uses(callee.framed, given), 0, 1)
+                yield from _scaled(self._uses(callee.framed, bound_arguments(callee, x)), 0, 1)
             return
         if name := _priced_name(x):
             count = x.lanes if isinstance(x, ex.Libm) else 1
@@ -108,6 +109,17 @@ class Estimator:
         for place, operand in enumerate(x.operands if not isinstance(x, ex.Affine) else ()):
             share = 0.5 if isinstance(x, ex.Choice) and place else 1
             yield from _scaled(self._expression_uses(operand, follow_calls), 1, share)
+
+
+def bound_arguments(callee: st.Function, call: ex.Call) -> Arguments:
+    return {p.name: x for p, x in zip(callee.parameters, call.arguments, strict=False)}
+
+
+def trips_of(loop: st.Loop, arguments: Arguments | None) -> tuple[float, float]:
+    """How often its body runs, and how often that is written out."""
+    end = arguments[loop.end.name] if arguments and isinstance(loop.end, ex.Variable) else loop.end
+    trips = math.ceil(end.low / loop.step.low) if end.low == end.high else math.inf
+    return trips, max(min(loop.unroll or 1, trips), 1)
 
 
 def conversion(*kinds: Kind) -> str:

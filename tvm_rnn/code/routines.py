@@ -22,6 +22,8 @@ class Routine:
     #: Of a row that is linked once for all its users: the bytes of its tables, and its loops.
     table_bytes: int = 0
     loops: int = 0
+    #: Of a table: the bytes that one use reads from each of its parts.
+    read_bytes: Sequence[int] = (4,)
     is_function: bool = False
 
 

@@ -97,6 +97,11 @@ class If(Statement):
     def children(self) -> Block:
         return [*self.body, *self.otherwise]
 
+    @property
+    def arms(self) -> Sequence[tuple[float, Block]]:
+        """Each with the share of the runs that take it."""
+        return (self.share, self.body), (1 - self.share, self.otherwise)
+
 
 @dataclass(frozen=True)
 class LayerScope(Statement):
