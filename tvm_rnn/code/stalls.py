@@ -13,16 +13,22 @@ from tvm_rnn.code.flash_reads import FlashReads
 from tvm_rnn.targets.flash import FlashTiming
 
 #: A loop just beyond the cache misses on every row. Its size is only estimated, so the share of
-#: misses rises between these multiples of the cache's.
-_FITS, _OVERFLOWS = 0.95, 1.15
-#: The core and the prefetch work at once, but neither evenly, so together they take somewhat longer
-#: than the slower: this norm of the two.
-_OVERLAP = 4
+#: misses rises between two multiples of the cache's: for assembly, and for what a compiler makes.
+_ASSEMBLY_LIMITS, _C_LIMITS = (0.98, 1.04), (1.0, 1.4)
 
 
 class Stalls(NamedTuple):
     code: float
     data: float
+
+
+class _Frame(NamedTuple):
+    """The call that a block is run in."""
+
+    arguments: Arguments
+    is_assembly: bool = False
+    #: Its misses of data in a cycle, each of which keeps the flash from reading code.
+    density: float = 0
 
 
 class StallEstimator:
@@ -32,28 +38,27 @@ class StallEstimator:
     def stalls(self, block: st.Block) -> Stalls:
         """Of one run from cold caches, with the functions that it calls."""
         data = self._reads.misses(block) * self._flash.wait_states
-        return Stalls(self._fetching(block, {}, 0), data)
+        return Stalls(self._fetching(block, _Frame({})), data)
 
-    def _fetching(self, block: st.Block, arguments: Arguments, density: float) -> float:
-        """`density` is the misses of data in a cycle, for each of which the flash is taken."""
+    def _fetching(self, block: st.Block, frame: _Frame) -> float:
         straight, stalls = list[st.Statement](), 0.0
         for statement in block:
             if isinstance(statement, st.Loop):
-                trips, copies = trips_of(statement, arguments)
-                again = max(trips - copies, 0) * self._overflow(statement)
+                trips, copies = trips_of(statement, frame.arguments)
+                again = max(trips - copies, 0) * self._overflow(statement, copies, frame)
                 trip = [*statement.body, st.Part(statement.overhead, 1 / copies)]
                 # No prefetch foresees the jump back.
                 stalls += again / copies * self._flash.wait_states
-                stalls += (copies + again) * self._fetching(trip, arguments, density)
+                stalls += (copies + again) * self._fetching(trip, frame)
             elif isinstance(statement, st.If):
-                stalls += sum(s * self._fetching(a, arguments, density) for s, a in statement.arms)
+                stalls += sum(share * self._fetching(arm, frame) for share, arm in statement.arms)
             elif statement.children:
-                stalls += self._fetching(statement.children, arguments, density)
+                stalls += self._fetching(statement.children, frame)
             elif isinstance(statement, st.Evaluate) and self._is_function(statement.call):
                 stalls += self._calling(statement)
             else:
                 straight.append(statement)
-        return stalls + self._straight(straight, density)
+        return stalls + self._straight(straight, frame.density)
 
     def _is_function(self, x: ex.Expr) -> bool:
         return isinstance(x, ex.Call) and x.function in self._estimator.functions
@@ -64,18 +69,31 @@ class StallEstimator:
         density = self._reads.misses([statement]) / max(self._estimator.cost([statement]), 1)
         # The call itself takes a row or so, and both it and the return jump into cold code.
         jumps = 3 * self._flash.wait_states
-        return jumps + self._fetching(callee.framed, bound_arguments(callee, call), density)
+        frame = _Frame(bound_arguments(callee, call), callee.is_assembly, density)
+        return jumps + self._fetching(callee.framed, frame)
 
-    def _overflow(self, loop: st.Loop) -> float:
-        share = self._estimator.loop_bytes(loop) / max(self._flash.code_cache_bytes, 1)
-        return min(max((share - _FITS) / (_OVERFLOWS - _FITS), 0), 1)
+    def _overflow(self, loop: st.Loop, copies: float, frame: _Frame) -> float:
+        """The share of its code that a trip has to read again."""
+        size = self._estimator.loop_bytes(loop) - copies * self._skipped_bytes(loop.body)
+        fits, overflows = _ASSEMBLY_LIMITS if frame.is_assembly else _C_LIMITS
+        caches = size / max(self._flash.code_cache_bytes, 1)
+        return min(max((caches - fits) / (overflows - fits), 0), 1)
+
+    def _skipped_bytes(self, block: st.Block) -> int:
+        """A choice is there for the sake of its shorter arm, so that is taken to be the usual one."""
+        return sum(
+            max(self._estimator.block_bytes([st.Evaluate(arm)]) for arm in (x.first, x.second))
+            for x in st.expressions_in(block)
+            if isinstance(x, ex.Choice)
+        )
 
     def _straight(self, block: st.Block, density: float) -> float:
         flash, cycles = self._flash, self._estimator.cost(block)
-        rows, misses = self._estimator.block_bytes(block) / flash.row_bytes, density * cycles
+        size = max(self._estimator.block_bytes(block) - self._skipped_bytes(block), 0)
+        rows, misses = size / flash.row_bytes, density * cycles
         if not flash.prefetch:
             return rows * flash.wait_states
+        # The core and the prefetch work at once, so the slower sets the pace.
         core = cycles + misses * flash.wait_states
         reading = (rows + misses) * (flash.wait_states + 1)
-        both = float((core**_OVERLAP + reading**_OVERLAP) ** (1 / _OVERLAP))
-        return min(both - core, rows * (flash.wait_states + 1))
+        return min(max(reading - core, 0), rows * (flash.wait_states + 1))

@@ -43,6 +43,27 @@ class BoardFit:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FlashStalls:
+    """The cycles that the core waits for the board's flash."""
+
+    wait_states: int
+    code: int
+    data: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightsInRam:
+    """What a run would take if start-up code copied the weights and the layers' tables to RAM."""
+
+    #: The RAM that they need, and whether the limit on it leaves that much.
+    ram: int
+    fits: bool
+    cost: int
+    seconds: float | None
+    saved_cycles: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Inspection:
     """The result of `inspect_model`. With unsupported operators there are no layers or figures."""
 
@@ -55,12 +76,15 @@ class Inspection:
     flash: MemoryUse | None = None
     #: With the stack, the inputs and the outputs.
     ram: MemoryUse | None = None
-    #: Estimated for GCC with -O2: cycles at no wait states on a Cortex-M4, otherwise instructions.
+    #: Estimated for GCC with -O2: on a Cortex-M4 or M55 cycles with `stalls`, otherwise instructions.
     cost: int | None = None
     unit: CostUnit | None = None
     clock_hz: int | None = None
-    #: The cost at that clock, with one cycle for each instruction if those are the unit.
+    #: The cost at that clock. If instructions are the unit, a cycle for each, and the `stalls`.
     seconds: float | None = None
+    #: Both only for a board whose flash has wait states.
+    stalls: FlashStalls | None = None
+    weights_in_ram: WeightsInRam | None = None
     #: If it is over a limit: what other options would give.
     savings: tuple[Saving, ...] = ()
     #: If no board was named: every board with known memories.
