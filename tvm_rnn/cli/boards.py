@@ -25,9 +25,14 @@ def add_parser(commands: Any) -> None:
 def execute(args: argparse.Namespace) -> None:
     boards = [find_board(args.board)] if args.board else list_boards()
     if args.json:
-        print(json.dumps([asdict(board) for board in boards], indent=2))
+        print(json.dumps([_facts(board) for board in boards], indent=2))
         return
     print(format_table([_HEADINGS, *map(_cells, boards)], "<<<<>>><", ""))
+
+
+def _facts(board: Board) -> dict[str, Any]:
+    """With all of its flash's timing, also what follows from its part and clock."""
+    return asdict(board) | {"flash_timing": asdict(board.slow_flash) if board.slow_flash else None}
 
 
 def _cells(board: Board) -> tuple[str, ...]:

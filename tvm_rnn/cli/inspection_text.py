@@ -11,10 +11,6 @@ from tvm_rnn.report import IN_FILE, MemoryUse
 from tvm_rnn.support.tables import format_table
 
 _WIDTH = 96
-_ASSUMPTIONS = {
-    "cycles": "with no wait states; slow flash adds to it",
-    "instructions": "at one instruction a cycle; real cores differ, and slow flash adds to it",
-}
 
 
 def format_inspection(inspection: Inspection, model: str) -> str:
@@ -42,8 +38,9 @@ def format_inspection(inspection: Inspection, model: str) -> str:
     if inspection.seconds is not None and inspection.clock_hz:
         lines.append(
             f"Latency  about {_duration(inspection.seconds)} at {inspection.clock_hz / 1e6:g} MHz, "
-            + _ASSUMPTIONS[inspection.unit]
+            + inspection.assumptions
         )
+    lines += _stalls(inspection)
     lines += [f"Note     {note}" for note in inspection.notes]
     lines += _boards(inspection.boards)
     is_judged = inspection.fits and (inspection.flash.limit or inspection.ram.limit)
@@ -78,6 +75,15 @@ def _layer_table(inspection: Inspection) -> str:
     return format_table(rows, "<<<>>>><", indent="")
 
 
+def _stalls(inspection: Inspection) -> Iterator[str]:
+    if stalls := inspection.stalls:
+        yield f"Waiting  about {stalls.data:,} cycles for data in flash, and {stalls.code:,} for code"
+    if advice := inspection.ram_advice:
+        yield textwrap.fill(
+            advice, _WIDTH, initial_indent="Faster   ", subsequent_indent=" " * 9, break_on_hyphens=False
+        )
+
+
 def _use(use: MemoryUse) -> str:
     if use.limit is None:
         return f"about {use.size:,} B"
@@ -108,7 +114,7 @@ def _boards(boards: Sequence[BoardFit]) -> Iterator[str]:
     ]
     yield ""
     if len(rows) > 1:
-        yield "Boards that fit (no wait states; one instruction a cycle, except on the M4):"
+        yield "Boards that fit (with known wait states; one instruction a cycle, except on the M4 and M55):"
         yield format_table(rows, "<<>>>>>")
     else:
         yield "No real board fits. Name one with --board to see what would help."

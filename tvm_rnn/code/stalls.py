@@ -15,6 +15,9 @@ from tvm_rnn.targets.flash import FlashTiming
 #: A loop just beyond the cache misses on every row. Its size is only estimated, so the share of
 #: misses rises between two multiples of the cache's: for assembly, and for what a compiler makes.
 _ASSEMBLY_LIMITS, _C_LIMITS = (0.98, 1.04), (1.0, 1.4)
+#: The core and the prefetch work at once, but neither evenly, so together they take somewhat longer
+#: than the slower: this norm of the two.
+_OVERLAP = 6
 
 
 class Stalls(NamedTuple):
@@ -93,7 +96,7 @@ class StallEstimator:
         rows, misses = size / flash.row_bytes, density * cycles
         if not flash.prefetch:
             return rows * flash.wait_states
-        # The core and the prefetch work at once, so the slower sets the pace.
         core = cycles + misses * flash.wait_states
         reading = (rows + misses) * (flash.wait_states + 1)
-        return min(max(reading - core, 0), rows * (flash.wait_states + 1))
+        both = float((core**_OVERLAP + reading**_OVERLAP) ** (1 / _OVERLAP))
+        return min(both - core, rows * (flash.wait_states + 1))

@@ -14,12 +14,19 @@ from tvm_rnn.driver.savings import find_savings
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.problems import UnsupportedOperatorsError, describe_problem
 from tvm_rnn.inspect.exported import read_exported
-from tvm_rnn.inspect.result import Inspection, LayerInspection, UnsupportedOperator
+from tvm_rnn.inspect.result import (
+    FlashStalls,
+    Inspection,
+    LayerInspection,
+    UnsupportedOperator,
+    WeightsInRam,
+)
 from tvm_rnn.inspect.survey import survey_boards
 from tvm_rnn.lower.emit.cost import Cost, estimate_cost
 from tvm_rnn.lower.emit.footprint import touched_bytes
 from tvm_rnn.passes.recognise.near_miss import find_near_misses
 from tvm_rnn.report import NearMiss
+from tvm_rnn.targets.flash import FlashTiming
 
 _MADE_UP = (
     "Random inputs stood in for --calibration, which compiling needs. Sizes may move a little."
@@ -63,9 +70,10 @@ def analyse(
         lines = (describe_problem(x.operator, x.reason, x.nodes) for x in unsupported)
         problems = (*lines, *_oversized_constants(model, options))
         return replace(blank, problems=problems, unsupported=unsupported), None
+    slow_flash = board.slow_flash if board else None
     with errors_naming(model):
         built = build(unit)
-        footprint, cost = built.report.footprint, estimate_cost(built.module)
+        footprint, cost = built.report.footprint, estimate_cost(built.module, slow_flash)
         problems = tuple(budget.complaints(footprint))
         inspection = replace(
             blank,
@@ -80,7 +88,25 @@ def analyse(
             boards=() if board else survey_boards(unit),
             notes=built.report.notes + (_MADE_UP,) * options.makes_up_calibration,
         )
+    if slow_flash:
+        inspection = _with_stalls(inspection, built, cost, slow_flash)
     return inspection, built
+
+
+def _with_stalls(inspection: Inspection, built: Build, cost: Cost, flash: FlashTiming) -> Inspection:
+    assert inspection.ram
+    moved, size = estimate_cost(built.module, flash, weights_in_ram=True), built.report.constant_bytes
+    return replace(
+        inspection,
+        stalls=FlashStalls(wait_states=flash.wait_states, code=cost.code_stalls, data=cost.data_stalls),
+        weights_in_ram=WeightsInRam(
+            ram=size,
+            fits=replace(inspection.ram, bound=inspection.ram.bound + size).fits,
+            cost=moved.total,
+            seconds=moved.seconds(inspection.clock_hz),
+            saved_cycles=cost.cycles - moved.cycles,
+        ) if size else None,
+    )
 
 
 def _layers(built: Build, cost: Cost, misses: dict[str, NearMiss]) -> Iterator[LayerInspection]:

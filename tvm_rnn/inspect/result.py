@@ -100,6 +100,27 @@ class Inspection:
     def macs(self) -> int:
         return sum(layer.macs for layer in self.layers)
 
+    @property
+    def assumptions(self) -> str:
+        """What `seconds` takes for granted."""
+        memory = f"{self.stalls.wait_states} wait states" if self.stalls else "no wait states"
+        return f"with {memory}" + " and one instruction a cycle" * (self.unit == "instructions")
+
+    @property
+    def ram_advice(self) -> str | None:
+        """What weights in RAM would gain, and how to put them there."""
+        if not ((moved := self.weights_in_ram) and moved.saved_cycles > 0):
+            return None
+        gain = f"Weights in RAM would save about {moved.saved_cycles:,} cycles"
+        if moved.seconds and self.seconds:
+            gain += f" ({1 - moved.seconds / self.seconds:.0%})"
+        if not moved.fits:
+            return f"{gain}, but the {moved.ram:,} B that they need are not free."
+        return (
+            f"{gain}, for {moved.ram:,} B more of it. Give tvmc export --weights-section "
+            ".data.weights, and start-up code copies them there."
+        )
+
     def as_dict(self) -> dict[str, Any]:
         """What `tvmc inspect --json` prints."""
         return {"fits": self.fits, "macs": self.macs if self.flash else None, **asdict(self)}

@@ -8,7 +8,7 @@ from tvm_rnn.driver.choose.budget import Limit
 from tvm_rnn.driver.choose.search import least_weight_bytes
 from tvm_rnn.driver.passes import Compilation, rerun_with, silent
 from tvm_rnn.inspect.result import BoardFit
-from tvm_rnn.lower.emit.cost import Cost, estimate_cost
+from tvm_rnn.lower.emit.cost import estimate_cost
 from tvm_rnn.ops.foreign import CustomKernel
 from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.report import CompileReport
@@ -24,7 +24,7 @@ def survey_boards(unit: Compilation) -> tuple[BoardFit, ...]:
     depends_on_core = any(isinstance(node.op, CustomKernel) for node in all_nodes(unit.model.graph))
 
     @cache
-    def estimate(cpu: str | None, flash: int | None, ram: int | None) -> tuple[Build, Cost]:
+    def build_for(cpu: str | None, flash: int | None, ram: int | None) -> Build:
         within = f" within {flash:,} B and {ram:,} B" if flash else ""
         unit.progress(f"Estimating for {cpu or 'portable C'}{within}")
         options = replace(unit.options, cpu=cpu, target=None, max_flash=flash, max_ram=ram)
@@ -32,13 +32,13 @@ def survey_boards(unit: Compilation) -> tuple[BoardFit, ...]:
             built = build(rerun_with(unit, options))
         else:
             built = build(replace(unit, options=options, progress=silent))
-        return built, estimate_cost(built.module)
+        return built
 
     def judge(board: Board, flash: int, ram: int) -> BoardFit:
-        built, cost = estimate(board.target_cpu, None, None)
+        built = build_for(board.target_cpu, None, None)
         if not _fits(built.report, flash, ram) and _might_fit(built, flash, ram):
-            built, cost = estimate(board.target_cpu, flash, ram)
-        report = built.report
+            built = build_for(board.target_cpu, flash, ram)
+        report, cost = built.report, estimate_cost(built.module, board.slow_flash)
         return BoardFit(
             board=board.name,
             cpu=board.cpu,
