@@ -29,9 +29,11 @@ if TYPE_CHECKING:
     from tvm_rnn.frontend.load import import_model as import_model
     from tvm_rnn.inspect.inspect import inspect_model as inspect_model
     from tvm_rnn.inspect.result import BoardFit as BoardFit
+    from tvm_rnn.inspect.result import FlashStalls as FlashStalls
     from tvm_rnn.inspect.result import Inspection as Inspection
     from tvm_rnn.inspect.result import LayerInspection as LayerInspection
     from tvm_rnn.inspect.result import UnsupportedOperator as UnsupportedOperator
+    from tvm_rnn.inspect.result import WeightsInRam as WeightsInRam
     from tvm_rnn.passes.recognise.plugins import CellStep as CellStep
     from tvm_rnn.passes.recognise.plugins import CellTensor as CellTensor
     from tvm_rnn.passes.recognise.plugins import CustomCell as CustomCell
@@ -71,7 +73,8 @@ else:
         "farm.worker": "serve_board",
         "frontend.load": "import_model",
         "inspect.inspect": "inspect_model",
-        "inspect.result": "BoardFit Inspection LayerInspection UnsupportedOperator",
+        "inspect.result": "BoardFit FlashStalls Inspection LayerInspection UnsupportedOperator "
+        "WeightsInRam",
         "passes.recognise.plugins": "CellStep CellTensor CustomCell",
         "report": "Accuracy CompileReport Consumer Footprint LayerAccuracy LayerFootprint "
         "LayerReport MemoryUse NearMiss OutputAccuracy Saving StatePair StreamedOutput Streaming",

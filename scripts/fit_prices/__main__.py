@@ -19,7 +19,7 @@ from scripts.fit_prices.probes import with_probes
 from scripts.fit_prices.samples import modules
 from tvm_rnn.support.files import data_directory
 from tvm_rnn.targets.cpus import CPUS
-from tvm_rnn.targets.prices import Price
+from tvm_rnn.targets.prices import Price, declared_prices
 
 #: A core of each family. On Helium the compilers differ most, so its costs lie between theirs.
 _COMPILERS = {
@@ -45,8 +45,10 @@ Prices = dict[str, dict[str, list[float]]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--directory", type=Path, default=Path("build/prices"))
-    directory = parser.parse_args().directory.resolve()
-    bench, cpus = Bench(directory), [CPUS[core] for core in _COMPILERS]
+    parser.add_argument("--cores", nargs="+", choices=_COMPILERS, default=list(_COMPILERS))
+    options = parser.parse_args()
+    directory = options.directory.resolve()
+    bench, cpus = Bench(directory), [CPUS[core] for core in options.cores]
     groups: dict[tuple[str, str], list[Weighted]] = defaultdict(list)
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         jobs = []
@@ -65,6 +67,10 @@ def main() -> None:
     for (column, quantity), group in groups.items():
         for name, figure in _solve(group, f"{quantity} on {column}").items():
             prices[name][column][Price._fields.index(quantity)] = figure
+    fitted = {column for column, _ in groups}
+    for name, columns in declared_prices().items():
+        for column in columns.keys() - fitted:
+            prices[name][column] = columns[column]
     _write(prices)
 
 

@@ -33,8 +33,9 @@ def save_onnx(directory, net):
     ("model", "board", "unit"),
     [
         ("stream_gru_int8", "mps2-an386", "cycles"),
-        ("kws_lstm_f32", "mps2-an386", "cycles"),
-        ("har_lstm2_int8", "mps3-an547", "instructions"),
+        ("kws_lstm_f32", "olimex_stm32_h405", "cycles"),
+        ("har_lstm2_int8", "nucleo_l476rg", "cycles"),
+        ("har_lstm2_int8", "mps3-an547", "cycles"),
         ("stream_gru_int8", "microbit", "instructions"),
     ],
 )
@@ -42,7 +43,7 @@ def test_estimates_match_the_emulator(tmp_path, model, board, unit):
     path = MODELS / f"{model}.tflite"
     inspection = inspect_model(path, board=board)
     report = compile_model(path, tmp_path / "m.tar", board=board)
-    run = run_archive(tmp_path / "m.tar", board=board, time=True)
+    run = run_archive(tmp_path / "m.tar", board=board, platform="qemu", time=True)
     assert inspection.unit == run.unit == unit
     assert inspection.cost == pytest.approx(run.cost, rel=0.2)
     assert sum(layer.cost for layer in inspection.layers) == pytest.approx(run.cost, rel=0.2)
@@ -51,13 +52,32 @@ def test_estimates_match_the_emulator(tmp_path, model, board, unit):
     assert inspection.ram.size == pytest.approx(linked_ram, rel=0.1)
 
 
+def test_weights_in_ram_gain_what_it_says_by_the_way_that_it_says(tmp_path, capsys):
+    path, board = MODELS / "stream_gru_int8.tflite", "nucleo_l476rg"
+    assert main(["inspect", str(path), "--board", board]) == 0
+    section = re.search(r"--weights-section\s+(\S+),", capsys.readouterr().out)[1]
+    inspection = inspect_model(path, board=board)
+    moved = inspection.weights_in_ram
+    assert moved.fits and moved.saved_cycles > inspection.cost / 8
+
+    compile_model(path, tmp_path / "m.tar", board=board)
+    options = {"compile_definitions": f'TVMGEN_DEFAULT_WEIGHTS_SECTION="{section}"'}
+    where = {"board": board, "platform": "qemu", "project_options": options}
+    run = run_archive(tmp_path / "m.tar", time=True, **where)
+    assert moved.cost == pytest.approx(run.cost, rel=0.1)
+    assert moved.ram == pytest.approx(run.memory.ram, rel=0.15)
+
+    tight = inspect_model(path, board=board, max_ram=moved.ram)
+    assert tight.fits and not tight.weights_in_ram.fits and "not free" in tight.ram_advice
+
+
 def test_a_model_that_fits_needs_no_tools(capsys, monkeypatch):
     monkeypatch.setenv("PATH", "")
     command = ["inspect", str(MODELS / "kws_lstm_int8.tflite"), "--board", "nucleo_f401re"]
     assert main(command) == 0
     text = capsys.readouterr().out
     assert re.search(r"lstm0 +LSTM, 64 units, 49 steps +dsp\.\S+.* 928,256 ", text)
-    assert re.search(r"about [\d.]+ ms at 84 MHz, with no wait states", text)
+    assert re.search(r"about [\d.]+ ms at 84 MHz, with 2 wait states", text)
     assert main([*command, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["fits"]

@@ -80,7 +80,11 @@ def _stalls(inspection: Inspection) -> Iterator[str]:
         yield f"Waiting  about {stalls.data:,} cycles for data in flash, and {stalls.code:,} for code"
     if advice := inspection.ram_advice:
         yield textwrap.fill(
-            advice, _WIDTH, initial_indent="Faster   ", subsequent_indent=" " * 9, break_on_hyphens=False
+            advice,
+            _WIDTH,
+            initial_indent="Faster   ",
+            subsequent_indent=" " * 9,
+            break_on_hyphens=False,
         )
 
 

@@ -93,19 +93,28 @@ def analyse(
     return inspection, built
 
 
-def _with_stalls(inspection: Inspection, built: Build, cost: Cost, flash: FlashTiming) -> Inspection:
+def _with_stalls(
+    inspection: Inspection, built: Build, cost: Cost, flash: FlashTiming
+) -> Inspection:
     assert inspection.ram
-    moved, size = estimate_cost(built.module, flash, weights_in_ram=True), built.report.constant_bytes
+    moved, size = (
+        estimate_cost(built.module, flash, weights_in_ram=True),
+        built.report.constant_bytes,
+    )
     return replace(
         inspection,
-        stalls=FlashStalls(wait_states=flash.wait_states, code=cost.code_stalls, data=cost.data_stalls),
+        stalls=FlashStalls(
+            wait_states=flash.wait_states, code=cost.code_stalls, data=cost.data_stalls
+        ),
         weights_in_ram=WeightsInRam(
             ram=size,
             fits=replace(inspection.ram, bound=inspection.ram.bound + size).fits,
             cost=moved.total,
             seconds=moved.seconds(inspection.clock_hz),
             saved_cycles=cost.cycles - moved.cycles,
-        ) if size else None,
+        )
+        if size
+        else None,
     )
 
 

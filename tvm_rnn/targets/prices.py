@@ -18,12 +18,21 @@ class Price(NamedTuple):
     stack_bytes: float
 
 
-@cache
-def prices_of(cpu: Target) -> Mapping[str, Price]:
-    """Those of C, and the figures that each directory of `kernels/` declares for its kernels."""
+def declared_prices() -> dict[str, dict[str, list[float]]]:
+    """Those of C, and the figures that each directory of `kernels/` declares for its kernels.
+
+    Each name has a column for each family of cores and each cycle model.
+    """
     kernels = data_directory("kernels")
     paths = [kernels / "prices.json", *kernels.glob("*/figures.json")]
-    rows = (row for path in paths for row in json.loads(path.read_text()).items())
-    # Until a new name has been fitted, its instructions stand for its cycles.
-    found = ((name, row.get(cpu.cycle_model) or row.get(cpu.prices)) for name, row in rows)
-    return {name: Price(*figures) for name, figures in found if figures}
+    return dict(row for path in paths for row in json.loads(path.read_text()).items())
+
+
+@cache
+def prices_of(cpu: Target) -> Mapping[str, Price]:
+    """Until a name has been fitted to a cycle model, its instructions stand for its cycles."""
+    found = {
+        name: columns.get(cpu.cycle_model or "") or columns.get(cpu.prices)
+        for name, columns in declared_prices().items()
+    }
+    return {name: Price(*figures) for name, figures in found.items() if figures}
