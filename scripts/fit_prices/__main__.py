@@ -6,7 +6,7 @@ import argparse
 import json
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -57,7 +57,7 @@ def main() -> None:
             for each, weight in [*probed, (module, 1.0)]:
                 for compiler in _COMPILERS[str(module.program.cpu.name)]:
                     seen = observe(bench, each, compiler)
-                    jobs.append((threads.submit(list[Observation], seen), weight))
+                    jobs.append((threads.submit(_gathered, seen), weight))
         for number, (job, weight) in enumerate(jobs, 1):
             for found in job.result():
                 groups[found.column, found.quantity].append((found, weight))
@@ -72,6 +72,10 @@ def main() -> None:
         for column in columns.keys() - fitted:
             prices[name][column] = columns[column]
     _write(prices)
+
+
+def _gathered(seen: Iterable[Observation]) -> list[Observation]:
+    return list(seen)
 
 
 def _solve(group: Sequence[Weighted], title: str) -> dict[str, float]:

@@ -77,7 +77,7 @@ def _layer_table(inspection: Inspection) -> str:
 
 def _stalls(inspection: Inspection) -> Iterator[str]:
     if stalls := inspection.stalls:
-        yield f"Waiting  about {stalls.data:,} cycles for data in flash, and {stalls.code:,} for code"
+        yield f"Stalls   about {stalls.data:,} cycles for data in flash, {stalls.code:,} for code"
     if advice := inspection.ram_advice:
         yield textwrap.fill(
             advice,
@@ -118,7 +118,7 @@ def _boards(boards: Sequence[BoardFit]) -> Iterator[str]:
     ]
     yield ""
     if len(rows) > 1:
-        yield "Boards that fit (with known wait states; one instruction a cycle, except on the M4 and M55):"
+        yield "Boards that fit (with wait states; one instruction a cycle, except on the M4):"
         yield format_table(rows, "<<>>>>>")
     else:
         yield "No real board fits. Name one with --board to see what would help."

@@ -21,7 +21,7 @@ _LOOKUP_ENTRIES = 256
 class Constant(NamedTuple):
     """An array that the entry point names."""
 
-    count: int
+    length: int
     itemsize: int
 
 

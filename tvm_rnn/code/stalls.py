@@ -67,7 +67,8 @@ class StallEstimator:
         return isinstance(x, ex.Call) and x.function in self._estimator.functions
 
     def _calling(self, statement: st.Evaluate) -> float:
-        assert isinstance(call := statement.call, ex.Call)
+        call = statement.call
+        assert isinstance(call, ex.Call)
         callee = self._estimator.functions[call.function]
         density = self._reads.misses([statement]) / max(self._estimator.cost([statement]), 1)
         # The call itself takes a row or so, and both it and the return jump into cold code.
@@ -83,7 +84,7 @@ class StallEstimator:
         return min(max((caches - fits) / (overflows - fits), 0), 1)
 
     def _skipped_bytes(self, block: st.Block) -> int:
-        """A choice is there for the sake of its shorter arm, so that is taken to be the usual one."""
+        """A choice is there for the sake of its shorter arm, so that is taken to be usual."""
         return sum(
             max(self._estimator.block_bytes([st.Evaluate(arm)]) for arm in (x.first, x.second))
             for x in st.expressions_in(block)

@@ -76,7 +76,7 @@ class Inspection:
     flash: MemoryUse | None = None
     #: With the stack, the inputs and the outputs.
     ram: MemoryUse | None = None
-    #: Estimated for GCC with -O2: on a Cortex-M4 or M55 cycles with `stalls`, otherwise instructions.
+    #: Estimated for GCC with -O2: on a Cortex-M4 or M55 cycles with `stalls`, else instructions.
     cost: int | None = None
     unit: CostUnit | None = None
     clock_hz: int | None = None

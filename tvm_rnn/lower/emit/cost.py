@@ -50,7 +50,7 @@ def estimate_cost(
     code, data = stalls(run)
     if unit == "cycles":
         total += code + data
-        # Alone, a layer starts cold on every step, which it does not where the whole step is cached.
+        # Alone, a layer starts cold on every step, but not where the whole step is cached.
         alone = [(number, trips * sum(stalls(body))) for number, body, trips in scopes]
         share = min((code + data) / max(sum(cycles for _, cycles in alone), 1), 1)
         for number, cycles in alone:
