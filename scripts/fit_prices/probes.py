@@ -45,7 +45,8 @@ _COLUMNS, _PASSES = (5, 24, 70, 150), (1, 3)
 _MANY_COLUMNS = 700
 _SCALARS = {Kind.INT: "int32", Kind.LONG: "int64", Kind.FLOAT: "float32", Kind.DOUBLE: "float64"}
 _LANES = {"i32": "int32", "f32": "float32"}
-_ONLY_VECTORS = re.compile(r"_some_|_spaced_|_scale$|(scale|round|doubled)_by$|_signed|d_doubled")
+_ONLY_SCALARS = ("rnn_scale_doubled", "rnn_in_register")
+_ONLY_VECTORS = re.compile(r"_some_|_spaced_|_scale$|(scale|round|doubled)_by$|_signed|d_doubled|narrow|widen|_high$")
 _UNIT, _RESULT, _RESULTS, _REALS = map(Variable, ("i", "to", "results", "data_float32"))
 
 
@@ -74,7 +75,7 @@ def _data() -> str:
 def _expressions(lanes: int) -> Iterator[Probe]:
     probe = partial(_loops, lanes)
     for name, routine in routines().items():
-        is_there = name != "rnn_scale_doubled" if lanes > 1 else not _ONLY_VECTORS.search(name)
+        is_there = name not in _ONLY_SCALARS if lanes > 1 else not _ONLY_VECTORS.search(name)
         if is_there and name.startswith("rnn_") and routine.takes:
             yield from probe(f"try_{name}", routine.takes, routine.gives, partial(_call, name))
     for kind, symbol in product(Kind, "+*/"):

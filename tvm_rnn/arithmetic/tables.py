@@ -90,6 +90,17 @@ def int16_sigmoid_lines() -> tuple[NDArray[np.int32], NDArray[np.int16]]:
     return intercepts.astype(np.int32), slopes.astype(np.int16)
 
 
+def int16_sigmoid_pairs() -> NDArray[np.int32]:
+    """Those lines, with each intercept before its slope."""
+    return np.stack(int16_sigmoid_lines(), axis=1).reshape(-1)
+
+
+def float_tanh_points() -> NDArray[np.int32]:
+    """tanh in Q0.31 at the multiples of 1/64 from -8 to 8. The ends stand for -1 and 1."""
+    inner = round_half_away(np.tanh(np.arange(-511, 512) / 64) * 2**31)
+    return np.concatenate([[-INT32_MAX], inner, [INT32_MAX]]).astype(np.int32)
+
+
 @cache
 def float_tanh_ratio(limit: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """P and Q, lowest power first, such that tanh(x) is x P(x^2) / Q(x^2) up to `limit`."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from tvm_rnn.ir.dtypes import DType
@@ -42,7 +42,12 @@ class Expr:
 
     @property
     def operands(self) -> Sequence[Expr]:
-        return [field for field in vars(self).values() if isinstance(field, Expr)]
+        return [each for each in vars(self).values() if isinstance(each, Expr)]
+
+    @property
+    def expanded(self) -> Expr:
+        """For a named constant, what it was computed as."""
+        return self
 
     def walk(self) -> Iterator[Expr]:
         """This expression and all within it."""
@@ -130,6 +135,16 @@ class Literal(Expr):
 @dataclass(frozen=True)
 class Variable(Expr):
     name: str
+    #: Of a constant. A user of it may do the last step of that in its own, cheaper way.
+    definition: Expr | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def operands(self) -> Sequence[Expr]:
+        return ()
+
+    @property
+    def expanded(self) -> Expr:
+        return self.definition or self
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from tvm_rnn.code.expressions import (
     Variable,
 )
 from tvm_rnn.code.routines import routines
-from tvm_rnn.code.statements import Table
+from tvm_rnn.code.statements import Let, Table
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Array
@@ -65,6 +65,8 @@ class Lanes:
 
     def __init__(self, name: str, width: int, count: int, methods: Config) -> None:
         self.methods = methods
+        #: Tables that differ between trips are worked out in the pass, where they can be.
+        self.is_factored = bool(methods.get("factored"))
         self.name = name
         self.width = width
         self.count = count
@@ -147,9 +149,8 @@ class Lanes:
             low, high = -math.inf, math.inf
         if array.shape[1] == 1:
             self.stepwise[name] = array[:, 0]
-            return Member(
-                STEP, name, kind=Kind.of(DType.of(array.dtype)), low=low, high=high, uniform=True
-            )
+            kind = Kind.of(DType.of(array.dtype))
+            return Variable(name, kind=kind, low=low, high=high, uniform=True)
         term = self.load(DType.of(array.dtype), self.table(name, array), Affine(0, [(UNIT, 1)]))
         if self.width % self.count:  # lanes beyond the end read as zero
             low, high = min(low, 0), max(high, 0)
@@ -161,7 +162,8 @@ class Lanes:
         if len(distinct) == 1:
             self.fixed[name] = rows[0]
             return Member(FIXED, name)
-        if len(distinct) > max(len(rows) // 8, 2) or len(distinct) == len(rows):
+        most = len(rows) * 7 // 8 if self.is_factored else len(rows) // 8
+        if len(distinct) > max(most, 2) or len(distinct) == len(rows):
             self.stepwise[name] = rows
             return Member(STEP, name)
         self.fixed[name] = distinct
@@ -171,6 +173,14 @@ class Lanes:
         """`first` on the trips that `first_on` marks, and `second` on the others."""
         flag = self.parameter(name, np.asarray(first_on, np.int8).reshape(-1, 1))
         return flag.choose(self.vector(first), self.vector(second))
+
+    def step_constants(self) -> list[Let]:
+        """Read once, before the loop: in it, the tables would push them out of a flash's cache."""
+        scalars = ((name, x.dtype.kind) for name, x in self.stepwise.items() if x.ndim == 1)
+        return [
+            Let("const float" if kind == "f" else "const int32_t", name, Member(STEP, name, uniform=True))
+            for name, kind in scalars
+        ]
 
     def keep_only(self, names: set[str]) -> None:
         self.fixed = {name: array for name, array in self.fixed.items() if name in names}

@@ -62,6 +62,8 @@ def _lines(statement: st.Statement, inner_loop: str) -> Iterator[str]:
     match statement:
         case st.Let(c_type, name, value):
             yield f"{_declaration(c_type, name)} = {print_expr(value)};"
+        case st.Declare(c_type, name, count):
+            yield f"{_declaration(c_type, name)}[{count}];"
         case st.Assign(target, value, symbol):
             yield f"{print_expr(target)} {symbol} {print_expr(value)};"
         case st.Evaluate(call) | st.Inlined(call):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN, Ints, Multiplier
-from tvm_rnn.code.expressions import Expr
+from tvm_rnn.code.expressions import Call, Expr
 from tvm_rnn.code.lanes import Lanes
-from tvm_rnn.ir.dtypes import DType
+from tvm_rnn.ir.dtypes import INT16, DType
 
 _HALF_RANGE = (-(2**30), 2**30 - 1)
 _NO_OFFSET = np.zeros((1, 1), np.int64)
@@ -16,13 +16,53 @@ _NO_OFFSET = np.zeros((1, 1), np.int64)
 def at_most(lanes: Lanes, x: Expr, limit: Expr) -> Expr:
     if x.high <= limit.low:
         return x
-    return lanes.call("min_i32", x, limit).within(min(x.low, limit.low), min(x.high, limit.high))
+    ends = min(x.low, limit.low), min(x.high, limit.high)
+    match x.expanded:
+        case Call("rnn_max_i32", [inner, floor]):
+            # Between two limits, a wider saturation has nothing left to do.
+            raw = _unsaturated(inner, floor.low, limit.high)
+            x = x if raw is inner else lanes.call("max_i32", raw, floor)
+    return lanes.call("min_i32", x, limit).within(*ends)
 
 
 def at_least(lanes: Lanes, x: Expr, limit: Expr) -> Expr:
     if x.low >= limit.high:
         return x
     return lanes.call("max_i32", x, limit).within(max(x.low, limit.low), max(x.high, limit.high))
+
+
+def _unsaturated(x: Expr, low: float, high: float) -> Expr:
+    """Without its last step, if that only saturates to these limits or wider ones."""
+    match x.expanded:
+        case Call("rnn_saturate", [inner, bits]) if max(-low, high + 1) <= 2 ** (bits.low - 1):
+            return inner
+    return x
+
+
+def add_halfwords(lanes: Lanes, a: Expr, b: Expr) -> Expr:
+    """The saturated sum of two int16. Narrowing a vector shifts, rounds and saturates at once."""
+    total = a + b
+    is_saturated = any(_unsaturated(x, *INT16.limits) is not x for x in (a, b))
+    if lanes.count == 1 or not is_saturated:
+        return saturate(lanes, total, INT16)
+
+    def narrowed(x: Expr) -> Expr:
+        match raw := _unsaturated(x, *INT16.limits).expanded:
+            case Call("rnn_shift_round_by", [inner, bits]) if 1 <= bits.low <= 16:
+                return lanes.call("narrow_rounded", inner, bits)
+        return lanes.call("narrow", x if raw is x.expanded else raw)
+
+    narrow = lanes.call("add_narrowed", narrowed(a), narrowed(b))
+    return lanes.call("widen", narrow).within(*INT16.limits)
+
+
+def multiplied(lanes: Lanes, x: Expr, factor: Expr) -> Expr:
+    """A multiplication can do the widening of a narrowed value."""
+    product = x * factor
+    match x.expanded:
+        case Call("rnn_widen", [narrow]) if factor.is_number(factor.low) and factor.low < 2**15:
+            return lanes.call("widen_times", narrow, factor).within(product.low, product.high)
+    return product
 
 
 def clamp(lanes: Lanes, x: Expr, low: int, high: int) -> Expr:
@@ -55,10 +95,12 @@ def rescale(
     factor: Multiplier,
     zero_point: Ints = _NO_OFFSET,
     times: Callable[[int], Expr] | None = None,
+    computed: tuple[Expr, Expr] | None = None,
 ) -> Expr:
     """Multiply by a real factor, rounding twice as the reference does, and add a zero point.
 
     `times(n)` gives `n * x`, where the caller has a cheaper way than a multiplication.
+    `computed` is the factor's mantissa and shift, where they are to take the place of its tables.
     """
     shift = np.where(factor.mantissa == 0, -1, factor.shift)
     mantissa = lanes.parameter(f"{name}_factor", factor.mantissa)
@@ -75,11 +117,19 @@ def rescale(
             y = lanes.call(f"high_round_doubled{suffix}", times(1 << left), mantissa)
     elif left >= 0 or not x.fits(*_HALF_RANGE):
         y = lanes.call("rescale_any", x, mantissa, lanes.parameter(f"{name}_shift", shift))
+    elif computed and lanes.count > 1:
+        y = lanes.call("shift_signed", lanes.call("scale", x, computed[0]), computed[1])
+    elif computed:
+        product = lanes.call("scale_doubled", times(2), computed[0], 0)
+        y = (product.shifted(Expr.number(-1) - computed[1]) + Expr.number(1)) >> 1
     elif lanes.count > 1:
         y = _vector_rescale(lanes, name, x, mantissa, shift)
     else:
         folded = zero_point if _folds(zero_point, -shift) else _NO_OFFSET
-        y = _scalar_rescale(lanes, name, times(2), mantissa, -shift, folded)
+        if mantissa.is_number(2**30) and shift.min() == left > -29 and not folded.any():
+            y = _halved_and_shifted(times(1), -left)
+        else:
+            y = _scalar_rescale(lanes, name, times(2), mantissa, -shift, folded)
         low, high = low + int(folded.min()), high + int(folded.max())
         zero_point = zero_point - folded
     return _offset(lanes, name, y.within(low, high), zero_point)
@@ -89,6 +139,12 @@ def _folds(zero_point: Ints, bits: Ints) -> bool:
     return int(np.abs(zero_point).max()) << int(bits.max()) < 2**29
 
 
+def _halved_and_shifted(x: Expr, bits: int) -> Expr:
+    """A power of two needs no multiplication. Its two roundings move a tie by one step of x."""
+    away = x.shifted(Expr.number(31)).infix("|", Expr.number(1))
+    return (x + away + Expr.number(1 << bits)).shifted(Expr.number(bits + 1))
+
+
 def _scalar_rescale(
     lanes: Lanes, name: str, twice: Expr, mantissa: Expr, bits: Ints, zero_point: Ints
 ) -> Expr:
@@ -96,6 +152,8 @@ def _scalar_rescale(
     bits = np.atleast_2d(bits)
     if (bits == bits[:, :1]).all():
         start = lanes.parameter(f"{name}_start", (2 * zero_point + 1) << (bits[:, :1] - 1))
+        if start.is_number(start.low):
+            start = lanes.call("in_register", start)
         product = lanes.call("scale_doubled", twice, mantissa, start)
         return product.shifted(lanes.parameter(f"{name}_shift", bits))
     product = lanes.call("scale_doubled", twice, mantissa, 0)
@@ -119,7 +177,10 @@ def rescale_once(lanes: Lanes, name: str, x: Expr, factor: Multiplier) -> Expr:
     mantissa = lanes.parameter(f"{name}_short_factor", factor.short_mantissa << 16)
     bits = lanes.parameter(f"{name}_short_shift", -shift - 1)
     low, high = factor.apply_once(int(x.low)).min(), factor.apply_once(int(x.high)).max()
-    y = lanes.call("rescale_once", x, mantissa, bits)
+    if lanes.count > 1 and bits.is_number(bits.low):
+        y = lanes.call("shift_round_by", lanes.call("high", x, mantissa), bits)
+    else:
+        y = lanes.call("rescale_once", x, mantissa, bits)
     return y.within(min(int(low), 0), max(int(high), 0))
 
 

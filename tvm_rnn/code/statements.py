@@ -36,6 +36,15 @@ class Let(Statement):
 
 
 @dataclass(frozen=True)
+class Declare(Statement):
+    """An array that is small enough for registers."""
+
+    c_type: str
+    name: str
+    count: int
+
+
+@dataclass(frozen=True)
 class Assign(Statement):
     """To a variable, or a store to an element."""
 

@@ -9,7 +9,7 @@ from types import MappingProxyType
 import numpy as np
 
 from tvm_rnn.arithmetic.fixed_point import Ints, Multiplier, dense_multiplier, round_half_away
-from tvm_rnn.code import requantise
+from tvm_rnn.code import factoring, requantise
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, Range
 from tvm_rnn.ir.graph import Array, Graph, Node, Value, apply, constant
@@ -123,7 +123,12 @@ class QuantisedDense(Dense, Quantised):
         if not Range.of(low, high, lowest.min(), highest.max()).fits(INT32):
             return self._emit_long(site, sums, offset, real, factor)
 
-        total = sum(sums[1:], sums[0])
+        total, lanes = sum(sums[1:], sums[0]), site.lanes
+        computed = lanes.is_factored and factoring.biases(lanes, site.name, self._scale(0), biases)
+        if computed:
+            lowest, highest = lowest + biases.min(0), highest + biases.max(0)
+            total, biases = total + computed, np.zeros_like(biases[:1])
+            offset = biases - zero_point * row_sums
         if len(np.unique(zero_point)) > 1 and 2 * len(np.unique(biases, axis=0)) <= len(zero_point):
             # Folding each trip's zero point into the bias would need a row of biases for each.
             total -= site.parameter("row_sum", row_sums) * site.parameter("a_zero", zero_point)
@@ -140,7 +145,9 @@ class QuantisedDense(Dense, Quantised):
         if self.dtype is FLOAT32:
             return site.lanes.call("to_float", times(1)) * site.parameter("scale", real)
         if not self.round_once.any():
-            return self._requantise(site, times(1), factor, times)
+            scales = self._scale(0) / self._scale(1), self.weight_scales
+            parts = lanes.is_factored and factoring.multiplier(lanes, site.name, *scales, factor)
+            return self._requantise(site, times(1), factor, times, parts or None)
         y = requantise.rescale_either_way(site.lanes, site.name, times(1), factor, self.round_once)
         return self._finish(site, y)
 

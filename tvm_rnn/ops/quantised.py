@@ -76,10 +76,16 @@ class Quantised(Op):
         return requantise.finish(site.lanes, site.name, x, self._zero_point(-1), self.dtype)
 
     def _requantise(
-        self, site: Site, x: Expr, factor: Multiplier, times: Callable[[int], Expr] | None = None
+        self,
+        site: Site,
+        x: Expr,
+        factor: Multiplier,
+        times: Callable[[int], Expr] | None = None,
+        computed: tuple[Expr, Expr] | None = None,
     ) -> Expr:
         """Rescale and `_finish` at once, which is cheaper."""
-        y = requantise.rescale(site.lanes, site.name, x, factor, self._zero_point(-1), times)
+        zero_point = self._zero_point(-1)
+        y = requantise.rescale(site.lanes, site.name, x, factor, zero_point, times, computed)
         return requantise.saturate(site.lanes, y, self.dtype)
 
 

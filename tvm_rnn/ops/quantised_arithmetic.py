@@ -8,7 +8,7 @@ from tvm_rnn.arithmetic import addition, curves, tables
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier
 from tvm_rnn.code import requantise
 from tvm_rnn.code.expressions import Expr
-from tvm_rnn.ir.dtypes import INT8, INT32, DType
+from tvm_rnn.ir.dtypes import INT8, INT16, INT32, DType
 from tvm_rnn.ir.graph import Array, Value, apply
 from tvm_rnn.ir.interpreter import aligned
 from tvm_rnn.ir.operator import Op
@@ -30,6 +30,9 @@ class QuantisedSum(QuantisedElementwise, Sum):
     def emit(self, site: Site, *operands: Expr) -> Expr:
         (a, b), scales = operands, np.atleast_2d(self.scales)
         if (scales == scales[:, :1]).all():
+            is_plain = self.sign > 0 and not self.zero_points.any()
+            if is_plain and self.dtype is INT16:
+                return requantise.add_halfwords(site.lanes, a, b)
             centred = (centre(site, x, self.zero_points, k) for k, x in enumerate(operands))
             return self._finish(site, type(self).infix(*centred))
         shift = addition.linear_shift(scales)
@@ -131,7 +134,8 @@ class QuantisedCurve(QuantisedElementwise, Curve):
         factors, shifts = zip(*scalings, strict=True)
         if max(factors) >= 2**16:  # any input but 0 is far out on the curve's flat end
             x = requantise.clamp(lanes, x, -(2**30 // max(factors)), 2**30 // max(factors))
-        u = x * site.per_step("factor", factors)
+        early = 2 if isinstance(self, Tanh) and not any(shifts) and max(factors) < 2**14 else 1
+        u = requantise.multiplied(lanes, x, site.per_step("factor", [early * n for n in factors]))
         if len(set(shifts)) > 1:
             u = lanes.call("shift_round", u, site.per_step("shift", shifts)).within(u.low, u.high)
         elif shifts[0]:
@@ -141,7 +145,7 @@ class QuantisedCurve(QuantisedElementwise, Curve):
             return lanes.int16_curve(self.name, u).within(1, 32767)
         if not u.fits(-(2**30), 2**30 - 1):
             u = requantise.clamp(lanes, u, -(2**16), 2**16 - 1)
-        doubled = requantise.clamp(lanes, u * Expr.number(2), -(2**17), 2**17 - 1)
+        doubled = requantise.clamp(lanes, u * Expr.number(2 // early), -(2**17), 2**17 - 1)
         return lanes.int16_curve(self.name, doubled).within(-32767, 32767)
 
 

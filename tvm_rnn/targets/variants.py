@@ -248,9 +248,11 @@ PASS_KNOBS = {"separate": (0, 1), "unroll": (1, 2, 4)}
 #: For each knob that says how sigmoid and tanh are found: their types, and the methods. The first
 #: is the fastest and has the largest table. The integer ones all give the same bits.
 CURVE_METHODS = {
-    "float_curves": ((FLOAT32,), ("cubics", "ratio")),
-    "int16_curves": ((INT16, INT32), ("lines", "points")),
+    "float_curves": ((FLOAT32,), ("tangents", "cubics", "ratio")),
+    "int16_curves": ((INT16, INT32), ("pairs", "lines", "points")),
     "int8_curves": ((INT8,), ("table", "computed")),
 }
+#: The methods that pay on one instruction set alone.
+METHOD_ISAS = {"tangents": "helium", "pairs": "dsp"}
 #: As `Variant.version`, for the code of all passes.
 PASS_VERSION = 1

@@ -1,12 +1,14 @@
 """One C function for each element-wise pass. The same text serves every instruction set."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, INT32_MIN
 from tvm_rnn.code import statements as st
-from tvm_rnn.code.expressions import Affine, Expr, Kind, Position, Variable
+from tvm_rnn.code.estimate import Estimator
+from tvm_rnn.code.expressions import Affine, Element, Expr, Kind, Position, Variable
 from tvm_rnn.code.lanes import UNIT, Lanes, kind_of
 from tvm_rnn.code.wide_lanes import WideLanes
 from tvm_rnn.ir.dtypes import FLOAT32
@@ -14,9 +16,12 @@ from tvm_rnn.ir.graph import Node, Value
 from tvm_rnn.ir.layout import Layout, merge_axes
 from tvm_rnn.lower.schedule.names import name_values
 from tvm_rnn.lower.schedule.program import Buffer, Pass, Ref
+from tvm_rnn.targets.cpus import Target
 
 #: A reduction with no more terms than this is written out, in place of a loop.
 _MAX_UNROLLED_TERMS = 10
+#: Of an instruction cache, what a loop's estimate may fill. Compilers differ.
+_CACHE_SHARE = 0.8
 
 
 #: The range of each integer that an earlier pass has stored.
@@ -24,17 +29,17 @@ Ranges = dict[Value, tuple[float, float]]
 
 
 def emit_pass(
-    name: str, task: Pass, lane_count: int, names: dict[Buffer, str], ranges: Ranges
+    name: str, task: Pass, cpu: Target, names: dict[Buffer, str], ranges: Ranges
 ) -> tuple[st.Function, list[Ref]]:
     """With each pointer argument, as the element that it points to."""
-    return _PassWriter(name, task, lane_count, names, ranges).function()
+    return _PassWriter(name, task, cpu, names, ranges).function()
 
 
 class _PassWriter:
     def __init__(
-        self, name: str, task: Pass, lane_count: int, names: dict[Buffer, str], ranges: Ranges
+        self, name: str, task: Pass, cpu: Target, names: dict[Buffer, str], ranges: Ranges
     ) -> None:
-        self._task, self._ranges = task, ranges
+        self._task, self._cpu, self._ranges = task, cpu, ranges
         refs, rank = task.refs(), len(task.shape)
         # The operands of a reduction have its axes in front of those of the pass.
         layouts = [r.layout.transposed(range(len(r.layout.shape))[-rank:][:rank]) for r in refs]
@@ -46,7 +51,7 @@ class _PassWriter:
         self._lanes = (
             WideLanes(name, width, task.config)
             if self._is_wide
-            else Lanes(name, width, lane_count, task.config)
+            else Lanes(name, width, cpu.lanes, task.config)
         )
         self._terms: dict[Value, Expr] = {}
         self._definitions: dict[str, st.Block] = {}  # the statements behind each variable
@@ -72,10 +77,7 @@ class _PassWriter:
         for name, node in zip(name_values(task.nodes), task.nodes, strict=True):
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
         # Stores come last, because a state may be read and written in the same pass.
-        body: st.Block = [
-            st.Evaluate(lanes.store(value.dtype, *self._address(ref), self._terms[value]))
-            for value, ref in task.writes
-        ]
+        body: st.Block = self._stores([self._terms[value] for value, _ in task.writes])
         for value in (value for value, _ in task.writes if value.dtype is not FLOAT32):
             term = self._terms[value]  # lanes beyond the end read as zero
             self._ranges[value] = min(term.low, 0), max(term.high, 0)
@@ -89,10 +91,9 @@ class _PassWriter:
         pointers = [(name, ref) for name, ref in self._bases.values() if name in needed]
 
         # Scalar code may be built for Helium too.
-        unroll, is_strided = int(task.config["unroll"]), lanes.count == 1
-        width, copies = Expr.number(lanes.width), unroll if unroll > 1 else None
-        body = [st.Loop("i", width, body, lanes.step, unroll=copies, is_strided=is_strided)]
-        body = st.nest("row", self._outer, body, is_strided=is_strided)
+        is_strided = lanes.count == 1
+        body = [self._loop(body)]
+        body = [*lanes.step_constants(), *st.nest("row", self._outer, body, is_strided=is_strided)]
         written = {ref.buffer for _, ref in task.writes}
         pointers.sort(key=lambda pointer: pointer[1].buffer in written)
         parameters = [
@@ -105,6 +106,46 @@ class _PassWriter:
             table = f"{lanes.name}_fixed"
             body = [st.Let(f"const struct {table} *", "fixed", Variable(f"&{table}")), *body]
         return st.Function(lanes.name, parameters, body, lanes.tables()), [x for _, x in pointers]
+
+    def _stores(self, terms: Sequence[Expr]) -> st.Block:
+        return [
+            st.Evaluate(self._lanes.store(value.dtype, *self._address(ref), term))
+            for (value, ref), term in zip(self._task.writes, terms, strict=True)
+        ]
+
+    def _loop(self, body: st.Block) -> st.Loop:
+        """Over the units, with as many copies of the body as were asked for and the cache holds."""
+        lanes, cpu, copies = self._lanes, self._cpu, int(self._task.config["unroll"])
+        loop = st.Loop("i", Expr.number(lanes.width), body, lanes.step, is_strided=lanes.count == 1)
+        if copies > 1 and cpu.loop_bytes:
+            copies = min(copies, int(_CACHE_SHARE * cpu.loop_bytes / Estimator([], cpu).loop_bytes(loop)))
+        if copies <= 1:
+            return loop
+        trips, rest = divmod(lanes.width, lanes.count)
+        whole = next((n for n in (copies, copies + 1, copies - 1) if trips % n == 0), 1)
+        if rest or whole == 1:
+            return replace(loop, unroll=copies)
+
+        # Compilers address the copies best if these are a loop of their own.
+        first, copy, count = Variable("first"), Variable("copy"), Expr.number(whole)
+        unit = st.Let("const int32_t", "i", first + copy * lanes.step)
+        arrays, halves = self._stores_last(body, copy, whole) if lanes.count > 1 else ([], [body])
+        inner = (st.Loop("copy", count, [unit, *half], unroll=whole) for half in halves)
+        return replace(loop, counter="first", body=[*arrays, *inner], step=count * lanes.step, unroll=1)
+
+    def _stores_last(self, body: st.Block, copy: Expr, count: int) -> tuple[st.Block, list[st.Block]]:
+        """Helium overlaps neighbours on different pipes, so compilers should mix the copies' work.
+
+        They dare do that only if no store lies between.
+        """
+        lanes, values = self._lanes, [value for value, _ in self._task.writes]
+        arrays = [st.Declare(lanes.type_of(x.dtype), f"held{k}", count) for k, x in enumerate(values)]
+        held = [Element(Variable(array.name), copy) for array in arrays]
+        kept = [
+            st.Assign(place, lanes.vector(self._terms[value], kind_of(value.dtype)))
+            for place, value in zip(held, values, strict=True)
+        ]
+        return arrays, [[*body[: -len(values)], *kept], self._stores(held)]
 
     def _address(self, ref: Ref, taps: Position = (), extra: int = 0) -> tuple[Expr, Expr, int]:
         """The pointer, the index of the first lane's element, and the stride between lanes."""
@@ -121,7 +162,7 @@ class _PassWriter:
         if isinstance(term, Variable):
             return term
         self._definitions[name] = [self._declaration(name, term, value, "const ")]
-        return Variable(name, kind=Kind.of(value.dtype), low=term.low, high=term.high)
+        return Variable(name, term, kind=Kind.of(value.dtype), low=term.low, high=term.high)
 
     def _declaration(self, name: str, term: Expr, value: Value, qualifier: str = "") -> st.Let:
         lanes, dtype = self._lanes, value.dtype

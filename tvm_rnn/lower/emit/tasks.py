@@ -26,7 +26,7 @@ from tvm_rnn.ops.foreign import CFunction
 
 class TaskWriter:
     def __init__(self, program: Program) -> None:
-        self._lane_count = program.cpu.lanes
+        self._cpu = program.cpu
         self._layer_numbers = {layer: number for number, layer in enumerate(program.layers)}
         self._result_types = program.result_types
         self._ranges: Ranges = {}
@@ -96,7 +96,7 @@ class TaskWriter:
 
     def _pass(self, task: Pass) -> st.Block:
         name = self._function_name(task, "pass")
-        function, refs = emit_pass(name, task, self._lane_count, self.names.buffers, self._ranges)
+        function, refs = emit_pass(name, task, self._cpu, self.names.buffers, self._ranges)
         self.functions.append(function)
         arguments = [self.names.pointer(ref) for ref in refs]
         if len(function.parameters) > len(refs):

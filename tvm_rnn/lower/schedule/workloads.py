@@ -16,6 +16,7 @@ from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.variants import (
     CURVE_METHODS,
+    METHOD_ISAS,
     PASS_KNOBS,
     PASS_VERSION,
     VARIANTS,
@@ -26,6 +27,8 @@ from tvm_rnn.targets.weights import WeightFormat
 
 #: These keep the offsets between the vectors of several steps within reach of an instruction.
 _MAX_SHARED_COLUMNS, _MAX_SHARED_ROWS = 1799, 4000
+#: A shorter loop saves less than its own call costs.
+_MIN_SEPARATE_TRIPS = 12
 
 
 def _combinations(knobs: Mapping[str, Sequence[int | str]]) -> Iterator[Config]:
@@ -144,7 +147,7 @@ class PassWorkload:
         size, operators, gates, stepwise = args
         return PassWorkload(_positive(size), str(operators), int(gates), bool(stepwise))
 
-    def _knobs(self) -> dict[str, Sequence[int | str]]:
+    def _knobs(self, cpu: Target) -> dict[str, Sequence[int | str]]:
         knobs: dict[str, Sequence[int | str]] = dict(PASS_KNOBS)
         if self.gates < 2:
             knobs["separate"] = (0,)
@@ -152,14 +155,22 @@ class PassWorkload:
             if any(
                 f"{op}.{dtype}*" in self.operators for op in ("sigmoid", "tanh") for dtype in dtypes
             ):
-                knobs[knob] = methods
+                knobs[knob] = [x for x in methods if METHOD_ISAS.get(x, cpu.isa) == cpu.isa]
         return knobs
 
     def space(self, cpu: Target) -> list[Config]:
-        return list(_combinations(self._knobs()))
+        whole = list(_combinations(self._knobs(cpu)))
+        has_tables = self.stepwise and "dense.int" in self.operators
+        return whole + [{**each, "factored": 1} for each in whole if has_tables and each["unroll"] == 1]
 
     def heuristic(self, cpu: Target) -> Config:
-        return next(_combinations(self._knobs()))
+        usual = next(_combinations(self._knobs(cpu)))
+        # A loop for each gate keeps its constants in registers, and its code in a small cache.
+        is_integer = "float_curves" not in usual
+        is_long = self.stepwise or self.size >= _MIN_SEPARATE_TRIPS * cpu.lanes
+        separate = is_integer and is_long and self.gates > 1 and cpu.isa != "portable"
+        unroll = 2 if cpu.lanes > 1 and (separate or self.gates < 2) else 1
+        return {**usual, "separate": int(separate), "unroll": unroll if self.size >= 8 else 1}
 
     @staticmethod
     def version(config: Config) -> str | None:
