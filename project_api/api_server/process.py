@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import on_os_error
 
 
 @contextlib.contextmanager
@@ -22,10 +22,8 @@ def supervised(command: Sequence[str], **arguments: Any) -> Iterator[subprocess.
         preexec_fn=os.setpgrp,
     )
     with contextlib.ExitStack() as children, guard:
-        try:
+        with on_os_error(f"cannot start {command[0]}"):
             child = subprocess.Popen(
                 command, preexec_fn=lambda: os.setpgid(0, guard.pid), **arguments
             )
-        except OSError as error:
-            raise TvmRnnError(f"cannot start {command[0]}: {error.strerror}.") from error
         yield children.enter_context(child)

@@ -15,7 +15,7 @@ from api_server.jsonrpc import InvalidParamsError
 from api_server.options import DEFAULT_TIMEOUT_SEC, DEMO, common_options, macros, values_for
 from api_server.transport import Transport
 from tvm_rnn.deploy.options import Option
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import TvmRnnError, on_os_error
 from tvm_rnn.targets.boards import Board, find_board, list_boards
 
 if TYPE_CHECKING:
@@ -123,12 +123,8 @@ class Project(ABC):
         project = Path(project_dir).resolve()
         if self.directory in project.parents:
             raise TvmRnnError(f"{project} is inside the template. Choose another directory.")
-        try:
+        with on_os_error(f"cannot create {project}", "Choose another directory."):
             project.mkdir(parents=True)
-        except OSError as error:
-            raise TvmRnnError(
-                f"cannot create {project}: {error.strerror}. Choose another directory."
-            ) from error
         try:
             populate(self, project, Path(model_library_format_path), values)
         except BaseException:
@@ -144,14 +140,11 @@ class Project(ABC):
                 raise TvmRnnError(f"{DEMO} measures no layers. Build it without layer_hooks.")
             definitions.append(hooks_macro(values["module_name"]))
         self.close_transport()
-        shutil.rmtree(self.directory / "build", ignore_errors=True)
-        try:
-            (self.directory / "build").mkdir(exist_ok=True)
-        except OSError as error:
-            raise TvmRnnError(
-                f"cannot create {self.directory / 'build'}: {error.strerror}. "
-                "Copy the project to a directory that you can write to."
-            ) from error
+        products = self.directory / "build"
+        shutil.rmtree(products, ignore_errors=True)
+        advice = "Copy the project to a directory that you can write to."
+        with on_os_error(f"cannot create {products}", advice):
+            products.mkdir(exist_ok=True)
         self.build_firmware(
             Build(
                 directory=self.directory,

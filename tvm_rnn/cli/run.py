@@ -16,8 +16,8 @@ from tvm_rnn.support.files import refuse_to_overwrite
 from tvm_rnn.targets.boards import find_board
 
 if TYPE_CHECKING:
-    from tvm_rnn.deploy.project import Progress
     from tvm_rnn.deploy.result import RunResult
+    from tvm_rnn.support.progress import Progress
 
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,31 +10,20 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from tvm_rnn.deploy import replacement
 from tvm_rnn.deploy.client import ProjectClient, ServerInfo, start_server
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_model
 from tvm_rnn.deploy.options import Option, OptionValues, checked_values, options_of
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
-from tvm_rnn.deploy.project import Progress, Project, no_progress
-from tvm_rnn.deploy.replacement import (
-    MANIFEST,
-    SETTINGS,
-    has_build,
-    read_manifest,
-    read_record,
-    require_replaceable,
-    scratch_place,
-    update_build,
-    update_project,
-    vacated,
-)
+from tvm_rnn.deploy.project import Project
 from tvm_rnn.deploy.result import LayerCost, RunResult
 from tvm_rnn.deploy.unrecorded import infer_manifest
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import TvmRnnError, on_os_error
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.support.files import scratch_path
+from tvm_rnn.support.progress import Progress, no_progress
 from tvm_rnn.targets.boards import find_board
-
-__all__ = ["build_project", "create_project", "flash_project", "run_project"]
 
 #: What our own servers record of a finished build.
 _BUILD_OPTIONS = "build/options.json"
@@ -78,8 +66,8 @@ def create_project(
     project, source = Path(os.path.realpath(project_dir)), Path(archive)
     given = dict(project_options or {})
     if os.path.lexists(project):
-        with _reporting(project):
-            require_replaceable(project, force)
+        with _writing_to(project):
+            replacement.require_replaceable(project, force)
     if template.resolve() in project.parents:
         raise TvmRnnError(f"{project} is inside the template. Choose another directory.")
     if platform is not None:
@@ -91,14 +79,14 @@ def create_project(
 
     options = checked_values(template_options(template), given, "generate_project")
     source = source.resolve()
-    with _reporting(project), scratch_place() as fresh:
+    with _writing_to(project), scratch_path() as fresh:
         if platform is None:
             _generate_in_place(template, source, project, options, fresh)
         else:
             _generate(template, source, fresh, options)
-        if (recorded := read_manifest(project / MANIFEST)) is None:
+        if (recorded := replacement.read_manifest(project / replacement.MANIFEST)) is None:
             recorded = infer_manifest(project, template, options)
-        update_project(project, fresh, recorded)
+        replacement.update_project(project, fresh, recorded)
 
 
 def _generate(template: Path, archive: Path, project: Path, options: Mapping[str, object]) -> None:
@@ -116,20 +104,14 @@ def _generate_in_place(
     for needed, role in ((Path.cwd(), "the current directory"), (template, "the template")):
         if needed.resolve().is_relative_to(project):
             raise TvmRnnError(f"replacing {project} would move {role}. Use one outside it.")
-    with vacated(project, destination) as old:
+    with replacement.vacated(project, destination) as old:
         if old and archive.is_relative_to(project):
             archive = old / archive.relative_to(project)
         _generate(template, archive, project, options)
 
 
-@contextlib.contextmanager
-def _reporting(directory: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TvmRnnError(
-            f"cannot write to {directory}: {error.strerror or error}. Choose another directory."
-        ) from error
+def _writing_to(directory: Path) -> contextlib.AbstractContextManager[None]:
+    return on_os_error(f"cannot write to {directory}", "Choose another directory.")
 
 
 def build_project(
@@ -160,15 +142,15 @@ def build_project(
     build = Path(project_dir, "build")
     with _generated(Path(project_dir), platform) as (_, info):
         options = checked_values(info.options, project_options or {}, "build")
-    if has_build(Path(project_dir)) and not force:
+    if replacement.has_build(Path(project_dir)) and not force:
         raise TvmRnnError(f"there is already a build in {project_dir}. Add -f to build again.")
-    with _reporting(build), scratch_place() as fresh:
+    with _writing_to(build), scratch_path() as fresh:
         # In this order the server has stopped, even when interrupted, before `build` is restored.
-        with vacated(build, fresh), start_server(Path(project_dir)) as server:
+        with replacement.vacated(build, fresh), start_server(Path(project_dir)) as server:
             server.info()  # which a server may expect first
             server.build(options)
         if fresh.is_dir():
-            update_build(Path(os.path.realpath(build)), fresh)
+            replacement.update_build(Path(os.path.realpath(build)), fresh)
 
 
 def flash_project(
@@ -231,7 +213,7 @@ def run_project(
     """
     directory, plan = Path(project_dir), Plan(time, profile, repeat, number)
     with _generated(directory) as (server, info):
-        settings = read_record(directory / SETTINGS)
+        settings = replacement.read_record(directory / replacement.SETTINGS)
         _refuse_demo(directory, settings)
         _require_build(directory, info)
         methods = ["open_transport", "flash"] if profile else ["open_transport"]
@@ -243,7 +225,7 @@ def run_project(
         board = settings.get("board", info.platform)
         project = Project(archive, directory, server, options, board, progress or no_progress)
 
-        built_with = read_record(directory / _BUILD_OPTIONS)
+        built_with = replacement.read_record(directory / _BUILD_OPTIONS)
         hooked = bool(built_with.get("layer_hooks"))
         result = measure_model(project, project.connect(), feed, plan, layer_hooks=hooked)
         if profile and not hooked:
@@ -292,7 +274,7 @@ def _platform_arguments(info: ServerInfo) -> str:
 
 
 def _require_build(project: Path, info: ServerInfo) -> None:
-    if not has_build(project):
+    if not replacement.has_build(project):
         raise TvmRnnError(
             f"there is no build in {project}. "
             f"Run `tvmc micro build {project} {_platform_arguments(info)}` first."
@@ -318,8 +300,7 @@ def _profile_a_copy(
         return broken_links + (["build", ".git"] if Path(parent) == project.directory else [])
 
     project.server.close_transport()
-    with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as parent:
-        directory = Path(parent, "project")
+    with scratch_path() as directory:
         try:
             shutil.copytree(project.directory, directory, ignore=not_needed)
             directory.chmod(0o700)  # the original may be read-only

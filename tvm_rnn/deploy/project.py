@@ -1,27 +1,20 @@
 """Starting the firmware of a project, and throw-away projects for one archive on one board."""
 
 import contextlib
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 from tvm_rnn.deploy.client import ProjectClient, ServerError, start_server
 from tvm_rnn.deploy.device import Device
 from tvm_rnn.deploy.options import ALL_METHODS, Option, checked_values
 from tvm_rnn.package.archive import Archive
+from tvm_rnn.support.files import scratch_path
+from tvm_rnn.support.progress import Progress, no_progress
 from tvm_rnn.targets.boards import Board
-
-#: Told of each long step as it begins.
-Progress: TypeAlias = Callable[[str], None]
 
 #: Options that follow from the other arguments of a run, or have no part in one.
 _DERIVED_OPTIONS = ("project_type", "board", "layer_hooks", "demo_input")
-
-
-def no_progress(step: str) -> None:
-    pass
 
 
 @dataclass(frozen=True)
@@ -37,10 +30,9 @@ class Project:
     def firmware(self) -> Path:
         return self.directory / "build/firmware.elf"
 
-    def start(self, *, layer_hooks: bool, progress: Progress | None = None) -> Device:
+    def start(self, *, layer_hooks: bool) -> Device:
         """Build, flash and connect, in place of any firmware that was started before."""
-        options = {**self.options, "layer_hooks": layer_hooks}
-        project = replace(self, options=options, progress=progress or self.progress)
+        project = replace(self, options={**self.options, "layer_hooks": layer_hooks})
         project.build()
         project.flash()
         return project.connect()
@@ -78,8 +70,7 @@ def _settable(template: ProjectClient) -> list[Option]:
 def temporary_project(
     archive: Archive, board: Board, given: Mapping[str, object], progress: Progress | None = None
 ) -> Iterator[Project]:
-    with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as parent:
-        directory = Path(parent, "project")
+    with scratch_path() as directory:
         with start_server(board.template) as template:
             options = checked_values(_settable(template), given, *ALL_METHODS)
             options |= {"project_type": "host_driven", "board": board.spec}

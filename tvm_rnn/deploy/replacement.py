@@ -9,13 +9,12 @@ import json
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tvm_rnn.deploy.client import SERVER_SCRIPT
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import TvmRnnError, on_os_error
 from tvm_rnn.support.files import Content, update_atomically
 from tvm_rnn.support.generated import digest, plan_changes
 
@@ -110,13 +109,6 @@ def update_build(build: Path, fresh: Path) -> None:
 
 
 @contextlib.contextmanager
-def scratch_place() -> Iterator[Path]:
-    """A path where nothing is yet, and where nothing is left afterwards."""
-    with tempfile.TemporaryDirectory(prefix="tvm-rnn-", ignore_cleanup_errors=True) as parent:
-        yield Path(os.path.realpath(parent), "project")
-
-
-@contextlib.contextmanager
 def vacated(path: Path, destination: Path) -> Iterator[Path | None]:
     """Clear `path` for the block to fill, then move that to `destination` and restore the old.
 
@@ -126,10 +118,8 @@ def vacated(path: Path, destination: Path) -> Iterator[Path | None]:
     old = None
     if os.path.lexists(path):
         old = path.with_name(f"{path.name}.replaced-{secrets.token_hex(4)}")
-        try:
+        with on_os_error(f"cannot replace {path}"):
             path.rename(old)
-        except OSError as error:
-            raise TvmRnnError(f"cannot replace {path}: {error.strerror}.") from error
     try:
         yield old
         if os.path.lexists(path):

@@ -10,12 +10,11 @@ from numpy.typing import ArrayLike
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_model
 from tvm_rnn.deploy.options import OptionValues
-from tvm_rnn.deploy.project import Progress, temporary_project
+from tvm_rnn.deploy.project import temporary_project
 from tvm_rnn.deploy.result import RunResult
 from tvm_rnn.package.archive import Archive, read_archive
+from tvm_rnn.support.progress import Progress
 from tvm_rnn.targets.boards import Board, find_board
-
-__all__ = ["RunResult", "run_archive"]
 
 
 def run_archive(

@@ -10,8 +10,9 @@ from typing import Any
 
 from tvm_rnn.deploy.client import start_server
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
-from tvm_rnn.deploy.replacement import SETTINGS, files_in, read_record, scratch_place
+from tvm_rnn.deploy.replacement import SETTINGS, files_in, read_record
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.support.files import scratch_path
 from tvm_rnn.support.generated import digest
 
 #: The files that the templates of release 0.1 copied into a project, as `sha256sum` lists them.
@@ -26,7 +27,7 @@ def infer_manifest(project: Path, template: Path, options: Mapping[str, object])
     if template in map(template_directory, PLATFORMS):
         with contextlib.suppress(TvmRnnError), start_server(project) as server:
             template = template_directory(server.info().platform)
-    with contextlib.suppress(TvmRnnError), scratch_place() as again:
+    with contextlib.suppress(TvmRnnError), scratch_path() as again:
         with start_server(template) as server:
             names = {option.name for option in server.info().options}
             known = {**options, **_settings(project)}

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tvm_rnn.driver.build import build
 from tvm_rnn.driver.options import CompileOptions, FilePath
-from tvm_rnn.driver.passes import Compilation, Progress, run_passes, run_until_partitioned, silent
+from tvm_rnn.driver.passes import Compilation, run_passes, run_until_partitioned
 from tvm_rnn.driver.savings import describe_refusal, find_savings
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.inputs import InputOptions
@@ -23,6 +23,7 @@ from tvm_rnn.package.mlf import archive_bytes
 from tvm_rnn.passes.quantise.samples import Data
 from tvm_rnn.report import CompileReport
 from tvm_rnn.support.files import refuse_to_overwrite, write_atomically
+from tvm_rnn.support.progress import Progress, no_progress
 from tvm_rnn.targets.boards import Board
 
 
@@ -50,7 +51,7 @@ def compile_model(
     optimize: Literal["speed", "size", "ram"] = "speed",
     max_flash: int | str | None = None,
     max_ram: int | str | None = None,
-    progress: Callable[[str], None] = lambda _step: None,
+    progress: Callable[[str], None] = no_progress,
 ) -> CompileReport:
     """Compile a model file or a Relax module to C, and write it as a Model Library Format archive.
 
@@ -115,7 +116,7 @@ def write_archive(
 
 
 def prepare_model(
-    model: FilePath | tvm.IRModule, options: CompileOptions, progress: Progress = silent
+    model: FilePath | tvm.IRModule, options: CompileOptions, progress: Progress = no_progress
 ) -> Compilation:
     """Everything before the choice of kernels, for commands that need no archive."""
     imported = _read(model, options)

@@ -31,12 +31,7 @@ from tvm_rnn.passes.state import modes
 from tvm_rnn.passes.state.pairs import refuse_doubts, with_pairs
 from tvm_rnn.passes.stream.stream import make_streaming
 from tvm_rnn.report import Arithmetic, StateMode, Streaming
-
-Progress = Callable[[str], None]
-
-
-def silent(_step: str) -> None:
-    """The `Progress` of a caller who wants none."""
+from tvm_rnn.support.progress import Progress, no_progress
 
 
 @dataclass(frozen=True)
@@ -176,13 +171,13 @@ def run_passes(model: Model, options: CompileOptions, progress: Progress) -> Com
 
 
 def run_until_partitioned(model: Model) -> tvm.IRModule:
-    start = Compilation(CompileOptions(), silent, model, model)
+    start = Compilation(CompileOptions(), no_progress, model, model)
     return run_in_order(PASSES[:_AFTER_MATCHING], start).partitioned
 
 
 def rerun_with(unit: Compilation, options: CompileOptions) -> Compilation:
     """The same model under other options, without rolling and matching it again."""
-    start = Compilation(options, silent, unit.original, unit.original, unit.partitioned)
+    start = Compilation(options, no_progress, unit.original, unit.original, unit.partitioned)
     return run_in_order(PASSES[_AFTER_MATCHING:], start)
 
 

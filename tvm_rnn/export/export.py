@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import TvmRnnError, on_os_error
 from tvm_rnn.export.manifest import MANIFEST, Manifest, ModelEntry, digests, read_manifest
 from tvm_rnn.export.model import Model, describe
 from tvm_rnn.export.render import BUILD_FILES, Memory, model_files, shared_files
@@ -54,12 +54,8 @@ def export_archive(
     memory = Memory(instances, static_arena, {k: v for k, v in sections.items() if v is not None})
     _check_memory(memory)
     model = describe(read_archive(Path(archive)), name)
-    try:
+    with on_os_error(f"cannot export to {directory}", "Choose another directory."):
         return _add(model, memory, kind, Path(directory))
-    except OSError as error:
-        raise TvmRnnError(
-            f"cannot export to {directory}: {error.strerror}. Choose another directory."
-        ) from error
 
 
 def _check_memory(memory: Memory) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Generator
 from dataclasses import asdict
 from typing import Any
 
-from tvm_rnn.deploy.project import Progress, no_progress
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm import wire
 from tvm_rnn.farm.job import Job
 from tvm_rnn.farm.tracker import Server, Ticket, Tracker, no_tracker, parse_farm
+from tvm_rnn.support.progress import Progress, no_progress
 from tvm_rnn.targets.boards import Board
 from tvm_rnn.version import __version__
 

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tvm_rnn.deploy.options import OptionValues
-from tvm_rnn.deploy.project import Progress
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm import wire
+from tvm_rnn.support.progress import Progress
 from tvm_rnn.targets.boards import Board
 
 #: A message with a "kind", and whatever that kind needs.

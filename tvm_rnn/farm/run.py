@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from tvm_rnn.deploy.feedback import Feedback
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed
-from tvm_rnn.deploy.project import Progress, no_progress
 from tvm_rnn.deploy.result import LayerCost, Memory, RunResult
 from tvm_rnn.deploy.run import run_feed
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.client import Farm
 from tvm_rnn.farm.job import Bench, Job
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.support.progress import Progress, no_progress
 
 
 def run_on_farm(

@@ -6,7 +6,6 @@ Only bytes and JSON cross this interface, so a runner may be on another machine.
 import contextlib
 import math
 import re
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -26,6 +25,7 @@ from tvm_rnn.driver.choose.records import ErrorNo
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.job import Bench, Job
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.support.files import scratch_path
 from tvm_rnn.targets.boards import Board
 
 #: In one request to the firmware.
@@ -133,8 +133,7 @@ class LocalRunner:
     @contextlib.contextmanager
     def _project(self, image: bytes, timing: Timing) -> Iterator[Project]:
         options = {"timeout_sec": timing.timeout, **self._options}
-        with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as directory:
-            path = Path(directory, "trials.tar")
+        with scratch_path("trials.tar") as path:
             path.write_bytes(image)
             with temporary_project(read_archive(path), self.board, options) as project:
                 yield project

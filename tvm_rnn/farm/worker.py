@@ -15,16 +15,14 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 from tvm_rnn.deploy.options import OptionValues
-from tvm_rnn.deploy.project import Progress, no_progress
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm import wire
 from tvm_rnn.farm.runner import LocalRunner
 from tvm_rnn.farm.tracker import Tracker, no_tracker, parse_farm
 from tvm_rnn.farm.wire import Address
+from tvm_rnn.support.progress import Progress, no_progress
 from tvm_rnn.targets.boards import find_board
 from tvm_rnn.version import __version__
-
-__all__ = ["serve_board"]
 
 #: A tracker that was started at the same moment is up by then.
 FIRST_CONTACT_SECONDS = 10.0

@@ -20,6 +20,7 @@ from tvm_rnn.lower.emit.cost import Cost, estimate_cost
 from tvm_rnn.lower.emit.footprint import touched_bytes
 from tvm_rnn.passes.recognise.near_miss import find_near_misses
 from tvm_rnn.report import NearMiss
+from tvm_rnn.support.progress import Progress, no_progress
 
 _MADE_UP = (
     "Random inputs stood in for --calibration, which compiling needs. Sizes may move a little."
@@ -29,7 +30,7 @@ _MADE_UP = (
 def inspect_model(
     model: FilePath | tvm.IRModule,
     *,
-    progress: Callable[[str], None] = lambda _step: None,
+    progress: Callable[[str], None] = no_progress,
     **compile_options: Any,
 ) -> Inspection:
     """Say whether a model fits and how fast it would run, with no board and no cross compiler.
@@ -44,9 +45,7 @@ def inspect_model(
 
 
 def analyse(
-    model: FilePath | tvm.IRModule,
-    options: CompileOptions,
-    progress: Callable[[str], None] = lambda _step: None,
+    model: FilePath | tvm.IRModule, options: CompileOptions, progress: Progress = no_progress
 ) -> tuple[Inspection, Build | None]:
     """With the build that it describes, whose C lacks the weights."""
     board, budget = options.found_board, options.budget

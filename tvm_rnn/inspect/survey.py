@@ -6,12 +6,13 @@ from functools import cache
 from tvm_rnn.driver.build import Build, build
 from tvm_rnn.driver.choose.budget import Limit
 from tvm_rnn.driver.choose.search import least_weight_bytes
-from tvm_rnn.driver.passes import Compilation, rerun_with, silent
+from tvm_rnn.driver.passes import Compilation, rerun_with
 from tvm_rnn.inspect.result import BoardFit
 from tvm_rnn.lower.emit.cost import Cost, estimate_cost
 from tvm_rnn.ops.foreign import CustomKernel
 from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.report import CompileReport
+from tvm_rnn.support.progress import no_progress
 from tvm_rnn.targets.boards import Board, list_boards
 
 #: Of the size of a matrix with its padding, what another kernel may be left with.
@@ -31,7 +32,7 @@ def survey_boards(unit: Compilation) -> tuple[BoardFit, ...]:
         if depends_on_core and not options.quantize:
             built = build(rerun_with(unit, options))
         else:
-            built = build(replace(unit, options=options, progress=silent))
+            built = build(replace(unit, options=options, progress=no_progress))
         return built, estimate_cost(built.module)
 
     def judge(board: Board, flash: int, ram: int) -> BoardFit:

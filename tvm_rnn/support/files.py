@@ -4,11 +4,12 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import TvmRnnError, on_os_error
 
 #: What a file is to hold: bytes, a copy of a file or link, or with None, that it is deleted.
 Content = bytes | Path | None
@@ -25,9 +26,16 @@ def data_directory(name: str) -> Path:
     return installed if installed.is_dir() else _PACKAGE.parent / name
 
 
+@contextmanager
+def scratch_path(name: str = "project") -> Iterator[Path]:
+    """A path where nothing is yet, and where nothing is left afterwards."""
+    with tempfile.TemporaryDirectory(prefix="tvm-rnn-", ignore_cleanup_errors=True) as parent:
+        yield Path(os.path.realpath(parent), name)
+
+
 def read_file(path: Path, max_bytes: int, label: str | None = None) -> bytes:
     """A pipe or a device is refused, since it may never end. `label` names it in messages."""
-    try:
+    with on_os_error(f"cannot read {label or path}", "Check the path."):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise TvmRnnError(f"{label or path} is not a file. Check the path.")
@@ -35,9 +43,6 @@ def read_file(path: Path, max_bytes: int, label: str | None = None) -> bytes:
             limit = f"{max_bytes >> 20} MiB" if max_bytes >> 20 else f"{max_bytes >> 10} KiB"
             raise TvmRnnError(f"{label or path} is over the limit of {limit}. Check the path.")
         return path.read_bytes()
-    except OSError as error:
-        cause = f"cannot read {label or path}: {error.strerror}"
-        raise TvmRnnError(f"{cause}. Check the path.") from error
 
 
 def refuse_to_overwrite(output: Path, sources: Iterable[tuple[object, str]]) -> None:
@@ -50,7 +55,7 @@ def refuse_to_overwrite(output: Path, sources: Iterable[tuple[object, str]]) -> 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` with `content`; on failure an existing file stays as it was."""
-    try:
+    with on_os_error(f"cannot write {path}", "Choose another output path."):
         if path.exists() and not path.is_file():
             path.write_bytes(content)  # a device or pipe, such as /dev/null, must not be replaced
             return
@@ -66,10 +71,6 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise TvmRnnError(
-            f"cannot write {path}: {error.strerror}. Choose another output path."
-        ) from error
 
 
 def update_atomically(changes: Mapping[Path, Content]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import TvmRnnError, on_os_error
 from tvm_rnn.support.files import write_atomically
 
 _ADVICE = "Write it with np.savez(path, **{input_name: array})."
@@ -21,13 +21,11 @@ _MAX_ARRAYS = 10_000
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]] | NDArray[Any]:
     """The arrays of an `.npz` file, or the one of an `.npy` file, which is mapped and not read."""
-    try:
+    with on_os_error(f"cannot read {path}", "Check the path."):
         if not stat.S_ISREG(path.stat().st_mode):
             raise TvmRnnError(f"{path} is not a file. Check the path.")
         with path.open("rb") as file:
             is_single = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
-    except OSError as error:
-        raise TvmRnnError(f"cannot read {path}: {error.strerror}. Check the path.") from error
     if not (is_single or _is_zip(path)):
         raise TvmRnnError(f"{path} is not an .npz file, or is cut short. {_ADVICE}")
     try:

@@ -14,13 +14,13 @@ from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan
 from tvm_rnn.deploy.options import OptionValues
-from tvm_rnn.deploy.project import no_progress
 from tvm_rnn.deploy.run import run_feed
 from tvm_rnn.driver.compiler import write_archive
 from tvm_rnn.driver.options import CompileOptions, with_compiler
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.package.archive import read_archive
 from tvm_rnn.passes.quantise.options import check_min_snr
+from tvm_rnn.support.progress import no_progress
 from tvm_rnn.targets.boards import Board, find_board
 from tvm_rnn.targets.cpus import COMPILERS
 from tvm_rnn.validate.compiled import Compiled
