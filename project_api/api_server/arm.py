@@ -13,7 +13,7 @@ _CORTEX_M = "firmware/cortex_m"
 
 
 def needed_tools(build: Build) -> list[tools.Tool]:
-    return [tools.ARM_GCC, tools.CLANG] if build.compiler == "clang" else [tools.ARM_GCC]
+    return [tools.ARM_GCC, tools.CLANG] if build.uses_clang else [tools.ARM_GCC]
 
 
 def build_image(build: Build, firmware_flags: list[str]) -> None:
@@ -23,15 +23,12 @@ def build_image(build: Build, firmware_flags: list[str]) -> None:
     gcc = model_compiler = [tools.ARM_GCC.path(), *target]
     if not Path(build.run([*gcc, "-print-file-name=libc.a"]).strip()).is_absolute():
         raise tools.not_installed(tools.NEWLIB)
-    if build.compiler == "clang":
+    if build.uses_clang:
         model_compiler = [tools.CLANG.path(), "--target=arm-none-eabi", *target]
         model_compiler += ["-fshort-enums", "-isystem", _libc_headers(build, gcc)]
 
-    objects = build.compile_firmware(gcc + firmware_flags)
-    for name in ("startup", "stack"):
-        objects.append(f"build/firmware/{name}.o")
-        source = f"{_CORTEX_M}/{name}.c"
-        build.run([*gcc, *build.flags, "-Ifirmware", "-c", source, "-o", objects[-1]])
+    start_up = (f"{_CORTEX_M}/{name}.c" for name in ("startup", "stack"))
+    objects = build.compile_firmware(gcc + firmware_flags, *start_up)
     objects += build.compile_model(model_compiler)
     (build.directory / "build/memory.ld").write_text(_memory_script(build.board))
     link = ["-nostartfiles", "-Wl,--gc-sections,-z,noexecstack", f"-T{_CORTEX_M}/firmware.ld"]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from api_server.options import macros
 from api_server.process import supervised
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.targets.boards import Board
@@ -25,18 +26,20 @@ class Build:
     board: Board
     #: The settings of generation, overlaid with the options of this build.
     options: dict[str, Any]
-    compiler: str
-    definitions: list[str]
-    warning_as_error: bool
-    verbose: bool
+
+    @property
+    def uses_clang(self) -> bool:
+        return bool(self.options["compiler"] == "clang")
 
     @property
     def flags(self) -> list[str]:
-        return ["-std=c11", "-O2", "-Wall", "-Wextra"] + ["-Werror"] * self.warning_as_error
+        errors = ["-Werror"] if self.options["warning_as_error"] else []
+        return ["-std=c11", "-O2", "-Wall", "-Wextra", *errors]
 
-    def compile_firmware(self, compiler: list[str]) -> list[str]:
+    def compile_firmware(self, compiler: list[str], *extra_sources: str) -> list[str]:
         """Compile the core and the port into build/firmware; return the objects."""
-        return self._compile([*compiler, "-Ifirmware"], "firmware", "firmware/*.c", "port/*.c")
+        patterns = ("firmware/*.c", "port/*.c", *extra_sources)
+        return self._compile([*compiler, "-Ifirmware"], "firmware", *patterns)
 
     def compile_model(self, compiler: list[str]) -> list[str]:
         """Compile the archive's sources into build/model; return the objects."""
@@ -45,7 +48,10 @@ class Build:
     def _compile(self, compiler: list[str], group: str, *patterns: str) -> list[str]:
         (self.directory / "build" / group).mkdir()
         command = [*compiler, *self.flags, "-Imodel/codegen/host/include"]
-        command += [f"-D{definition}" for definition in self.definitions]
+        defined = macros(self.options["compile_definitions"])
+        command += [f"-D{name}={value}" for name, value in defined.items()]
+        if self.options["layer_hooks"]:
+            command.append(f"-D{hooks_macro(self.options['module_name'])}")
         objects: list[str] = []
         for pattern in patterns:
             for source in sorted(self.directory.glob(pattern)):
@@ -56,7 +62,7 @@ class Build:
 
     def run(self, command: list[str], env: dict[str, str] | None = None) -> str:
         """Run a tool and return its standard output."""
-        return run_tool(command, self.directory, self.verbose, env)
+        return run_tool(command, self.directory, self.options["verbose"], env)
 
 
 def hooks_macro(module_name: str) -> str:

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from api_server.build import run_tool
+from api_server.build import FIRMWARE, run_tool
 from api_server.tools import Tool
 from tvm_rnn.deploy.options import Option
 from tvm_rnn.errors import TvmRnnError
 
+BINARY = "build/firmware.bin"
+
 
 @dataclass(frozen=True)
 class Job:
-    """Paths are relative to the project. No value needs quoting, even in OpenOCD's Tcl."""
+    """No value needs quoting, even in OpenOCD's Tcl."""
 
-    elf: str
-    binary: str
     address: int
     part: str
     openocd_target: str
@@ -29,24 +29,24 @@ def _openocd(job: Job) -> list[str]:
     arguments += ["-f", f"target/{job.openocd_target}.cfg"]
     # Its servers are of no use here, and would clash with those of a session on another board.
     arguments += ["-c", "gdb_port disabled; tcl_port disabled; telnet_port disabled"]
-    return [*arguments, "-c", f"program {job.elf} verify reset exit"]
+    return [*arguments, "-c", f"program {FIRMWARE} verify reset exit"]
 
 
 def _st_flash(job: Job) -> list[str]:
     probe = ["--serial", job.serial_number] if job.serial_number else []
-    return [*probe, "--reset", "write", job.binary, f"{job.address:#010x}"]
+    return [*probe, "--reset", "write", BINARY, f"{job.address:#010x}"]
 
 
 def _pyocd(job: Job) -> list[str]:
     probe = ["--uid", job.serial_number] if job.serial_number else []
     # ST's packs name a part with its package. Every package has the same flash, so take LQFP.
-    return ["load", "--no-wait", "--target", f"{job.part[:11].lower()}tx", *probe, job.elf]
+    return ["load", "--no-wait", "--target", f"{job.part[:11].lower()}tx", *probe, FIRMWARE]
 
 
 def _cube_programmer(job: Job) -> list[str]:
     probe = [f"sn={job.serial_number}"] if job.serial_number else []
     # Not the ELF file: two of its segments can share a flash word, which ECC allows one write.
-    image = [job.binary, f"{job.address:#010x}"]
+    image = [BINARY, f"{job.address:#010x}"]
     return ["-c", "port=SWD", "mode=UR", *probe, "-d", *image, "-v", "-rst"]
 
 
@@ -74,16 +74,16 @@ _CUBE_HOMES = (Path.home(), Path("/usr/local"), Path("/opt"))
 _CUBE = "STMicroelectronics/STM32Cube/STM32CubeProgrammer/bin/STM32_Programmer_CLI"
 
 _FLASHERS = {
-    "openocd": Flasher(Tool(("openocd",), ()), _openocd, "sudo apt install openocd"),
-    "st-flash": Flasher(Tool(("st-flash",), ()), _st_flash, "sudo apt install stlink-tools"),
+    "openocd": Flasher(Tool(("openocd",)), _openocd, "sudo apt install openocd"),
+    "st-flash": Flasher(Tool(("st-flash",)), _st_flash, "sudo apt install stlink-tools"),
     "pyocd": Flasher(
-        Tool(("pyocd",), ()),
+        Tool(("pyocd",)),
         _pyocd,
         "pip install pyocd",
         advice="pyOCD also needs the part's pack, from pyocd pack install. ",
     ),
     "stm32cubeprogrammer": Flasher(
-        Tool(("STM32_Programmer_CLI", *(str(home / _CUBE) for home in _CUBE_HOMES)), ()),
+        Tool(("STM32_Programmer_CLI", *(str(home / _CUBE) for home in _CUBE_HOMES))),
         _cube_programmer,
         "from st.com, with STM32_Programmer_CLI on the PATH",
     ),
@@ -91,7 +91,6 @@ _FLASHERS = {
 
 FLASHER = Option(
     "flasher",
-    "str",
     "The tool that writes the firmware; the first that is installed unless chosen.",
     choices=tuple(_FLASHERS),
     optional=("generate_project", "flash"),

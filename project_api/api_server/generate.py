@@ -42,7 +42,7 @@ def populate(template: Project, project: Path, source: Path, values: dict[str, A
     settings = {**values, "module_name": archive.name, "board": board.name}
     for name, record in ((SETTINGS, settings), (BOARD, {board.name: row_of(board)})):
         (project / name).write_text(json.dumps(record, indent=2) + "\n")
-    template.write_files(project, settings, board, archive)
+    template.write_files(project, settings, board, archive.workspace_bytes)
     if values["extra_files_tar"]:
         unpack(Path(values["extra_files_tar"]), project)
 

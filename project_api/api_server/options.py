@@ -16,7 +16,6 @@ def common_options(boards: tuple[str, ...]) -> list[Option]:
     return [
         Option(
             "project_type",
-            "str",
             f"What the firmware does: {HOST_DRIVEN} serves `tvmc run`; {DEMO} runs a built-in "
             "input on a command from a terminal.",
             choices=(HOST_DRIVEN, DEMO),
@@ -24,53 +23,48 @@ def common_options(boards: tuple[str, ...]) -> list[Option]:
         ),
         Option(
             "board",
-            "str",
             "The board to build for, or a .json board file.",
             choices=boards,
             required=GENERATE,
         ),
         Option(
             "demo_input",
-            "str",
             f"An .npz file with the built-in input of {DEMO}; zeros unless given.",
             optional=GENERATE,
             is_path=True,
         ),
         Option(
             "compiler",
-            "str",
             "The compiler of the model's C: gcc unless chosen.",
             choices=("gcc", "clang"),
             optional=("generate_project", "build"),
         ),
-        Option("verbose", "bool", "Print each build command.", False, optional=GENERATE),
-        Option("warning_as_error", "bool", "Build with -Werror.", False, optional=GENERATE),
+        Option("verbose", "Print each build command.", "bool", False, optional=GENERATE),
+        Option("warning_as_error", "Build with -Werror.", "bool", False, optional=GENERATE),
         Option(
             "compile_definitions",
-            "str",
             "Macros to define, as NAME or NAME=VALUE with spaces between.",
             optional=GENERATE,
         ),
         Option(
             "extra_files_tar",
-            "str",
             "A tar file to unpack over the generated project.",
             optional=GENERATE,
             is_path=True,
         ),
-        Option("cmsis_path", "str", "Ignored: the C does not use CMSIS.", optional=GENERATE),
+        Option("cmsis_path", "Ignored: the C does not use CMSIS.", optional=GENERATE),
         Option(
             "layer_hooks",
-            "bool",
             "Build with the hooks that measure each layer.",
+            "bool",
             False,
             optional=("build",),
         ),
         Option(
             "timeout_sec",
-            "int",
             "How long one invocation may take; 0 for no limit. Unless given, at most "
             f"{DEFAULT_TIMEOUT_SEC}, and less for a quick model.",
+            "int",
             optional=("open_transport",),
         ),
     ]

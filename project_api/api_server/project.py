@@ -1,15 +1,13 @@
 """The methods of the Project API, less the steps that differ between platforms."""
 
-from __future__ import annotations
-
 import base64
 import json
 import shutil
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from api_server.build import Build, hooks_macro
+from api_server.build import Build
 from api_server.errors import TransportClosedError
 from api_server.jsonrpc import InvalidParamsError
 from api_server.options import DEFAULT_TIMEOUT_SEC, DEMO, common_options, macros, values_for
@@ -17,9 +15,6 @@ from api_server.transport import Transport
 from tvm_rnn.deploy.options import Option
 from tvm_rnn.errors import TvmRnnError, on_os_error
 from tvm_rnn.targets.boards import Board, find_board, list_boards
-
-if TYPE_CHECKING:
-    from tvm_rnn.package.archive import Archive
 
 PROTOCOL_VERSION = 1
 
@@ -55,7 +50,7 @@ class Project(ABC):
         """Write the image to a real board. A process or an emulator loads it as it starts."""
 
     def write_files(  # noqa: B027
-        self, project: Path, settings: dict[str, Any], board: Board, archive: Archive
+        self, project: Path, settings: dict[str, Any], board: Board, workspace_bytes: int
     ) -> None:
         """Add the platform's own generated files to a project that is otherwise complete."""
 
@@ -79,7 +74,6 @@ class Project(ABC):
 
     @property
     def board(self) -> Board:
-        self._require_generated()
         return find_board(self.directory / BOARD)
 
     @property
@@ -89,7 +83,8 @@ class Project(ABC):
     @property
     def settings(self) -> dict[str, Any]:
         """The options that the project was generated with, and its module's name."""
-        self._require_generated()
+        if self.is_template:
+            raise TvmRnnError(f"{self.directory} is a template. Generate a project from it first.")
         try:
             return dict(json.loads((self.directory / SETTINGS).read_bytes()))
         except (OSError, ValueError, TypeError, RecursionError) as error:
@@ -133,42 +128,23 @@ class Project(ABC):
 
     def build(self, options: dict[str, Any]) -> None:
         values = self._values("build", options)
-        defined = macros(values["compile_definitions"])
-        definitions = [f"{name}={value}" for name, value in defined.items()]
-        if values["layer_hooks"]:
-            if values["project_type"] == DEMO:
-                raise TvmRnnError(f"{DEMO} measures no layers. Build it without layer_hooks.")
-            definitions.append(hooks_macro(values["module_name"]))
+        if values["layer_hooks"] and values["project_type"] == DEMO:
+            raise TvmRnnError(f"{DEMO} measures no layers. Build it without layer_hooks.")
         self.close_transport()
         products = self.directory / "build"
         shutil.rmtree(products, ignore_errors=True)
         advice = "Copy the project to a directory that you can write to."
         with on_os_error(f"cannot create {products}", advice):
             products.mkdir(exist_ok=True)
-        self.build_firmware(
-            Build(
-                directory=self.directory,
-                board=self.board,
-                options=values,
-                compiler=values["compiler"] or "gcc",
-                definitions=definitions,
-                warning_as_error=values["warning_as_error"],
-                verbose=values["verbose"] or self.debug,
-            )
-        )
+        self.build_firmware(Build(self.directory, self.board, values))
         names = [option.name for option in self.options if "build" in option.methods]
         (self.directory / _BUILT).write_text(json.dumps({name: values[name] for name in names}))
 
     def flash(self, options: dict[str, Any]) -> None:
-        values = self._values("flash", options)
-        self._require_built()
-        self.close_transport()
-        self.load_firmware(values)
+        self.load_firmware(self._prepare_device("flash", options))
 
     def open_transport(self, options: dict[str, Any]) -> dict[str, Any]:
-        values = self._values("open_transport", options)
-        self._require_built()
-        self.close_transport()
+        values = self._prepare_device("open_transport", options)
         self._transport = self.connect(values)
         limit = DEFAULT_TIMEOUT_SEC if values["timeout_sec"] is None else values["timeout_sec"]
         return {
@@ -200,16 +176,16 @@ class Project(ABC):
     def _values(self, method: str, given: dict[str, Any]) -> dict[str, Any]:
         """The settings of generation, overlaid with the options of this call."""
         settings = self.settings
-        return {**settings, **values_for(method, self.options, given, settings)}
+        values = settings | values_for(method, self.options, given, settings)
+        return values | {"verbose": values["verbose"] or self.debug}
 
-    def _require_generated(self) -> None:
-        if self.is_template:
-            raise TvmRnnError(f"{self.directory} is a template. Generate a project from it first.")
-
-    def _require_built(self) -> None:
-        self._require_generated()
+    def _prepare_device(self, method: str, given: dict[str, Any]) -> dict[str, Any]:
+        """Check that there is firmware, let go of the device, and return the method's values."""
+        values = self._values(method, given)
         if not self.is_built:
             raise TvmRnnError(f"{self.directory} has not been built. Build it first.")
+        self.close_transport()
+        return values
 
     def _require_transport(self) -> Transport:
         if self._transport is None:

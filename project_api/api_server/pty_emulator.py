@@ -9,7 +9,7 @@ from api_server.serial_port import SerialTransport
 from api_server.transport import ProcessTransport
 
 
-class PtyEmulator:
+class PtyEmulator(SerialTransport):
     """Runs a QEMU command until `close`. `uart_index` counts the machine's UARTs from 0."""
 
     def __init__(self, command: list[str], directory: Path, uart_index: int = 0) -> None:
@@ -19,8 +19,8 @@ class PtyEmulator:
         wiring += ["-serial", "null"] * uart_index + ["-serial", "chardev:uart"]
         try:
             with contextlib.ExitStack() as resources:
-                self._port = SerialTransport(os.ttyname(host_end))
-                resources.callback(self._port.close)
+                super().__init__(os.ttyname(host_end))
+                resources.callback(super().close)
                 self._qemu = ProcessTransport(command + wiring, directory, pass_fds=[board_end])
                 resources.callback(self._qemu.close)
                 self._resources = resources.pop_all()
@@ -28,17 +28,8 @@ class PtyEmulator:
             os.close(board_end)
             os.close(host_end)
 
-    def read(self, size: int, timeout: float | None) -> bytes:
-        try:
-            return self._port.read(size, timeout)
-        except TransportClosedError:
-            raise self._qemu.stopped() from None
-
-    def write(self, data: bytes, timeout: float | None) -> None:
-        try:
-            self._port.write(data, timeout)
-        except TransportClosedError:
-            raise self._qemu.stopped() from None
-
     def close(self) -> None:
         self._resources.close()
+
+    def _lost(self) -> TransportClosedError:
+        return self._qemu.stopped()

@@ -23,13 +23,11 @@ BAUD_RATE = 115200
 _METHODS = ("generate_project", "flash", "open_transport")
 PORT = Option(
     "port",
-    "str",
     "The board's serial port, such as /dev/ttyACM0; the ST-Link's unless given.",
     optional=_METHODS,
 )
 SERIAL_NUMBER = Option(
     "serial_number",
-    "str",
     "The USB serial number of the debug probe to use, when several are plugged in.",
     optional=_METHODS,
 )
@@ -143,9 +141,12 @@ class SerialTransport:
         try:
             yield
         except (OSError, termios.error) as error:
-            raise TransportClosedError(
-                f"{self._name} was unplugged or lost power. Check the cable, and run again."
-            ) from error
+            raise self._lost() from error
+
+    def _lost(self) -> TransportClosedError:
+        return TransportClosedError(
+            f"{self._name} was unplugged or lost power. Check the cable, and run again."
+        )
 
 
 def _cannot_open(port: str, code: int | None) -> TvmRnnError:

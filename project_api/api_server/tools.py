@@ -9,7 +9,7 @@ from tvm_rnn.errors import TvmRnnError
 @dataclass(frozen=True)
 class Tool:
     names: tuple[str, ...]
-    packages: tuple[str, ...]
+    packages: tuple[str, ...] = ()
 
     def find(self) -> str | None:
         return next(filter(None, map(shutil.which, self.names)), None)

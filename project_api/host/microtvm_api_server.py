@@ -23,7 +23,7 @@ class HostProject(Project):
     platform = "host"
 
     def build_firmware(self, build: Build) -> None:
-        compiler = (tools.CLANG if build.compiler == "clang" else tools.HOST_CC).path()
+        compiler = (tools.CLANG if build.uses_clang else tools.HOST_CC).path()
         objects = build.compile_firmware([compiler, "-DLINK_MAX_PAYLOAD=4096"])
         objects += build.compile_model([compiler])
         build.run([compiler, *objects, "-lm", "-o", FIRMWARE])

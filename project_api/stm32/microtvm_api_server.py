@@ -1,10 +1,8 @@
 """Project API server for bare-metal STM32 boards."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # A generated project has its own copy of `api_server`; the templates share one.
 if Path(__file__).with_name("api_server").is_dir():
@@ -24,10 +22,6 @@ from tvm_rnn.deploy.options import Option
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.targets.boards import Board
 
-if TYPE_CHECKING:
-    from tvm_rnn.package.archive import Archive
-
-BINARY = "build/firmware.bin"
 _EMULATOR_START_SECONDS = 20
 #: Flash with ECC is written a whole word at a time: 8 bytes on the G0, 16 on the U5, 32 on the H7.
 _MAX_FLASH_WORD = 32
@@ -41,7 +35,7 @@ class Stm32Project(Project):
         return [flashers.FLASHER, serial_port.SERIAL_NUMBER, serial_port.PORT]
 
     def write_files(
-        self, project: Path, settings: dict[str, Any], board: Board, archive: Archive
+        self, project: Path, settings: dict[str, Any], board: Board, workspace_bytes: int
     ) -> None:
         _refuse_probe_if_emulated(board, settings)
         (project / "port/board.h").write_text(board_header(board))
@@ -49,8 +43,8 @@ class Stm32Project(Project):
     def build_firmware(self, build: Build) -> None:
         tools.require(*arm.needed_tools(build), tools.OBJCOPY)
         arm.build_image(build, [])
-        build.run([tools.OBJCOPY.path(), "-O", "binary", FIRMWARE, BINARY])
-        with (build.directory / BINARY).open("ab") as binary:
+        build.run([tools.OBJCOPY.path(), "-O", "binary", FIRMWARE, flashers.BINARY])
+        with (build.directory / flashers.BINARY).open("ab") as binary:
             binary.write(b"\xff" * (-binary.tell() % _MAX_FLASH_WORD))
 
     def load_firmware(self, options: dict[str, Any]) -> None:
@@ -60,15 +54,13 @@ class Stm32Project(Project):
             return
         assert board.part
         job = flashers.Job(
-            elf=FIRMWARE,
-            binary=BINARY,
             address=board.memories["FLASH"]["origin"],
             part=board.part,
             openocd_target=find_part(board).family.openocd_target,
             serial_number=serial_port.find_probe(options["port"], options["serial_number"]),
         )
         flasher = flashers.choose(options["flasher"], board.flasher)
-        flasher.write(job, self.directory, verbose=options["verbose"] or self.debug)
+        flasher.write(job, self.directory, verbose=options["verbose"])
 
     def connect(self, options: dict[str, Any]) -> Transport:
         board = self.board

@@ -1,13 +1,11 @@
 """Project API server for any Cortex-M board of Zephyr 3.7 or 4.x."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # A generated project has its own copy of `api_server`; the templates share one.
 if Path(__file__).with_name("api_server").is_dir():
@@ -25,9 +23,6 @@ from tvm_rnn.deploy.options import Option
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.targets.boards import Board
 
-if TYPE_CHECKING:
-    from tvm_rnn.package.archive import Archive
-
 IMAGE = "build/zephyr/zephyr.elf"
 LINK_MAP = "build/zephyr/zephyr.map"
 RUNNERS = "build/zephyr/runners.yaml"
@@ -41,48 +36,44 @@ _NO_FVP = "Refused: emulated boards run in QEMU, not on Arm's FVP."
 _OPTIONS = [
     Option(
         "zephyr_base",
-        "str",
         "Zephyr's repository; ZEPHYR_BASE unless given.",
         optional=_EVERY_STEP,
         is_path=True,
     ),
     Option(
         "west_cmd",
-        "str",
         "The command that runs west. Unless it is given, the build uses plain CMake.",
         optional=_EVERY_STEP,
     ),
     Option(
         "compiler",
-        "str",
         "Only gcc, the default: ZEPHYR_TOOLCHAIN_VARIANT chooses the toolchain.",
         choices=("gcc",),
         optional=("generate_project", "build"),
     ),
     Option(
         "config_main_stack_size",
-        "int",
         "Bytes of stack for the model; a sixteenth of the board's RAM, from 2 to 32 KiB.",
+        "int",
         optional=GENERATE,
     ),
     Option(
         "workspace_size_bytes",
-        "int",
         "The most workspace that the model may take. It is given just what it needs.",
+        "int",
         optional=GENERATE,
     ),
-    Option("use_fvp", "bool", _NO_FVP, False, optional=GENERATE),
-    Option("arm_fvp_path", "str", _NO_FVP, optional=GENERATE + _CONNECT),
+    Option("use_fvp", _NO_FVP, "bool", False, optional=GENERATE),
+    Option("arm_fvp_path", _NO_FVP, optional=GENERATE + _CONNECT),
     Option(
         "west_runner",
-        "str",
         "The runner of `west flash`, such as openocd; the board's default unless given.",
         optional=("generate_project", "flash"),
     ),
     serial_port.SERIAL_NUMBER,
     serial_port.PORT,
-    Option("baud_rate", "int", "The console's speed; 115200 unless given.", optional=_CONNECT),
-    Option("gdbserver_port", "int", "A local port for QEMU's GDB server.", optional=_CONNECT),
+    Option("baud_rate", "The console's speed; 115200 unless given.", "int", optional=_CONNECT),
+    Option("gdbserver_port", "A local port for QEMU's GDB server.", "int", optional=_CONNECT),
 ]
 _FOR_REAL_BOARDS = ("west_runner", "serial_number", "port", "baud_rate")
 _MIN_STACK, _USUAL_STACK, _MAX_STACK = 1024, 4096, 32768
@@ -104,10 +95,10 @@ class ZephyrProject(Project):
         return (self.directory / IMAGE).exists()
 
     def write_files(
-        self, project: Path, settings: dict[str, Any], board: Board, archive: Archive
+        self, project: Path, settings: dict[str, Any], board: Board, workspace_bytes: int
     ) -> None:
         _refuse_unsuitable(settings, board)
-        _check_workspace(archive.workspace_bytes, settings["workspace_size_bytes"])
+        _check_workspace(workspace_bytes, settings["workspace_size_bytes"])
         _rename_awkward_sources(project / "model/codegen/host/src")
         (project / "definitions.h").write_text(_definitions(settings["compile_definitions"]))
         (project / "project.cmake").write_text(
@@ -120,7 +111,7 @@ class ZephyrProject(Project):
 
     def build_firmware(self, build: Build) -> None:
         zephyr = zephyr_tools.find_zephyr(build.options)
-        _check_version(zephyr, build.warning_as_error)
+        _check_version(zephyr, build.options["warning_as_error"])
         board = zephyr.board_name(str(build.board.zephyr))
         settings = [f"-DCONFIG_TVM_RNN_EMULATED={'y' if build.board.qemu else 'n'}"]
         if build.options["layer_hooks"]:
@@ -163,7 +154,7 @@ class ZephyrProject(Project):
             runner = options["west_runner"] or self._default_runner()
             command.append(zephyr_tools.probe_flag(runner, options["serial_number"]))
         environment = zephyr_tools.find_zephyr(options).environment()
-        run_tool(command, self.directory, options["verbose"] or self.debug, environment)
+        run_tool(command, self.directory, options["verbose"], environment)
 
     def _default_runner(self) -> str:
         runners = self.directory / RUNNERS

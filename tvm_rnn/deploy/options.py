@@ -30,8 +30,8 @@ class MissingOptionError(TvmRnnError):
 @dataclass(frozen=True)
 class Option:
     name: str
-    type: str
     help: str
+    type: str = "str"
     default: Any = None
     choices: tuple[str, ...] = ()
     #: The methods that need it, and the others that take it.
@@ -54,7 +54,7 @@ class Option:
         if entry["type"] == "bool":
             lists["choices"] = ("true", "false")
         text = entry.get("help") or ""
-        return cls(entry["name"], entry["type"], text, entry.get("default"), **lists)
+        return cls(entry["name"], text, entry["type"], entry.get("default"), **lists)
 
     def parse(self, value: object) -> Any:
         """Check a value, which is a string whatever the type if it came from a command line."""

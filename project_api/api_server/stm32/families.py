@@ -218,9 +218,7 @@ class H7(Family):
     mhz_per_wait_state, least_wait_states = 70, 1
     pll_input_mhz, vco_mhz = 16, (192, 836)
     gpio_address, gpio_enable = 0x58020000, Register("RCC_AHB4ENR", 0x580244E0)
-
-    def __init__(self) -> None:
-        self.uarts = _usarts(self.apb1, self.apb2, 0x40011000)
+    uarts = _usarts(apb1, apb2, 0x40011000)
 
     def prepare(self) -> list[Step]:
         return [
@@ -323,9 +321,7 @@ class U5(Family):
     pll_input_mhz, vco_mhz = 16, (128, 544)
     soft_start_mhz = 80
     gpio_address, gpio_enable = 0x42020000, Register("RCC_AHB2ENR1", 0x46020C8C)
-
-    def __init__(self) -> None:
-        self.uarts = _usarts(self.apb1, self.apb2, 0x40013800)
+    uarts = _usarts(apb1, apb2, 0x40013800)
 
     def prepare(self) -> list[Step]:
         return [self.ahb3.set(PWREN=1), self.acr.set(PRFTEN=1), self.icache.set(EN=1)]
