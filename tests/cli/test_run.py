@@ -73,11 +73,11 @@ def test_a_real_board_shows_time_beside_cycles_and_an_emulator_does_not():
     figures = {"costs": (168_000,), "layers": (layer,), "clock_hz": 84_000_000}
     real = RunResult(outputs={}, unit="cycles", emulated=False, **figures)
     assert real.seconds == 0.002
-    assert format_time(real, "b").split()[-5:] == ["at", "84", "MHz", "2.0000", "ms"]
-    assert format_profile(real, "b").split()[-6:-3] == ["total", "42,000", "0.5000"]
+    assert format_time(real).split()[-5:] == ["at", "84", "MHz", "2.0000", "ms"]
+    assert format_profile(real).split()[-6:-3] == ["total", "42,000", "0.5000"]
     emulated = replace(real, emulated=True)
     assert emulated.seconds is None
-    assert "ms" not in format_time(emulated, "b") + format_profile(emulated, "b")
+    assert "ms" not in format_time(emulated) + format_profile(emulated)
 
 
 def test_only_steps_that_last_are_named(monkeypatch, capsys):

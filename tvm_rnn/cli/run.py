@@ -78,9 +78,9 @@ def _run(args: argparse.Namespace) -> None:
     if args.outputs:
         write_npz(args.outputs, result.outputs)
     if args.print_time:
-        print(format_time(result, result.board))
+        print(format_time(result))
     if args.profile:
-        print(format_profile(result, result.board))
+        print(format_profile(result))
     if args.print_top:
         output = result.outputs["output_0"]
         for invocation in output if result.stacked else [output]:

@@ -83,8 +83,8 @@ def _summary(result: ValidationResult, data: str, has_tolerance: bool) -> str:
         _over_time(result) if result.invocations > 1 else "",
         _saturation(result),
         format_accuracy(accuracy) if accuracy else "",
-        format_profile(run, run.board) if run.layers else "",
-        format_time(run, run.board),
+        format_profile(run) if run.layers else "",
+        format_time(run),
         "\n".join(ending),
     ]
     return "\n\n".join(filter(None, parts))

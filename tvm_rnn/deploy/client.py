@@ -52,13 +52,14 @@ class ServerInfo:
 
 
 class ProjectClient:
-    """The methods of one running server."""
+    """The methods of the running server of `directory`, a template or a generated project."""
 
-    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self._requests, self._replies = requests, replies
+    def __init__(self, directory: Path, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self.directory, self._requests, self._replies = directory, requests, replies
         self._id = 0
+        self.info = self.query_info()  # which a server may expect first
 
-    def info(self) -> ServerInfo:
+    def query_info(self) -> ServerInfo:
         info = self.call("server_info_query", tvm_version=_TVM_VERSION)
         try:
             if info["protocol_version"] != _PROTOCOL_VERSION:
@@ -148,7 +149,7 @@ def start_server(directory: Path) -> Iterator[ProjectClient]:
         raise ServerError(
             "building and running firmware needs Linux or macOS. On Windows, use WSL."
         )
-    command, directory = _server_command(directory), directory.absolute()
+    command = _server_command(directory)
     server_reads, client_writes = os.pipe()
     client_reads, server_writes = os.pipe()
     requests, replies = os.fdopen(client_writes, "wb"), os.fdopen(client_reads, "rb")
@@ -168,7 +169,7 @@ def start_server(directory: Path) -> Iterator[ProjectClient]:
         finally:
             os.close(server_reads)
             os.close(server_writes)
-        yield ProjectClient(requests, replies)
+        yield ProjectClient(directory, requests, replies)
     finally:
         # Closing the pipes is what tells a server to stop.
         with contextlib.suppress(BrokenPipeError):

@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -75,7 +75,7 @@ class Device:
         if clock >= len(_CLOCKS) or max_payload < _HELLO.size:
             raise _nonsense(Kind.HELLO)
         self._chunk = self._largest_chunk = int(max_payload) - _PLACE.size
-        self._has_hooks = layers == len(archive.layers)
+        self.has_hooks = layers == len(archive.layers)
         #: Whether the model may still have work to do before it can answer.
         self._paused = False
         self.unit, self._tick = _CLOCKS[clock]
@@ -105,7 +105,7 @@ class Device:
 
         Any other call while this is unfinished lets the invocation run to its end first.
         """
-        if not self._has_hooks:
+        if not self.has_hooks:
             raise TvmRnnError("the firmware has no layer hooks. Build it with layer_hooks=true.")
         self._write_inputs(inputs)
         answer = self._request(Kind.RUN, b"\x01")
@@ -113,7 +113,7 @@ class Device:
             layer, size = _unpack(_PAUSED, answer, Kind.STEP)
             if layer >= len(self._archive.layers) or size > _MAX_LAYER_OUTPUT:
                 raise _nonsense(Kind.STEP)
-            yield layer, self._read(_LAYER_OUTPUT, size) or None
+            yield layer, self._transfer(Kind.READ, _LAYER_OUTPUT, size) or None
             answer = self._request(Kind.STEP)
         self._finished(answer)
 
@@ -121,7 +121,8 @@ class Device:
         """The outputs of the last invocation."""
         arrays = []
         for index, tensor in enumerate(self._archive.outputs, len(self._archive.inputs)):
-            array = np.frombuffer(self._read(index, tensor.size), tensor.dtype.newbyteorder("<"))
+            data = self._transfer(Kind.READ, index, tensor.size)
+            array = np.frombuffer(data, tensor.dtype.newbyteorder("<"))
             arrays.append(array.astype(tensor.dtype).reshape(tensor.shape))
         return arrays
 
@@ -163,19 +164,10 @@ class Device:
 
     def _write_inputs(self, inputs: Sequence[NDArray[Any]]) -> None:
         for index, array in enumerate(inputs):
-            self._write(index, array.astype(array.dtype.newbyteorder("<")).tobytes())
+            data = array.astype(array.dtype.newbyteorder("<")).tobytes()
+            self._transfer(Kind.WRITE, index, len(data), data)
 
-    def _write(self, tensor: int, data: bytes) -> None:
-        self._transfer(Kind.WRITE, tensor, len(data), lambda start, stop: data[start:stop])
-
-    def _read(self, tensor: int, size: int) -> bytes:
-        return self._transfer(
-            Kind.READ, tensor, size, lambda start, stop: struct.pack("<H", stop - start)
-        )
-
-    def _transfer(
-        self, kind: Kind, tensor: int, size: int, argument: Callable[[int, int], bytes]
-    ) -> bytes:
+    def _transfer(self, kind: Kind, tensor: int, size: int, data: bytes = b"") -> bytes:
         """Move a tensor in chunks, which shrink while the line is too noisy for long frames.
 
         READ and WRITE can be repeated freely, so a chunk may be given up for a smaller one.
@@ -183,7 +175,8 @@ class Device:
         received, start = bytearray(), 0
         while start < size:
             stop = min(start + self._chunk, size)
-            payload = _PLACE.pack(tensor, start) + argument(start, stop)
+            argument = data[start:stop] if kind is Kind.WRITE else struct.pack("<H", stop - start)
+            payload = _PLACE.pack(tensor, start) + argument
             if stop - start <= _MIN_CHUNK or not self._timeouts.retry:
                 answer = self._request(kind, payload)
             elif frame := self._link.exchange(kind, payload, self._timeouts.retry):

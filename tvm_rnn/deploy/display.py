@@ -19,7 +19,7 @@ def format_top(output: NDArray[Any], count: int) -> str:
     return np.array2string(top, precision=6, suppress_small=True, threshold=top.size)
 
 
-def format_time(result: RunResult, board: str) -> str:
+def format_time(result: RunResult) -> str:
     costs, unit = result.costs, result.unit
     rows = [["per invocation", _cost(fmean(costs), unit), _unit_name(unit)]]
     if rate := _cycle_rate(result):
@@ -32,10 +32,10 @@ def format_time(result: RunResult, board: str) -> str:
         rows.append(["flash", f"{result.memory.flash:,}", "bytes"])
         rows.append(["static RAM", f"{result.memory.ram:,}", "bytes"])
         rows.append(["peak stack", f"{result.memory.stack:,}", "bytes"])
-    return f"Execution time on {board} ({_method(result)}):\n{format_table(rows, '<><')}"
+    return f"Execution time on {result.board} ({_method(result)}):\n{format_table(rows, '<><')}"
 
 
-def format_profile(result: RunResult, board: str) -> str:
+def format_profile(result: RunResult) -> str:
     unit, total = result.unit, sum(layer.cost for layer in result.layers)
     rate = _cycle_rate(result)
 
@@ -59,7 +59,7 @@ def format_profile(result: RunResult, board: str) -> str:
     macs = sum(layer.macs for layer in result.layers)
     rows.append(["total", "", "", *figures(total, macs), "", ""])
     table = format_table(rows, f"<<>{'>' * len(units)}>>><<")
-    return f"Layers of one invocation on {board} ({_method(result)}):\n{table}"
+    return f"Layers of one invocation on {result.board} ({_method(result)}):\n{table}"
 
 
 def _cycle_rate(result: RunResult) -> int | None:

@@ -51,30 +51,28 @@ def load_feed(
     return prepare_feed(model, inputs or {}, fill_mode, "inputs")
 
 
-def measure_model(
-    project: Project, device: Device, feed: Feed, plan: Plan, *, layer_hooks: bool
-) -> RunResult:
-    """Carry out the plan; its profile only if the firmware was built with `layer_hooks`."""
+def measure_model(project: Project, device: Device, feed: Feed, plan: Plan) -> RunResult:
+    """Carry out the plan; its profile only if the firmware was built with layer hooks."""
     project.progress(f"Running on {project.board}")
     first_pass, rows = zip(*_invoke_all(device, feed, read_outputs=True), strict=True)
     outputs = {
         f"output_{i}": np.stack(column) if feed.stacked else column[0]
         for i, column in enumerate(zip(*rows, strict=True))
     }
-    result = RunResult(
+    stack = max(invocation.stack for invocation in first_pass)
+    memory = Memory(flash=device.flash, ram=device.ram, stack=stack)
+    profiles = plan.profile and device.has_hooks
+    return RunResult(
         outputs=outputs,
         stacked=feed.stacked,
         board=project.board,
         unit=device.unit,
         emulated=device.emulated,
         clock_hz=device.clock_hz,
+        costs=_time(device, feed, first_pass, plan) if plan.time else (),
+        memory=memory if plan.time and device.flash else None,
+        layers=_profile(device, feed, project.archive, plan) if profiles else (),
     )
-    if plan.time:
-        costs = _time(device, feed, first_pass, plan)
-        result = replace(result, costs=costs, memory=_memory(device, first_pass))
-    if plan.profile and layer_hooks:
-        result = replace(result, layers=_profile(device, feed, project.archive, plan))
-    return result
 
 
 def measure_layers(
@@ -114,13 +112,6 @@ def _time(
         return (fmean(invocation.cost for invocation in first_pass),) * plan.repeat
     passes = range(plan.number)
     return tuple(fmean(_run_pass(device, feed, plan) for _ in passes) for _ in range(plan.repeat))
-
-
-def _memory(device: Device, invocations: Sequence[Invocation]) -> Memory | None:
-    if not device.flash:
-        return None
-    stack = max(invocation.stack for invocation in invocations)
-    return Memory(flash=device.flash, ram=device.ram, stack=stack)
 
 
 def _profile(device: Device, feed: Feed, model: Archive, plan: Plan) -> tuple[LayerCost, ...]:

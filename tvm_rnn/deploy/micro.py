@@ -91,7 +91,6 @@ def create_project(
 
 def _generate(template: Path, archive: Path, project: Path, options: Mapping[str, object]) -> None:
     with start_server(template) as server:
-        server.info()  # which a server may expect first
         server.generate(archive, project, options)
     with _generated(project):
         pass  # its server starts, and takes itself for a generated project
@@ -139,15 +138,14 @@ def build_project(
     TvmRnnError
         For an unusable project or option, a missing tool, or a failed build.
     """
-    build = Path(project_dir, "build")
-    with _generated(Path(project_dir), platform) as (_, info):
-        options = checked_values(info.options, project_options or {}, "build")
-    if replacement.has_build(Path(project_dir)) and not force:
+    project, build = Path(project_dir), Path(project_dir, "build")
+    with _generated(project, platform) as server:
+        options = checked_values(server.info.options, project_options or {}, "build")
+    if replacement.has_build(project) and not force:
         raise TvmRnnError(f"there is already a build in {project_dir}. Add -f to build again.")
     with _writing_to(build), scratch_path() as fresh:
         # In this order the server has stopped, even when interrupted, before `build` is restored.
-        with replacement.vacated(build, fresh), start_server(Path(project_dir)) as server:
-            server.info()  # which a server may expect first
+        with replacement.vacated(build, fresh), start_server(project) as server:
             server.build(options)
         if fresh.is_dir():
             replacement.update_build(Path(os.path.realpath(build)), fresh)
@@ -175,9 +173,9 @@ def flash_project(
     TvmRnnError
         For an unusable project or option, a missing tool, or a board that cannot be reached.
     """
-    with _generated(Path(project_dir), platform) as (server, info):
-        _require_build(Path(project_dir), info)
-        server.flash(checked_values(info.options, project_options or {}, "flash"))
+    with _generated(Path(project_dir), platform) as server:
+        _require_build(server)
+        server.flash(checked_values(server.info.options, project_options or {}, "flash"))
 
 
 def run_project(
@@ -212,50 +210,44 @@ def run_project(
         For an unusable project, input or option, or firmware that does not answer or crashes.
     """
     directory, plan = Path(project_dir), Plan(time, profile, repeat, number)
-    with _generated(directory) as (server, info):
+    with _generated(directory) as server:
         settings = replacement.read_record(directory / replacement.SETTINGS)
         _refuse_demo(directory, settings)
-        _require_build(directory, info)
+        _require_build(server)
         methods = ["open_transport", "flash"] if profile else ["open_transport"]
-        options = checked_values(info.options, project_options or {}, *methods)
+        options = checked_values(server.info.options, project_options or {}, *methods)
         if profile and "layer_hooks" not in options:
             raise TvmRnnError(f"{directory} has no option layer_hooks. Run it without profiling.")
-        archive = read_archive(directory / info.archive)
+        archive = read_archive(directory / server.info.archive)
         feed = load_feed(archive, inputs, fill_mode, plan)
-        board = settings.get("board", info.platform)
-        project = Project(archive, directory, server, options, board, progress or no_progress)
-
-        built_with = replacement.read_record(directory / _BUILD_OPTIONS)
-        hooked = bool(built_with.get("layer_hooks"))
-        result = measure_model(project, project.connect(), feed, plan, layer_hooks=hooked)
-        if profile and not hooked:
-            result = replace(result, layers=_profile_a_copy(project, built_with, feed, plan))
+        board = settings.get("board", server.info.platform)
+        project = Project(archive, server, options, board, progress or no_progress)
+        result = measure_model(project, project.connect(), feed, plan)
+        if profile and not result.layers:
+            result = replace(result, layers=_profile_a_copy(project, feed, plan))
     return result
 
 
 def template_options(template: Path) -> list[Option]:
     with start_server(template) as server:
-        info = server.info()
-    if not info.is_template:
-        raise TvmRnnError(f"{template} is a generated project. Give the template that made it.")
-    return info.options
+        if not server.info.is_template:
+            raise TvmRnnError(f"{template} is a generated project. Give the template that made it.")
+        return server.info.options
 
 
 def run_options(project: Path) -> list[Option]:
-    with _generated(project) as (_, info):
-        return options_of(info.options, "open_transport")
+    with _generated(project) as server:
+        return options_of(server.info.options, "open_transport")
 
 
 @contextlib.contextmanager
-def _generated(
-    project: Path, platform: str | None = None
-) -> Iterator[tuple[ProjectClient, ServerInfo]]:
+def _generated(project: Path, platform: str | None = None) -> Iterator[ProjectClient]:
     if not project.is_dir():
         raise TvmRnnError(
             f"{project} is not a directory. Give a project made by `tvmc micro create-project`."
         )
     with start_server(project) as server:
-        info = server.info()
+        info = server.info
         if info.is_template:
             raise TvmRnnError(
                 f"{project} is a template, or has lost its model.tar. "
@@ -266,18 +258,18 @@ def _generated(
                 f"{project} is a project of the platform {info.platform}, not {platform}. "
                 f"Give {_platform_arguments(info)} instead."
             )
-        yield server, info
+        yield server
 
 
 def _platform_arguments(info: ServerInfo) -> str:
     return info.platform if info.platform in PLATFORMS else "template --template-dir DIR"
 
 
-def _require_build(project: Path, info: ServerInfo) -> None:
-    if not replacement.has_build(project):
+def _require_build(server: ProjectClient) -> None:
+    if not replacement.has_build(project := server.directory):
         raise TvmRnnError(
             f"there is no build in {project}. "
-            f"Run `tvmc micro build {project} {_platform_arguments(info)}` first."
+            f"Run `tvmc micro build {project} {_platform_arguments(server.info)}` first."
         )
 
 
@@ -290,28 +282,28 @@ def _refuse_demo(project: Path, settings: dict[str, Any]) -> None:
         )
 
 
-def _profile_a_copy(
-    project: Project, built_with: dict[str, Any], feed: Feed, plan: Plan
-) -> tuple[LayerCost, ...]:
+def _profile_a_copy(project: Project, feed: Feed, plan: Plan) -> tuple[LayerCost, ...]:
     """Leave both the user's build and the firmware on the board as they were."""
+    original = project.server.directory
+    built_with = replacement.read_record(original / _BUILD_OPTIONS)
 
     def not_needed(parent: str, names: list[str]) -> list[str]:
         broken_links = [name for name in names if not Path(parent, name).exists()]
-        return broken_links + (["build", ".git"] if Path(parent) == project.directory else [])
+        return broken_links + (["build", ".git"] if Path(parent) == original else [])
 
     project.server.close_transport()
     with scratch_path() as directory:
         try:
-            shutil.copytree(project.directory, directory, ignore=not_needed)
+            shutil.copytree(original, directory, ignore=not_needed)
             directory.chmod(0o700)  # the original may be read-only
         except OSError as error:
             raise TvmRnnError(
-                f"cannot copy {project.directory} to profile it. Build it with "
+                f"cannot copy {original} to profile it. Build it with "
                 "--project-option layer_hooks=true, and flash it."
             ) from error
         with contextlib.ExitStack() as afterwards, start_server(directory) as server:
             options = {**project.options, **built_with, "layer_hooks": True}
-            copy = replace(project, directory=directory, server=server, options=options)
+            copy = replace(project, server=server, options=options)
             copy.build()
             afterwards.callback(project.flash)
             copy.flash()

@@ -20,15 +20,14 @@ _DERIVED_OPTIONS = ("project_type", "board", "layer_hooks", "demo_input")
 @dataclass(frozen=True)
 class Project:
     archive: Archive
-    directory: Path
     server: ProjectClient
     options: dict[str, object]
     board: str
-    progress: Progress = no_progress
+    progress: Progress
 
     @property
     def firmware(self) -> Path:
-        return self.directory / "build/firmware.elf"
+        return self.server.directory / "build/firmware.elf"
 
     def start(self, *, layer_hooks: bool) -> Device:
         """Build, flash and connect, in place of any firmware that was started before."""
@@ -63,7 +62,7 @@ def user_options(board: Board) -> list[Option]:
 
 
 def _settable(template: ProjectClient) -> list[Option]:
-    return [option for option in template.info().options if option.name not in _DERIVED_OPTIONS]
+    return [option for option in template.info.options if option.name not in _DERIVED_OPTIONS]
 
 
 @contextlib.contextmanager
@@ -76,4 +75,4 @@ def temporary_project(
             options |= {"project_type": "host_driven", "board": board.spec}
             template.generate(archive.path, directory, options)
         with start_server(directory) as server:
-            yield Project(archive, directory, server, options, board.name, progress or no_progress)
+            yield Project(archive, server, options, board.name, progress or no_progress)

@@ -6,18 +6,15 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from tvm_rnn.package.archive import LayerInfo
+
 Unit = Literal["seconds", "cycles", "instructions"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerCost:
+class LayerCost(LayerInfo):
     """One layer's part in one invocation."""
 
-    name: str
-    name_in_file: str | None = None
-    kind: str
-    macs: int
-    kernels: tuple[str, ...]
     #: In the unit of the `RunResult`.
     cost: float
     #: How often the layer is entered: once per time step where layers share a loop.

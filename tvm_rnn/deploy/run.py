@@ -79,10 +79,9 @@ def run_feed(
     progress: Progress | None,
 ) -> RunResult:
     with temporary_project(model, board, options, progress) as project:
-        hooked = plan.profile and not plan.time
-        device = project.start(layer_hooks=hooked)
-        result = measure_model(project, device, feed, plan, layer_hooks=hooked)
-        if plan.profile and not hooked:
+        device = project.start(layer_hooks=plan.profile and not plan.time)
+        result = measure_model(project, device, feed, plan)
+        if plan.profile and not result.layers:
             device = project.start(layer_hooks=True)
             result = replace(result, layers=measure_layers(project, device, feed, plan))
     return result

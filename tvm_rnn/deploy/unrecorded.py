@@ -26,10 +26,10 @@ def infer_manifest(project: Path, template: Path, options: Mapping[str, object])
     found = {name: digest(project / name) for name in ("model.tar", SETTINGS)}
     if template in map(template_directory, PLATFORMS):
         with contextlib.suppress(TvmRnnError), start_server(project) as server:
-            template = template_directory(server.info().platform)
+            template = template_directory(server.info.platform)
     with contextlib.suppress(TvmRnnError), scratch_path() as again:
         with start_server(template) as server:
-            names = {option.name for option in server.info().options}
+            names = {option.name for option in server.info.options}
             known = {**options, **_settings(project)}
             server.generate(project / "model.tar", again, {k: known[k] for k in names & {*known}})
         found = {name: digest(path) for name, path in files_in(again).items()} | found

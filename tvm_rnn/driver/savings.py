@@ -48,12 +48,8 @@ def find_savings(unit: Compilation, report: CompileReport) -> tuple[Saving, ...]
 
 
 def describe_refusal(complaints: Sequence[str], savings: Sequence[Saving]) -> str:
-    headline = "the model does not fit, even with the smallest kernels."
-    return "\n  ".join([headline, *complaints, *describe_savings(savings)])
-
-
-def describe_savings(savings: Sequence[Saving]) -> list[str]:
-    lines = [
+    lines = ["the model does not fit, even with the smallest kernels.", *complaints]
+    lines += [
         f"With {saving.flags} it needs about {saving.flash:,} B of flash and {saving.ram:,} B of "
         f"RAM, and {'fits' if saving.fits else 'still does not fit'}."
         for saving in savings
@@ -61,4 +57,4 @@ def describe_savings(savings: Sequence[Saving]) -> list[str]:
     if not any(saving.fits for saving in savings):
         lines += [] if savings else ["Adding --quantize or --streaming would not help."]
         lines.append("Use a smaller model or more memory.")
-    return lines
+    return "\n  ".join(lines)

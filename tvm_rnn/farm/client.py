@@ -50,6 +50,8 @@ class Farm:
         #: Why a worker gets no more jobs, by its identity, which changes when it is restarted.
         self._given_up: dict[str, str] = {}
         self._failure: TvmRnnError | None = None
+        #: When the current wait began, or last found a usable worker registered.
+        self._last_seen = 0.0
         workers = self._first_workers()
         #: How many workers there were at the start, and what all of them measure on.
         self.size = len(workers)
@@ -185,29 +187,22 @@ class Farm:
         """Wait for as long as there is a worker to wait for."""
         # One request at a time is enough, and spares the tracker's backlog of one connection.
         with self._queueing:
-            deadline = time.monotonic() + RECOVERY_SECONDS
-
-            def note_life() -> None:
-                nonlocal deadline
-                deadline = time.monotonic() + RECOVERY_SECONDS
-
+            self._last_seen = time.monotonic()
             while self._failure is None:
                 try:
                     with contextlib.closing(Tracker(self._address)) as tracker:
-                        if found := self._queue(tracker, note_life):
+                        if found := self._queue(tracker):
                             return found
                     problem = self._no_workers()
                 except OSError as error:
                     problem = no_tracker(self._address, error)
-                if time.monotonic() > deadline:
+                if time.monotonic() > self._last_seen + RECOVERY_SECONDS:
                     self._failure = problem
                 self._closed.wait(_POLL_SECONDS)
                 self._require_open()
             raise self._failure
 
-    def _queue(
-        self, tracker: Tracker, note_life: Callable[[], None]
-    ) -> tuple[Server, Ticket] | None:
+    def _queue(self, tracker: Tracker) -> tuple[Server, Ticket] | None:
         """Return None as soon as no usable worker is registered."""
         if not self._usable(tracker):
             return None
@@ -218,7 +213,7 @@ class Farm:
             workers = {worker.address: worker for worker in self._usable(tracker)}
             if not workers:
                 return None
-            note_life()
+            self._last_seen = time.monotonic()
             if ticket and ticket.address in workers:
                 return workers[ticket.address], ticket
             if ticket:  # its worker will notice that nobody comes, and offer itself again

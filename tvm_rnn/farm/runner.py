@@ -111,7 +111,7 @@ class LocalRunner:
                 try:
                     project.server.build(project.options)
                 except ServerError as error:
-                    project.server.info()  # raises if the server has died
+                    project.server.query_info()  # raises if the server has died
                     unit, error_no = self._check_tools(request, timing), ErrorNo.DEVICE_COMPILE
                     yield from (Outcome(n, unit, error_no, str(error)) for n in request.candidates)
                 else:

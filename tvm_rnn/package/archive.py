@@ -13,14 +13,12 @@ from typing import Any
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.limits import MAX_PORT_AXES, MAX_PORT_BYTES
 from tvm_rnn.package.layout import FORMAT_VERSION, HEADERS, METADATA, SOURCES, TIME_FORMAT
 from tvm_rnn.package.tar import Files, UnusableError, read_tar
 
 _MAX_METADATA_BYTES = 8 << 20
-#: Of all inputs and outputs together.
-_MAX_TENSOR_BYTES = 64 << 20
 _MAX_TENSORS = 4096
-_MAX_AXES = 16
 _DTYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
@@ -134,7 +132,7 @@ def _tensor(entry: dict[str, Any]) -> TensorInfo:
     name, dtype, shape = _text(entry["name"]), str(entry["dtype"]), tuple(entry["shape"])
     if not _DTYPES.fullmatch(dtype):
         raise ValueError(f"tensor {name!r} is of type {dtype[:20]!r}")
-    if len(shape) > _MAX_AXES or not all(type(n) is int and 0 <= n < 1 << 31 for n in shape):
+    if len(shape) > MAX_PORT_AXES or not all(type(n) is int and 0 <= n < 1 << 31 for n in shape):
         raise ValueError(f"tensor {name!r} has an unusable shape")
     scale, zero_point = entry.get("scale"), None
     if scale is not None:
@@ -152,8 +150,8 @@ def _check_amount(tensors: Sequence[TensorInfo]) -> None:
         raise ValueError(f"it has more than {_MAX_TENSORS:,} inputs and outputs")
     # An axis of length 0 must not hide the others, which NumPy would still count.
     extents = (math.prod(filter(None, t.shape)) * t.dtype.itemsize for t in tensors)
-    if sum(extents) > _MAX_TENSOR_BYTES:
-        raise ValueError(f"inputs and outputs are over the limit of {_MAX_TENSOR_BYTES >> 20} MiB")
+    if sum(extents) > MAX_PORT_BYTES:
+        raise ValueError(f"inputs and outputs are over the limit of {MAX_PORT_BYTES >> 20} MiB")
 
 
 def _state(
