@@ -5,7 +5,8 @@ import json
 import re
 from typing import Any
 
-from tvm_rnn.cli import targets
+import tvm_rnn
+from tvm_rnn.cli import flags, targets
 from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.summary import format_compilation
 from tvm_rnn.errors import TvmRnnError
@@ -28,52 +29,28 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, choosing: bool = Tru
     """The model and the flags that say how to compile it, which other commands take too."""
     parser.add_argument("model", metavar="MODEL", help="a .tflite, .onnx or .circle file")
     targets.add_arguments(parser)
-    parser.add_argument("--module-name", default="default", help="the <name> in tvmgen_<name>_run")
-    parser.add_argument(
-        "--input-shapes", help='for open dimensions, such as "x:[1,49,10] h:[1,64]"'
-    )
-    parser.add_argument(
-        "--constant-input",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="fix an input to a number or a list, such as sr=16000; may be repeated",
-    )
-    parser.add_argument(
-        "--signature", metavar="NAME", help="of a .tflite file (default: serving_default)"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("--module-name", default="default", help="the <name> in tvmgen_<name>_run")
+    add("--input-shapes", help='for open dimensions, such as "x:[1,49,10] h:[1,64]"')
+    summary = "fix an input to a number or a list, such as sr=16000"
+    add("--constant-input", **flags.repeated("NAME=VALUE", summary))
+    add("--signature", metavar="NAME", help="of a .tflite file (default: serving_default)")
+    add(
         "--state",
         choices=("carry", "reset", "internal"),
         help="keep all of the file's state between runs, or none; internal also keeps that which "
         "is an input and an output (default: as the model was trained)",
     )
-    parser.add_argument(
-        "--state-pair",
-        action="append",
-        default=[],
-        metavar="OUTPUT:INPUT",
-        help="an output that is fed back as an input, or none:INPUT; may be repeated",
-    )
-    parser.add_argument(
-        "--streaming", action="store_true", help="take one time step on each call, not a window"
-    )
-    parser.add_argument(
-        "--compiler",
-        choices=COMPILERS,
-        help="yours, whose tuning records count first",
-    )
+    summary = "an output that is fed back as an input, or none:INPUT"
+    add("--state-pair", **flags.repeated("OUTPUT:INPUT", summary))
+    add("--streaming", action="store_true", help="take one time step on each call, not a window")
+    add("--compiler", choices=COMPILERS, help="yours, whose tuning records count first")
     add = parser.add_argument_group("quantising a float model").add_argument
     add("--quantize", choices=("int8", "int16x8", "hybrid"), help="the precision of the layers")
     add("--calibration", metavar="NPZ", help="typical inputs by name, with samples along axis 0")
     add("--quantize-io", action="store_true", help="make the inputs and outputs integer too")
-    add(
-        "--keep-precision",
-        action="append",
-        default=[],
-        metavar="LAYER[=PRECISION]",
-        help="keep a layer at int16x8, int16 or float32 (the default); may be repeated",
-    )
+    summary = "keep a layer at int16x8, int16 or float32 (the default)"
+    add("--keep-precision", **flags.repeated("LAYER[=PRECISION]", summary))
     add("--min-snr", type=float, metavar="DB", help="raise precisions to reach this (default: 20)")
     if choosing:
         _add_choosing_arguments(parser)
@@ -81,13 +58,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, choosing: bool = Tru
 
 def _add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("choosing the kernels").add_argument
-    add(
-        "--tuning-records",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="records from tvmc tune; may be repeated",
-    )
+    add("--tuning-records", **flags.repeated("FILE", "records from tvmc tune"))
     add(
         "--optimize",
         choices=("speed", "size", "ram"),
@@ -100,38 +71,25 @@ def _add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
 
 def compile_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `compile_model`, except for `board`."""
+    kept = (part.strip().partition("=") for text in args.keep_precision for part in text.split(","))
     choosing = ("tuning_records", "optimize", "max_flash", "max_ram")
     return {
+        **flags.pick(args, "module_name", "signature", "state", "streaming", "compiler"),
+        **flags.pick(args, "quantize", "calibration", "quantize_io", "min_snr"),
+        **flags.pick(args, *(name for name in choosing if name in args)),
         "cpu": targets.chosen_cpu(args),
-        "module_name": args.module_name,
         "input_shapes": _parse_shapes(args.input_shapes or ""),
         "constant_inputs": dict(map(_parse_constant, args.constant_input)),
-        "signature": args.signature,
-        "state": args.state,
-        "streaming": args.streaming,
-        "quantize": args.quantize,
-        "calibration": args.calibration,
-        "quantize_io": args.quantize_io,
         "state_pairs": [pair.rpartition(":")[::2] for pair in args.state_pair],
-        "keep_precision": {
-            layer: precision or "float32"
-            for text in args.keep_precision
-            for layer, _, precision in (part.strip().partition("=") for part in text.split(","))
-        },
-        "min_snr": args.min_snr,
-        "compiler": args.compiler,
-        **{name: getattr(args, name) for name in choosing if name in args},
+        "keep_precision": {layer: precision or "float32" for layer, _, precision in kept},
     }
 
 
 def _execute(args: argparse.Namespace) -> None:
     options = compile_options(args)
+    options["board"] = args.board or None
     with show_progress(args.verbose > 0) as progress:
-        from tvm_rnn.driver.compiler import compile_model
-
-        report = compile_model(
-            args.model, args.output, board=args.board or None, progress=progress, **options
-        )
+        report = tvm_rnn.compile_model(args.model, args.output, progress=progress, **options)
     print(format_compilation(report, args.output))
 
 

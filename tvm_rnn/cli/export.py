@@ -1,30 +1,26 @@
 """`tvmc export`: sources and build files for the user's own project."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from pathlib import Path
+from typing import Any
+
+import tvm_rnn
+from tvm_rnn.cli import flags
 
 _KINDS = ("cubemx", "zephyr-module", "cmake")
 _PROJECT_FILES = ("CMakeLists.txt", "Makefile", ".cproject")
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(commands: Any) -> None:
     summary = "write an archive as sources for a CubeMX, Zephyr or CMake project"
     parser = commands.add_parser("export", help=summary, description=f"W{summary[1:]}.")
     parser.set_defaults(execute=execute)
     add = parser.add_argument
     add("archive", type=Path, metavar="PATH", help="an archive from `tvmc compile`")
     add("--as", dest="kind", required=True, choices=_KINDS, help="the kind of project")
-    add(
-        "-o",
-        "--output",
-        required=True,
-        type=Path,
-        metavar="DIR",
-        help="where to write; export every model of a project to the same directory",
-    )
+    summary = "where to write; export every model of a project to the same directory"
+    add("-o", "--output", required=True, type=Path, metavar="DIR", help=summary)
     add(
         "--name",
         help="the model's name in files and symbols (default: its module name); "
@@ -42,19 +38,9 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def execute(args: argparse.Namespace) -> None:
-    from tvm_rnn.export.export import export_archive
-
-    result = export_archive(
-        args.archive,
-        args.output,
-        kind=args.kind,
-        name=args.name,
-        instances=args.instances,
-        static_arena=args.static_arena,
-        weights_section=args.weights_section,
-        arena_section=args.arena_section,
-        state_section=args.state_section,
-    )
+    options = flags.pick(args, "kind", "name", "instances", "static_arena")
+    sections = flags.pick(args, "weights_section", "arena_section", "state_section")
+    result = tvm_rnn.export_archive(args.archive, args.output, **options, **sections)
     name = result.name
     print(f"{'Replaced' if result.replaced else 'Exported'} the model {name!r} in {args.output}.")
     if len(result.models) > 1:

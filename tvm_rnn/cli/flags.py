@@ -21,6 +21,17 @@ class _Restricted(argparse.Action):
             )
 
 
+class _Collected(argparse.Action):
+    """Project options, from any number of flags into one dictionary."""
+
+    def __call__(self, parser: Any, namespace: Any, pairs: Any, option_string: Any = None) -> None:
+        for pair in pairs:
+            if "=" not in pair:
+                raise TvmRnnError(f"{pair!r} is not a project option. Write it as NAME=VALUE.")
+        given = dict(pair.split("=", 1) for pair in pairs)
+        setattr(namespace, self.dest, getattr(namespace, self.dest) | given)
+
+
 def restrict(parser: argparse.ArgumentParser, names: str, allowed: Sequence[str], why: str) -> None:
     """Take a flag of microTVM, hidden and without effect, but only with the `allowed` values."""
     hidden: dict[str, Any] = {"help": argparse.SUPPRESS, "default": argparse.SUPPRESS}
@@ -35,6 +46,12 @@ def refuse(parser: argparse.ArgumentParser, flags_by_reason: Mapping[str, str]) 
             restrict(parser, flag, (), reason)
 
 
+def repeated(metavar: str, summary: str) -> dict[str, Any]:
+    """The keywords of `add_argument` for a flag whose values make a list."""
+    text = f"{summary}; may be repeated"
+    return {"action": "append", "default": [], "metavar": metavar, "help": text}
+
+
 def add_build_flags(parser: argparse.ArgumentParser) -> None:
     """How a command that runs firmware builds it."""
     summary = "build with this instead of the board's own platform"
@@ -46,15 +63,14 @@ def add_project_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--project-option",
         nargs="*",
-        action="extend",
-        default=[],
+        action=_Collected,
+        dest="project_options",
+        default={},
         metavar="K=V",
         help="options of the project, which `tvmc run` and `tvmc micro` print with --list-options",
     )
 
 
-def project_options(args: argparse.Namespace) -> dict[str, str]:
-    for pair in args.project_option:
-        if "=" not in pair:
-            raise TvmRnnError(f"{pair!r} is not a project option. Write it as NAME=VALUE.")
-    return dict(pair.split("=", 1) for pair in args.project_option)
+def pick(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """These flags, as the keywords of the same names. One that is unset leaves the default."""
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}

@@ -31,7 +31,7 @@ def _execute(args: argparse.Namespace) -> None:
         from tvm_rnn.driver.compiler import protect_inputs
         from tvm_rnn.driver.options import CompileOptions
         from tvm_rnn.frontend.problems import printable
-        from tvm_rnn.inspect.html import render_page
+        from tvm_rnn.inspect.html.page import render_page
         from tvm_rnn.inspect.inspect import analyse
         from tvm_rnn.support.files import write_atomically
 

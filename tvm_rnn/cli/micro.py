@@ -1,20 +1,19 @@
 """`tvmc micro`: create, build and flash a firmware project, as in TVM 0.18."""
 
-from __future__ import annotations
-
 import argparse
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import tvm_rnn
 from tvm_rnn.cli import flags
 from tvm_rnn.cli.progress import show_progress
-from tvm_rnn.cli.projects import print_options, with_tvm_statuses
+from tvm_rnn.cli.projects import Step, print_options, with_tvm_statuses
 from tvm_rnn.deploy.options import options_of
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(commands: Any) -> None:
     summary = "create, build and flash a firmware project"
     parser = commands.add_parser(
         "micro",
@@ -45,9 +44,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     locate.set_defaults(execute=lambda args: print(template_directory(args.platform)))
 
 
-def _add_platforms(
-    step: argparse.ArgumentParser, method: str, action: Callable[[argparse.Namespace], None]
-) -> None:
+def _add_platforms(step: argparse.ArgumentParser, method: str, action: Step) -> None:
     platforms = step.add_subparsers(title="platforms", metavar="PLATFORM", required=True)
     for name, summary in {**PLATFORMS, "template": "any other Project API template"}.items():
         parser = platforms.add_parser(name, help=summary, add_help=False)
@@ -72,10 +69,7 @@ def _add_platforms(
 
 
 def _execute(
-    parser: argparse.ArgumentParser,
-    method: str,
-    action: Callable[[argparse.Namespace], None],
-    args: argparse.Namespace,
+    parser: argparse.ArgumentParser, method: str, action: Step, args: argparse.Namespace
 ) -> None:
     from tvm_rnn.deploy.micro import template_options
 
@@ -90,34 +84,21 @@ def _execute(
 
 
 def _create(args: argparse.Namespace) -> None:
-    from tvm_rnn.deploy.micro import create_project
-
-    create_project(
-        args.project_dir,
-        args.archive,
-        args.platform,
-        template_dir=args.template_dir,
-        project_options=flags.project_options(args),
-        force=args.force,
-    )
+    options = flags.pick(args, "platform", "template_dir", "project_options", "force")
+    tvm_rnn.create_project(args.project_dir, args.archive, **options)
     print(f"Created {args.project_dir}.")
 
 
 def _build(args: argparse.Namespace) -> None:
-    from tvm_rnn.deploy.micro import build_project
-
-    options = flags.project_options(args)
+    options = flags.pick(args, "platform", "project_options", "force")
     with show_progress(args.verbose > 0) as progress:
         progress(f"Building {args.project_dir}")
-        build_project(args.project_dir, args.platform, project_options=options, force=args.force)
+        tvm_rnn.build_project(args.project_dir, **options)
     print(f"Built {args.project_dir}.")
 
 
 def _flash(args: argparse.Namespace) -> None:
-    from tvm_rnn.deploy.micro import flash_project
-
-    options = flags.project_options(args)
     with show_progress(args.verbose > 0) as progress:
         progress(f"Flashing {args.project_dir}")
-        flash_project(args.project_dir, args.platform, project_options=options)
+        tvm_rnn.flash_project(args.project_dir, args.platform, project_options=args.project_options)
     print(f"The firmware of {args.project_dir} is ready to run.")

@@ -16,24 +16,17 @@ def show_progress(verbose: bool = False) -> Iterator[Callable[[str], None]]:
 
     Steps that last are named on stderr; with `verbose`, all are.
     """
-    timers: list[threading.Timer] = []
-
-    def end_step() -> None:
-        while timers:
-            timer = timers.pop()
-            timer.cancel()
-            timer.join()
 
     def begin_step(step: str) -> None:
-        end_step()
+        current_step.close()
         announce = partial(print, f"{step}...", file=sys.stderr)
         if verbose:
             announce()
         else:
-            timers.append(threading.Timer(QUIET_SECONDS, announce))
-            timers[-1].start()
+            timer = threading.Timer(QUIET_SECONDS, announce)
+            timer.start()
+            current_step.callback(timer.join)
+            current_step.callback(timer.cancel)
 
-    try:
+    with contextlib.ExitStack() as current_step:
         yield begin_step
-    finally:
-        end_step()

@@ -11,6 +11,8 @@ from tvm_rnn.deploy.options import MissingOptionError, Option
 EXIT_SERVER_ERROR = 1
 EXIT_USAGE = 2
 
+Step = Callable[[argparse.Namespace], None]
+
 
 def print_options(options: Sequence[Option], method: str | None = None) -> None:
     """`method` is the one whose required options are marked."""
@@ -26,12 +28,12 @@ def print_options(options: Sequence[Option], method: str | None = None) -> None:
         print("This step takes no project options.")
 
 
-def with_tvm_statuses(step: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> int:
+def with_tvm_statuses(step: Step, args: argparse.Namespace) -> int:
     """Do a step on a project. TVM 0.18 gave two kinds of its failures statuses of their own."""
     try:
         step(args)
     except (ServerError, MissingOptionError) as error:
-        if isinstance(error, MissingOptionError) and args.project_option:
+        if isinstance(error, MissingOptionError) and args.project_options:
             raise
         print(f"Error: {error}", file=sys.stderr)
         return EXIT_SERVER_ERROR if isinstance(error, ServerError) else EXIT_USAGE

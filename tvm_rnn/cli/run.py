@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import argparse
 import sys
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+import tvm_rnn
 from tvm_rnn.cli import flags
 from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.projects import print_options, with_tvm_statuses
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.support.files import refuse_to_overwrite
+from tvm_rnn.support.progress import Progress
 from tvm_rnn.targets.boards import find_board
 
-if TYPE_CHECKING:
-    from tvm_rnn.deploy.result import RunResult
-    from tvm_rnn.support.progress import Progress
 
-
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(commands: Any) -> None:
     summary = "run a compiled archive on a board, or the firmware of a project"
     parser = commands.add_parser("run", help=summary, description=f"{summary.capitalize()}.")
     parser.set_defaults(execute=execute)
@@ -93,7 +90,7 @@ def _is_remote(args: argparse.Namespace) -> bool:
     return args.rpc_tracker is not None or args.rpc_key is not None
 
 
-def _run_on_worker(args: argparse.Namespace, progress: Progress) -> RunResult:
+def _run_on_worker(args: argparse.Namespace, progress: Progress) -> tvm_rnn.RunResult:
     from tvm_rnn.deploy.measure import Plan
     from tvm_rnn.farm.client import Farm
     from tvm_rnn.farm.run import run_on_farm
@@ -104,23 +101,13 @@ def _run_on_worker(args: argparse.Namespace, progress: Progress) -> RunResult:
     return run_on_farm(farm, args.path, args.inputs, args.fill_mode, plan, progress)
 
 
-def _run_here(args: argparse.Namespace, progress: Progress) -> RunResult:
-    from tvm_rnn.deploy.micro import run_project
-    from tvm_rnn.deploy.run import run_archive
-
-    run_on_board = partial(run_archive, board=args.board or "host", platform=args.platform)
-    run = run_project if args.device == "micro" else run_on_board
-    return run(
-        args.path,
-        args.inputs,
-        fill_mode=args.fill_mode,
-        time=args.print_time,
-        profile=args.profile,
-        repeat=args.repeat,
-        number=args.number,
-        project_options=flags.project_options(args),
-        progress=progress,
-    )
+def _run_here(args: argparse.Namespace, progress: Progress) -> tvm_rnn.RunResult:
+    options = flags.pick(args, "fill_mode", "profile", "repeat", "number", "project_options")
+    options |= {"time": args.print_time, "progress": progress}
+    if args.device == "micro":
+        return tvm_rnn.run_project(args.path, args.inputs, **options)
+    options |= {"board": args.board or "host", "platform": args.platform}
+    return tvm_rnn.run_archive(args.path, args.inputs, **options)
 
 
 def _warn(message: str) -> None:
@@ -145,7 +132,7 @@ def _refuse_unsupported(args: argparse.Namespace) -> None:
             "--rpc-key and --rpc-tracker do not go with --device micro: a worker builds its own "
             "project. Give an archive instead."
         )
-    if _is_remote(args) and (args.project_option or args.list_options):
+    if _is_remote(args) and (args.project_options or args.list_options):
         raise TvmRnnError(
             "project options do not go with --rpc-tracker: a worker has its own. "
             "Give them to `tvmc worker`."

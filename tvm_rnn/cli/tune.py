@@ -8,16 +8,14 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import tvm_rnn
 from tvm_rnn.cli import flags
 from tvm_rnn.cli.compile import add_model_arguments, compile_options
 from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.support.tables import format_table
-
-if TYPE_CHECKING:
-    from tvm_rnn.tune.result import TuningResult
 
 _REFUSED = {
     "the search space comes from the kernels' own knobs, not from the auto-scheduler": (
@@ -56,13 +54,7 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument_group("searching").add_argument
     add("--tuner", default="xgb", help="xgb (the default), random, gridsearch or ga")
     add("--tasks", default="all", help="all (the default), list, or numbers such as 0,2-4")
-    add(
-        "--tuning-records",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="earlier records to start from; may be repeated",
-    )
+    add("--tuning-records", **flags.repeated("FILE", "earlier records to start from"))
     for name, text in _NUMBERS.items():
         add(f"--{name.replace('_', '-')}", type=int, metavar="N", help=text)
     add("--rpc-tracker", metavar="HOST[:PORT]", help="measure on the boards of this RPC tracker")
@@ -78,24 +70,11 @@ def _execute(args: argparse.Namespace) -> None:
     if args.tasks == "list":
         print(_task_list(args, options))
         return
-    tasks = None if args.tasks == "all" else _parse_tasks(args.tasks)
-    options |= {name: getattr(args, name) for name in _NUMBERS if getattr(args, name) is not None}
+    options["tasks"] = None if args.tasks == "all" else _parse_tasks(args.tasks)
+    options |= flags.pick(args, "board", "platform", "project_options", "rpc_tracker", "rpc_key")
+    options |= flags.pick(args, "tuner", *_NUMBERS)
     with _show_trials(args.output) as progress:
-        from tvm_rnn.tune.tune import tune_model
-
-        result = tune_model(
-            args.model,
-            args.output,
-            board=args.board,
-            platform=args.platform,
-            project_options=flags.project_options(args),
-            tuner=args.tuner,
-            tasks=tasks,
-            rpc_tracker=args.rpc_tracker,
-            rpc_key=args.rpc_key,
-            progress=progress,
-            **options,
-        )
+        result = tvm_rnn.tune_model(args.model, args.output, progress=progress, **options)
     for warning in result.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     if result.new_trials and all(task.after is None for task in result.tasks) and result.failures:
@@ -122,17 +101,11 @@ def _task_list(args: argparse.Namespace, options: dict[str, Any]) -> str:
         from tvm_rnn.tune.tune import list_tasks
 
         tasks = list_tasks(args.model, progress, **options)
-    rows = [
-        [
-            str(n),
-            str(task.workload),
-            f"{task.weight:,}",
-            f"{len(task.space):,}",
-            ", ".join(task.layers),
-        ]
-        for n, task in enumerate(tasks)
-    ]
-    return format_table([["task", "work", "runs", "configurations", "layers"], *rows], "><>><")
+    rows = [["task", "work", "runs", "configurations", "layers"]]
+    for number, task in enumerate(tasks):
+        counts = f"{task.weight:,}", f"{len(task.space):,}"
+        rows.append([str(number), str(task.workload), *counts, ", ".join(task.layers)])
+    return format_table(rows, "><>><")
 
 
 @contextlib.contextmanager
@@ -161,7 +134,7 @@ def _show_trials(output: str) -> Iterator[Callable[[str], None]]:
             raise
 
 
-def _summary(result: TuningResult, output: str, *, stops_early: bool) -> str:
+def _summary(result: tvm_rnn.TuningResult, output: str, *, stops_early: bool) -> str:
     def costs(before: float | None, after: float | None) -> list[str]:
         figure = (lambda s: f"{s * 1e6:,.2f}") if result.unit == "seconds" else "{:,.0f}".format
         cells = ["-" if cost is None else figure(cost) for cost in (before, after)]

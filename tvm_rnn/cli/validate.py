@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import tvm_rnn
 from tvm_rnn.cli import flags
 from tvm_rnn.cli.compile import add_model_arguments, compile_options
 from tvm_rnn.cli.progress import show_progress
 from tvm_rnn.cli.summary import format_accuracy, format_agreement, format_snr
 from tvm_rnn.support.tables import format_table
-
-if TYPE_CHECKING:
-    from tvm_rnn.validate.result import ValidationResult
 
 EXIT_MISMATCH = 3
 #: More would not fit a line.
@@ -38,27 +36,16 @@ def add_parser(commands: Any) -> None:
 
 def _execute(args: argparse.Namespace) -> int:
     options = compile_options(args)
+    options["board"] = args.board or "host"
+    options |= flags.pick(args, "platform", "project_options", "expected", "tolerance", "seed")
     with show_progress(args.verbose > 0) as progress:
-        from tvm_rnn.validate.validate import validate_model
-
-        result = validate_model(
-            args.model,
-            args.inputs,
-            board=args.board or "host",
-            platform=args.platform,
-            expected=args.expected,
-            tolerance=args.tolerance,
-            seed=args.seed,
-            project_options=flags.project_options(args),
-            progress=progress,
-            **options,
-        )
+        result = tvm_rnn.validate_model(args.model, args.inputs, progress=progress, **options)
     data = args.inputs or args.calibration or f"random data with seed {args.seed}"
     print(_summary(result, data, args.tolerance is not None))
     return 0 if result.passed else EXIT_MISMATCH
 
 
-def _summary(result: ValidationResult, data: str, has_tolerance: bool) -> str:
+def _summary(result: tvm_rnn.ValidationResult, data: str, has_tolerance: bool) -> str:
     from tvm_rnn.deploy.display import format_profile, format_time
 
     run, rows = result.run, [["output", "type", "largest error", "allowed", ""]]
@@ -90,7 +77,7 @@ def _summary(result: ValidationResult, data: str, has_tolerance: bool) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _noise(result: ValidationResult) -> str:
+def _noise(result: tvm_rnn.ValidationResult) -> str:
     rows = [["output", "SNR", "top-1 agreement", ""]]
     for output in result.outputs:
         agreement = format_agreement(output.agreement, output.one_decision)
@@ -99,7 +86,7 @@ def _noise(result: ValidationResult) -> str:
     return f"Noise against {result.reference}:\n{format_table(rows, '<>><')}"
 
 
-def _over_time(result: ValidationResult) -> str:
+def _over_time(result: tvm_rnn.ValidationResult) -> str:
     outputs = result.outputs[:_OUTPUTS_OVER_TIME]
     if not any(part.max_error for output in outputs for part in output.over_time):
         return ""
@@ -113,7 +100,7 @@ def _over_time(result: ValidationResult) -> str:
     return f"Largest error over time, against {result.reference}:\n{table}"
 
 
-def _saturation(result: ValidationResult) -> str:
+def _saturation(result: tvm_rnn.ValidationResult) -> str:
     if not result.saturated:
         return "No tensor saturated." if result.report.accuracy else ""
     rows = [[each.tensor, f"{100 * each.share:.3g}% of its values"] for each in result.saturated]

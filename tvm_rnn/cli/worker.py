@@ -1,15 +1,15 @@
 """`tvmc worker`: offer one board to the clients of an RPC tracker."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from functools import partial
+from typing import Any
 
+import tvm_rnn
 from tvm_rnn.cli import flags
 
 
-def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "worker",
         help="offer a board to `tune` and `run` through an RPC tracker",
@@ -27,15 +27,6 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
 
 
 def execute(args: argparse.Namespace) -> None:
-    from tvm_rnn.farm.worker import serve_board
-
-    serve_board(
-        args.board,
-        args.rpc_tracker,
-        args.rpc_key,
-        host=args.host,
-        port=args.port,
-        platform=args.platform,
-        project_options=flags.project_options(args),
-        log=partial(print, file=sys.stderr),
-    )
+    options = flags.pick(args, "host", "port", "platform", "project_options")
+    log = partial(print, file=sys.stderr)
+    tvm_rnn.serve_board(args.board, args.rpc_tracker, args.rpc_key, log=log, **options)
