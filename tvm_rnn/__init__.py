@@ -5,7 +5,9 @@ The names below are the public API; every submodule is private.
 
 from __future__ import annotations
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tvm_rnn.errors import TvmRnnError as TvmRnnError
@@ -61,34 +63,21 @@ if TYPE_CHECKING:
     from tvm_rnn.validate.validate import validate_model as validate_model
 else:
     # Importing TVM takes seconds, which `tvmc --help` and `tvmc run` should not pay.
-    _EXPORTS = {
-        "deploy.micro": "build_project create_project flash_project run_project",
-        "deploy.platforms": "template_directory",
-        "deploy.result": "LayerCost Memory RunResult",
-        "deploy.run": "run_archive",
-        "driver.compiler": "compile_model partition_for_rnn_mcu",
-        "export.export": "ExportResult export_archive",
-        "farm.worker": "serve_board",
-        "frontend.load": "import_model",
-        "inspect.inspect": "inspect_model",
-        "inspect.result": "BoardFit Inspection LayerInspection UnsupportedOperator",
-        "passes.recognise.plugins": "CellStep CellTensor CustomCell",
-        "report": "Accuracy CompileReport Consumer Footprint LayerAccuracy LayerFootprint "
-        "LayerReport MemoryUse NearMiss OutputAccuracy Saving StatePair StreamedOutput Streaming",
-        "targets.boards": "Board list_boards",
-        "tune.result": "TaskResult TuningResult",
-        "tune.tune": "tune_model",
-        "validate.result": "OutputCheck Saturation Stretch ValidationResult",
-        "validate.validate": "validate_model",
+    # So the imports above are read here as a table, and each is done when its name is used.
+    _HOMES = {
+        alias.name: statement.module
+        for block in ast.parse(Path(__file__).read_bytes()).body
+        if isinstance(block, ast.If)
+        for statement in block.body
+        for alias in statement.names
     }
-    _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
     __all__ = ["TvmRnnError", "__version__"]
     __all__ += _HOMES
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -15,6 +15,7 @@ INVALID_REQUEST = -32600
 UNKNOWN_METHOD = -32601
 INVALID_PARAMS = -32602
 
+_MALFORMED = "a request needs jsonrpc '2.0', a method name, an object as params and an id"
 _SECONDS = (int, float, type(None))
 #: The JSON types of each method's parameters, all of which are mandatory.
 METHODS: dict[str, dict[str, tuple[type, ...]]] = {
@@ -45,23 +46,14 @@ def serve(handler: object, requests: IO[bytes], replies: IO[bytes]) -> None:
             request = json.loads(line)
         except (ValueError, RecursionError):
             return
-        if not _is_request(request):
-            message = "a request needs jsonrpc '2.0', a method name, an object as params and an id"
-            _send(replies, None, _error(INVALID_REQUEST, message))
-            return
-        _send(replies, request["id"], _call(handler, request["method"], request["params"]))
-
-
-def _is_request(request: object) -> bool:
-    return (
-        isinstance(request, dict)
-        and request.get("jsonrpc") == "2.0"
-        and isinstance(request.get("method"), str)
-        and re.fullmatch(r"[A-Za-z0-9_]+", request["method"]) is not None
-        and isinstance(request.get("params"), dict)
-        and "id" in request
-        and type(request["id"]) in (str, int, type(None))
-    )
+        match request:
+            case {"jsonrpc": "2.0", "method": str(method), "params": dict(params), "id": id_} if (
+                re.fullmatch(r"[A-Za-z0-9_]+", method) and type(id_) in (str, int, type(None))
+            ):
+                _send(replies, id_, _call(handler, method, params))
+            case _:
+                _send(replies, None, _error(INVALID_REQUEST, _MALFORMED))
+                return
 
 
 def _call(handler: object, method: str, params: dict[str, Any]) -> dict[str, Any]:

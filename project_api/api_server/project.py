@@ -29,6 +29,8 @@ class Project(ABC):
     """A template directory, or a project generated from one."""
 
     platform: ClassVar[str]
+    #: Options beyond the common ones. One with a common option's name takes its place.
+    platform_options: ClassVar[tuple[Option, ...]] = ()
     #: Seconds before a client repeats a request, and before it gives up on the first one.
     retry_sec: float = 1.0
     handshake_sec: float = 20.0
@@ -54,10 +56,6 @@ class Project(ABC):
     ) -> None:
         """Add the platform's own generated files to a project that is otherwise complete."""
 
-    def platform_options(self) -> list[Option]:
-        """Options beyond the common ones. One with a common option's name takes its place."""
-        return []
-
     def board_names(self) -> tuple[str, ...]:
         """The boards to offer; none if no list would be complete."""
         return tuple(board.name for board in list_boards() if board.platform == self.platform)
@@ -69,7 +67,7 @@ class Project(ABC):
     @property
     def options(self) -> list[Option]:
         names = self.board_names() if self.is_template else (self.settings["board"],)
-        declared = common_options(names) + self.platform_options()
+        declared = [*common_options(names), *self.platform_options]
         return list({option.name: option for option in declared}.values())
 
     @property

@@ -18,7 +18,6 @@ from api_server.pty_emulator import PtyEmulator
 from api_server.stm32.header import ICOUNT_SHIFT, board_header
 from api_server.stm32.parts import find_part
 from api_server.transport import Transport
-from tvm_rnn.deploy.options import Option
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.targets.boards import Board
 
@@ -30,9 +29,7 @@ _MAX_FLASH_WORD = 32
 class Stm32Project(Project):
     platform = "stm32"
     retry_sec, handshake_sec = 0.25, 5.0
-
-    def platform_options(self) -> list[Option]:
-        return [flashers.FLASHER, serial_port.SERIAL_NUMBER, serial_port.PORT]
+    platform_options = (flashers.FLASHER, serial_port.SERIAL_NUMBER, serial_port.PORT)
 
     def write_files(
         self, project: Path, settings: dict[str, Any], board: Board, workspace_bytes: int

@@ -33,7 +33,7 @@ _MODEL_OBJECTS = r"libtvm_rnn_model\.a\(|libm\.a\(|libc\.a\(libm_"
 _EVERY_STEP = ("generate_project", "build", "flash", "open_transport")
 _CONNECT = ("open_transport",)
 _NO_FVP = "Refused: emulated boards run in QEMU, not on Arm's FVP."
-_OPTIONS = [
+_OPTIONS = (
     Option(
         "zephyr_base",
         "Zephyr's repository; ZEPHYR_BASE unless given.",
@@ -74,7 +74,7 @@ _OPTIONS = [
     serial_port.PORT,
     Option("baud_rate", "The console's speed; 115200 unless given.", "int", optional=_CONNECT),
     Option("gdbserver_port", "A local port for QEMU's GDB server.", "int", optional=_CONNECT),
-]
+)
 _FOR_REAL_BOARDS = ("west_runner", "serial_number", "port", "baud_rate")
 _MIN_STACK, _USUAL_STACK, _MAX_STACK = 1024, 4096, 32768
 _REAL_BOARD_HANDSHAKE_SECONDS = 5.0  # only an emulator can be slow to start
@@ -82,9 +82,7 @@ _REAL_BOARD_HANDSHAKE_SECONDS = 5.0  # only an emulator can be slow to start
 
 class ZephyrProject(Project):
     platform = "zephyr"
-
-    def platform_options(self) -> list[Option]:
-        return _OPTIONS
+    platform_options = _OPTIONS
 
     def board_names(self) -> tuple[str, ...]:
         return ()

@@ -14,7 +14,7 @@ from model_generators.tflite.builder import Graph, Tensor
 from model_generators.tflite.models import recurrent_model
 from tvm_rnn.cli.main import main
 from tvm_rnn.driver.options import CompileOptions
-from tvm_rnn.inspect.html import render_page
+from tvm_rnn.inspect.html.page import render_page
 from tvm_rnn.inspect.inspect import analyse
 from tvm_rnn.lower.schedule.arena import lifetimes
 from tvm_rnn.lower.schedule.program import Loop, all_work

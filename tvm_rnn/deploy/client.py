@@ -176,7 +176,10 @@ def start_server(directory: Path) -> Iterator[ProjectClient]:
             requests.close()
         replies.close()
         if server is not None:
-            _wait_for_exit(server)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(_EXIT_WAIT_SECONDS)
+            server.kill()  # which does nothing once it has ended
+            server.wait()
 
 
 def _server_command(directory: Path) -> list[str]:
@@ -198,11 +201,3 @@ def _server_environment(directory: Path) -> dict[str, str]:
         search = [os.environ.get("PYTHONPATH"), str(data_directory("project_api"))]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
     return environment
-
-
-def _wait_for_exit(server: subprocess.Popen[bytes]) -> None:
-    try:
-        server.wait(_EXIT_WAIT_SECONDS)
-    except subprocess.TimeoutExpired:
-        server.kill()
-        server.wait()

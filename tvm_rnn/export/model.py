@@ -63,17 +63,13 @@ class Port:
 @dataclass(frozen=True)
 class Model:
     name: str
-    #: The module name in the archive.
-    origin: str
+    archive: Archive
     #: 16 hexadecimal digits that change with the code or the weights.
     signature: str
     datetime: str
     nodes: int
-    macs: int
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    #: Some outputs may be the buffers of inputs, so the model itself judges overlaps.
-    has_state_pairs: bool
     scratch_offset: int
     scratch_bytes: int
     state_bytes: int
@@ -126,14 +122,12 @@ def describe(archive: Archive, name: str | None) -> Model:
     texts = [text for _, text in sorted((archive.headers | archive.sources).items())]
     return Model(
         name=name,
-        origin=archive.name,
+        archive=archive,
         signature=hashlib.sha256("".join(texts).encode()).hexdigest()[:16],
         datetime=archive.exported.strftime("%d/%m/%Y %H:%M:%S") if archive.exported else "",
         nodes=min(len(archive.layers), _MAX_NODES),
-        macs=sum(layer.macs for layer in archive.layers),
         inputs=tuple(ports[: len(archive.inputs)]),
         outputs=tuple(ports[len(archive.inputs) :]),
-        has_state_pairs=bool(archive.pairs),
         scratch_offset=offset,
         scratch_bytes=_bytes_of(archive, "WORKSPACE"),
         state_bytes=_bytes_of(archive, "STATE"),

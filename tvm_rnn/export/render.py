@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import jinja2
@@ -96,24 +95,21 @@ def _braces(items: Iterable[object]) -> str:
     return "{" + (", ".join(map(str, items)) or "0") + "}"
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tvm_rnn.export"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(braces=_braces, literal=c_text.literal, string=c_text.string_literal)
-    environment.globals.update(
-        alignment=ALIGNMENT,
-        notice="Written by tvmc export; do not edit.",
-        release=tuple(map(int, re.findall(r"\d+", f"{__version__}.0.0")[:3])),
-        version=__version__,
-    )
-    return environment
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tvm_rnn.export"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters.update(braces=_braces, literal=c_text.literal, string=c_text.string_literal)
+_TEMPLATES.globals.update(
+    alignment=ALIGNMENT,
+    notice="Written by tvmc export; do not edit.",
+    release=tuple(map(int, re.findall(r"\d+", f"{__version__}.0.0")[:3])),
+    version=__version__,
+)
 
 
 def _render(template: str, /, **context: Any) -> str:
-    return _environment().get_template(f"{template}.j2").render(context)
+    return _TEMPLATES.get_template(f"{template}.j2").render(context)

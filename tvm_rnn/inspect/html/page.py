@@ -1,6 +1,5 @@
 """Fill in the page's template."""
 
-from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -31,29 +30,7 @@ def render_page(
             "before": draw_before(read_exported(model, signature)),
             "after": draw_after(timeline),
         }
-    return _environment().get_template("page.html.j2").render(context).encode()
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tvm_rnn.inspect.html"),
-        autoescape=True,
-        finalize=_as_text,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        counted=wording.counted,
-        duration=wording.duration,
-        number="{:,}".format,
-        percent=_percent,
-        shorten=diagram.shorten,
-        tip=_tip,
-    )
-    environment.globals.update(box_height=diagram.BOX_HEIGHT, version=__version__)
-    return environment
+    return _TEMPLATES.get_template("page.html.j2").render(context).encode()
 
 
 def _as_text(value: object) -> object:
@@ -67,3 +44,22 @@ def _tip(lines: list[str]) -> Markup:
 
 def _percent(part: float, whole: float) -> str:
     return f"{round(100 * part / whole, 4) if whole else 0:g}%"
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tvm_rnn.inspect.html"),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(
+    counted=wording.counted,
+    duration=wording.duration,
+    number="{:,}".format,
+    percent=_percent,
+    shorten=diagram.shorten,
+    tip=_tip,
+)
+_TEMPLATES.globals.update(box_height=diagram.BOX_HEIGHT, version=__version__)
