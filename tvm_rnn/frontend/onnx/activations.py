@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import activations
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, alike, converts
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import composites, statistics
 
@@ -51,10 +51,12 @@ _OPERATORS = {
 }
 
 
+@converts("Gelu")
 def _gelu(call: Call) -> Value:
     return composites.gelu(call.floating(0), call.choice("approximate", ("none", "tanh")) == "tanh")
 
 
+@converts("Clip")
 def _clip(call: Call) -> Value:
     x = call.value(0)
     for position, name, op in ((1, "min", ops.maximum), (2, "max", ops.minimum)):
@@ -65,24 +67,19 @@ def _clip(call: Call) -> Value:
     return x
 
 
-def _normalised(function: Callable[[Value, int], Value]) -> Converter:
-    def convert(call: Call) -> Value:
-        x = call.real(0)
-        if call.opset >= 13:
-            return function(x, call.axis(x, -1))
-        # Until then, all axes from `axis` on counted as one.
-        axis = call.axis(x, 1)
-        rows = ops.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-        return ops.reshape(function(rows, axis), x.shape)
+@converts("Softmax", statistics.softmax)
+@converts("LogSoftmax", statistics.log_softmax)
+def _normalised(function: Callable[[Value, int], Value], call: Call) -> Value:
+    x = call.real(0)
+    if call.opset >= 13:
+        return function(x, call.axis(x, -1))
+    # Until then, all axes from `axis` on counted as one.
+    axis = call.axis(x, 1)
+    rows = ops.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    return ops.reshape(function(rows, axis), x.shape)
 
-    return convert
 
-
-CONVERTERS: dict[str, Converter] = {
+CONVERTERS |= {
     **{name: activation.convert for name, activation in _OPERATORS.items()},
     "PRelu": lambda call: activations.leaky_relu(*alike([call.floating(0), call.floating(1)])),
-    "Gelu": _gelu,
-    "Clip": _clip,
-    "Softmax": _normalised(statistics.softmax),
-    "LogSoftmax": _normalised(statistics.log_softmax),
 }

@@ -8,7 +8,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.frontend import functions, shapes
 from tvm_rnn.frontend.onnx import quantised
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, alike, converts
 from tvm_rnn.frontend.onnx.deferred import DynamicSums, Item, Product, Shortened
 from tvm_rnn.frontend.onnx.reader import SHORT_FLOATS, held_as, type_name
 from tvm_rnn.frontend.shapes import require
@@ -24,18 +24,36 @@ def _pair(call: Call) -> list[Value]:
     return alike([call.value(0), call.value(1)])
 
 
-def _of_two(function: Callable[[Value, Value], Value]) -> Converter:
-    return lambda call: function(*_pair(call))
+@converts("Sub", ops.subtract)
+@converts("Div", ops.divide)
+@converts("Equal", ops.equal)
+@converts("Less", ops.less)
+@converts("LessOrEqual", ops.less_equal)
+@converts("Greater", lambda a, b: ops.less(b, a))
+@converts("GreaterOrEqual", lambda a, b: ops.less_equal(b, a))
+@converts("And", lambda a, b: ops.select(_truth(a), b, constant(False)))
+@converts("Or", lambda a, b: ops.select(_truth(a), constant(True), b))
+@converts("Xor", lambda a, b: _not(ops.equal(_truth(a), b)))
+def _of_two(function: Callable[[Value, Value], Value], call: Call) -> Value:
+    return function(*_pair(call))
 
 
-def _unary(op: ops.Elementwise) -> Converter:
-    return lambda call: op(call.floating(0))
+@converts("Reciprocal", statistics.reciprocal)
+@converts("Sqrt", ops.sqrt)
+@converts("Exp", ops.exp)
+@converts("Log", ops.log)
+def _of_floats(function: Callable[[Value], Value], call: Call) -> Value:
+    return function(call.floating(0))
 
 
+@converts("Min", ops.minimum)
+@converts("Max", ops.maximum)
+@converts("Sum", ops.add)
 def _combined(op: ops.Elementwise, call: Call) -> Value:
     return reduce(op, alike(call.values()))
 
 
+@converts("Add")
 def _add(call: Call) -> Item:
     for position in (0, 1):
         product = call.item(position)
@@ -53,12 +71,14 @@ def _add(call: Call) -> Item:
     return ops.add(a, b)
 
 
+@converts("Mul")
 def _multiply(call: Call) -> Item:
     a, b = call.item(0), call.item(1)
     scaled = quantised.scaled(a, b) or quantised.scaled(b, a)
     return scaled or ops.multiply(*_pair(call))
 
 
+@converts("Mod")
 def _mod(call: Call) -> Value:
     a, b = _pair(call)
     return ops.remainder(a, b) if call.flag("fmod") else composites.floor_remainder(a, b)
@@ -84,6 +104,7 @@ def _is_whole(numbers: Array) -> bool:
     return bool(((numbers >= 0) & (numbers < 2.0**63) & (numbers % 1 == 0)).all())
 
 
+@converts("Pow")
 def _pow(call: Call) -> Value:
     """Exponents up to 4 in steps of a half need no `powf`; an integer's must be constant."""
     x, exponent = call.value(0), call.value(1)
@@ -112,6 +133,7 @@ def _not(x: Value) -> Value:
     return ops.equal(x, False)
 
 
+@converts("Where")
 def _where(call: Call) -> Value:
     condition, (a, b) = call.value(0), alike([call.value(1), call.value(2)])
     require(condition.dtype == BOOL, f"its condition is {condition.dtype}")
@@ -140,39 +162,17 @@ def _cast_to(call: Call, name: str) -> Item:
     return ops.cast(x, dtype)
 
 
+@converts("Cast")
 def _cast(call: Call) -> Item:
     """Between bool, the integers and the floats of 16 bits or more."""
     return _cast_to(call, type_name(call.required("to", int)))
 
 
-CONVERTERS: dict[str, Converter] = {
-    "Add": _add,
-    "Sub": _of_two(ops.subtract),
-    "Mul": _multiply,
-    "Div": _of_two(ops.divide),
-    "Mod": _mod,
-    "Pow": _pow,
+CONVERTERS |= {
     "Neg": lambda call: composites.negative(call.value(0)),
     "Abs": lambda call: ops.absolute(call.value(0)),
     "Sign": lambda call: composites.sign(call.value(0)),
-    "Reciprocal": lambda call: statistics.reciprocal(call.floating(0)),
-    "Sqrt": _unary(ops.sqrt),
-    "Exp": _unary(ops.exp),
-    "Log": _unary(ops.log),
-    "Min": lambda call: _combined(ops.minimum, call),
-    "Max": lambda call: _combined(ops.maximum, call),
-    "Sum": lambda call: _combined(ops.add, call),
     "Mean": lambda call: ops.divide(_combined(ops.add, call), len(call.items)),
-    "Equal": _of_two(ops.equal),
-    "Less": _of_two(ops.less),
-    "LessOrEqual": _of_two(ops.less_equal),
-    "Greater": _of_two(lambda a, b: ops.less(b, a)),
-    "GreaterOrEqual": _of_two(lambda a, b: ops.less_equal(b, a)),
     "Not": lambda call: _not(_truth(call.value(0))),
-    "And": _of_two(lambda a, b: ops.select(_truth(a), b, constant(False))),
-    "Or": _of_two(lambda a, b: ops.select(_truth(a), constant(True), b)),
-    "Xor": _of_two(lambda a, b: _not(ops.equal(_truth(a), b))),
-    "Where": _where,
-    "Cast": _cast,
     "CastLike": lambda call: _cast_to(call, str(call.value(1).dtype)),
 }

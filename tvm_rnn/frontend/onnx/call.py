@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.converters import Converters
 from tvm_rnn.frontend.counters import Bound
 from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
@@ -140,6 +141,8 @@ class Call:
 
 #: A tuple holds the results of a node with several outputs.
 Converter = Callable[[Call], Item | tuple[Item, ...]]
+CONVERTERS = Converters[Converter]()
+converts = CONVERTERS.register
 
 
 def alike(values: Sequence[Value]) -> list[Value]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, converts
 from tvm_rnn.frontend.shapes import one_number, require
 from tvm_rnn.ir.dtypes import FLOAT32, INT64
 from tvm_rnn.ir.graph import Value, constant
@@ -18,6 +18,7 @@ _LITERALS = {
 }
 
 
+@converts("Constant")
 def _constant(call: Call) -> Value:
     for name, dtype in _LITERALS.items():
         if (literal := call.optional(name, object)) is not None:
@@ -28,6 +29,7 @@ def _constant(call: Call) -> Value:
     return value or call.required("value", Value)
 
 
+@converts("ConstantOfShape")
 def _constant_of_shape(call: Call) -> Value:
     shape = call.integers(0, "shape")
     check_shape(shape)
@@ -35,11 +37,13 @@ def _constant_of_shape(call: Call) -> Value:
     return constant(np.full(shape, one_number(fill.array, "value"), fill.dtype))
 
 
+@converts("Shape")
 def _shape(call: Call) -> Value:
     shape = call.value(0).shape
     return constant(shape[call.option("start", 0) : call.option("end", len(shape))], INT64)
 
 
+@converts("Range")
 def _range(call: Call) -> Value:
     """Its bounds must be constant."""
     start, stop, step = (one_number(call.array(k, "bounds"), "bound") for k in range(3))
@@ -51,10 +55,6 @@ def _range(call: Call) -> Value:
     return constant(start + step * np.arange(count), dtype)
 
 
-CONVERTERS: dict[str, Converter] = {
-    "Constant": _constant,
-    "ConstantOfShape": _constant_of_shape,
-    "Shape": _shape,
+CONVERTERS |= {
     "Size": lambda call: constant(call.value(0).size, INT64),
-    "Range": _range,
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tvm_rnn import ops
 from tvm_rnn.frontend.loops import Loop, LoopResults, Trip, holds
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.deferred import Deferred, Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
 from tvm_rnn.frontend.shapes import checked_axis, flipped, require, require_count
@@ -15,6 +15,7 @@ from tvm_rnn.ops import indexing
 _Body = Callable[[Value, list[Item]], list[Item]]
 
 
+@converts("If")
 def _if(call: Call) -> tuple[Item, ...]:
     """The condition must follow from shapes and constants."""
     branches = [call.required(name, Body) for name in ("else_branch", "then_branch")]
@@ -51,6 +52,7 @@ def _convert(
     return call.loops.convert(Loop(built(states), changing, trip, trips))
 
 
+@converts("Loop")
 def _loop(call: Call) -> tuple[Item, ...]:
     """The trips must follow from shapes and constants."""
     body = call.required("body", Body)
@@ -73,6 +75,7 @@ def _loop(call: Call) -> tuple[Item, ...]:
     return (*results.finals, *results.sequences)
 
 
+@converts("Scan")
 def _scan(call: Call) -> tuple[Item, ...]:
     """Along any axes, in either direction."""
     require(call.opset >= 9, "it needs opset 9 or later")
@@ -109,6 +112,3 @@ def _scan(call: Call) -> tuple[Item, ...]:
         order.insert(checked_axis(axis, len(y.shape)), 0)
         finals.append(ops.transpose(flipped(y, 0, backwards), order))
     return tuple(finals)
-
-
-CONVERTERS: dict[str, Converter] = {"If": _if, "Loop": _loop, "Scan": _scan}

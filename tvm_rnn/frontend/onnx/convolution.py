@@ -7,7 +7,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.frontend.onnx import weights
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32
@@ -77,6 +77,7 @@ def _with_bias(call: Call, product: Product) -> Item:
     return ops.add(product.value, ops.reshape(bias, (bias.size, *[1] * product.axes_after)))
 
 
+@converts("Conv")
 def _conv(call: Call) -> Item:
     """The weights must be constant."""
     return _with_bias(call, convolved(call, call.item(0), call.item(1)))
@@ -105,6 +106,7 @@ def _transposed_window(call: Call, x: Value, size: Sequence[int]) -> Window:
     return replace(window, pads=pads)
 
 
+@converts("ConvTranspose")
 def _conv_transpose(call: Call) -> Item:
     """The weights must be constant."""
     x, shape, groups = call.real(0), call.real(1).shape, call.option("group", 1)
@@ -139,6 +141,7 @@ def _pool_windows(call: Call, x: Value) -> tuple[Window, Window]:
     return window, replace(window, pads=pads)
 
 
+@converts("MaxPool")
 def _max_pool(call: Call) -> Value:
     """Without the output of indices."""
     call.without_effect("storage_order")
@@ -147,6 +150,7 @@ def _max_pool(call: Call) -> Value:
     return _channels_first(windows.pool(ops.maximum, _channels_last(x), window))
 
 
+@converts("AveragePool")
 def _average_pool(call: Call) -> Value:
     stated, window = _pool_windows(call, call.real(0))
     x = _channels_last(call.real(0))
@@ -158,11 +162,3 @@ def _average_pool(call: Call) -> Value:
         counts = windows.window_counts(x, window)
     sums = windows.pool(ops.add, x, window)
     return _channels_first(ops.multiply(sums, constant(1 / counts, FLOAT32)))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "Conv": _conv,
-    "ConvTranspose": _conv_transpose,
-    "MaxPool": _max_pool,
-    "AveragePool": _average_pool,
-}

@@ -4,17 +4,16 @@ import math
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import functions
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from tvm_rnn.ir.graph import Value
 
-#: Each has the same name in Relax, in lower case.
-_FUNCTIONS = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf Floor Ceil Round"
 
-
+@converts("Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf Floor Ceil Round")
 def _function(call: Call) -> Value:
     """Compiled by TVM's own C generator."""
+    # Each has the same name in Relax, in lower case.
     name, x = call.operator.kind, call.floating(0)
     if x.is_constant:
         return functions.function(name.lower(), x)
@@ -25,6 +24,7 @@ def _function(call: Call) -> Value:
     return ops.cast(functions.function(name.lower(), ops.cast(x, FLOAT32)), x.dtype)
 
 
+@converts("CumSum")
 def _cumulative_sum(call: Call) -> Value:
     """Compiled by TVM's own C generator; float32 or integers, along a constant axis."""
     x = call.value(0)
@@ -32,9 +32,3 @@ def _cumulative_sum(call: Call) -> Value:
     return functions.cumulative_sum(
         x, call.integer(1, "axis"), *map(call.flag, ("reverse", "exclusive"))
     )
-
-
-CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(_FUNCTIONS.split(), _function),
-    "CumSum": _cumulative_sum,
-}

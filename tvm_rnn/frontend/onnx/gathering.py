@@ -7,7 +7,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.call import Call, alike, converts
 from tvm_rnn.frontend.onnx.movement import keeping_integers
 from tvm_rnn.frontend.shapes import as_rows, checked_axis, require, require_rank
 from tvm_rnn.ir.dtypes import INT32, INT64
@@ -25,6 +25,7 @@ def _indices(call: Call) -> Value:
     return indices
 
 
+@converts("Gather")
 @keeping_integers
 def _gather(call: Call, x: Value) -> Value:
     """A run fails if an index is out of range."""
@@ -51,11 +52,13 @@ def _columns(indices: Value) -> list[Value]:
     return [ops.take(indices, -1, k) for k in range(indices.shape[-1])]
 
 
+@converts("GatherElements")
 @keeping_integers
 def _gather_elements(call: Call, x: Value) -> Value:
     return indexing.gather(ops.reshape(x, [x.size]), _element_positions(call, x))
 
 
+@converts("GatherND")
 @keeping_integers
 def _gather_nd(call: Call, x: Value) -> Value:
     indices = _indices(call)
@@ -78,6 +81,7 @@ def _scatter_operands(call: Call) -> list[Value]:
     return alike([call.value(0), call.value(2)])
 
 
+@converts("ScatterElements")
 def _scatter_elements(call: Call) -> Value:
     """Without a reduction."""
     x, updates = _scatter_operands(call)
@@ -85,6 +89,7 @@ def _scatter_elements(call: Call) -> Value:
     return ops.reshape(flat, x.shape)
 
 
+@converts("ScatterND")
 def _scatter_nd(call: Call) -> Value:
     """Without a reduction."""
     (x, updates), indices = _scatter_operands(call), _indices(call)
@@ -109,6 +114,7 @@ def _box(points: Array, shape: Shape) -> list[range] | None:
     return box if np.array_equal(listed, points) else None
 
 
+@converts("ReverseSequence")
 def _reverse_sequence(call: Call) -> Value:
     x, lengths = call.value(0), _indices(call)
     time = checked_axis(call.option("time_axis", 0), 2)
@@ -120,13 +126,3 @@ def _reverse_sequence(call: Call) -> Value:
     mirrored = ops.subtract(lengths, ops.add(t, 1))
     coordinates[time] = ops.select(ops.less(t, lengths), mirrored, t)
     return indexing.gather(as_rows(x, 2), _rows(coordinates, x.shape[:2]))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "Gather": _gather,
-    "GatherElements": _gather_elements,
-    "GatherND": _gather_nd,
-    "ScatterElements": _scatter_elements,
-    "ScatterND": _scatter_nd,
-    "ReverseSequence": _reverse_sequence,
-}

@@ -13,7 +13,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.inputs import InputOptions
 from tvm_rnn.frontend.loops import LoopImporter
-from tvm_rnn.frontend.onnx import (
+from tvm_rnn.frontend.onnx import (  # noqa: F401 (they register their converters)
     activations,
     arithmetic,
     constants,
@@ -30,7 +30,8 @@ from tvm_rnn.frontend.onnx import (
     resize,
     sequences,
 )
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import CONVERTERS as CONVERTERS
+from tvm_rnn.frontend.onnx.call import Call
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
 from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
 from tvm_rnn.frontend.onnx.reader import Body, Operator
@@ -38,23 +39,6 @@ from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
-
-CONVERTERS: dict[str, Converter] = {
-    **recurrent.CONVERTERS,
-    **control.CONVERTERS,
-    **sequences.CONVERTERS,
-    **products.CONVERTERS,
-    **convolution.CONVERTERS,
-    **quantised.CONVERTERS,
-    **activations.CONVERTERS,
-    **arithmetic.CONVERTERS,
-    **reductions.CONVERTERS,
-    **movement.CONVERTERS,
-    **gathering.CONVERTERS,
-    **resize.CONVERTERS,
-    **constants.CONVERTERS,
-    **fallback.CONVERTERS,
-}
 
 #: None stands for the result of a node that was refused.
 Scope = ChainMap[str, Item | None]

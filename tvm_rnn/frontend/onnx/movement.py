@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, Converter, alike, converts
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -42,6 +42,7 @@ def keeping_integers(move: Callable[[Call, Value], Value | list[Value]]) -> Conv
     return convert
 
 
+@converts("Dropout")
 def _dropout(call: Call) -> tuple[Item, ...]:
     """Inference mode only."""
     require(not (call.has(2) and call.array(2, "mode").any()), "training mode is not supported")
@@ -49,6 +50,7 @@ def _dropout(call: Call) -> tuple[Item, ...]:
     return call.item(0), constant(np.ones(call.value(0).shape, bool))
 
 
+@converts("Reshape")
 @keeping_integers
 def _reshape(call: Call, x: Value) -> Value:
     shape = call.integers(1, "shape")
@@ -58,6 +60,7 @@ def _reshape(call: Call, x: Value) -> Value:
     return shapes.reshape(x, shape)
 
 
+@converts("Flatten")
 @keeping_integers
 def _flatten(call: Call, x: Value) -> Value:
     axis = call.option("axis", 1)
@@ -65,11 +68,13 @@ def _flatten(call: Call, x: Value) -> Value:
     return ops.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
+@converts("Squeeze")
 @keeping_integers
 def _squeeze(call: Call, x: Value) -> Value:
     return shapes.squeeze(x, call.numbers("axes", 1))
 
 
+@converts("Unsqueeze")
 @keeping_integers
 def _unsqueeze(call: Call, x: Value) -> Value:
     axes, shape = call.numbers("axes", 1), list(x.shape)
@@ -78,11 +83,13 @@ def _unsqueeze(call: Call, x: Value) -> Value:
     return ops.reshape(x, shape)
 
 
+@converts("Transpose")
 @keeping_integers
 def _transpose(call: Call, x: Value) -> Value:
     return shapes.transpose(x, call.numbers("perm", default=range(len(x.shape))[::-1]))
 
 
+@converts("Slice")
 @keeping_integers
 def _slice(call: Call, x: Value) -> Value:
     """Its bounds must be constant, or follow from the counter of a loop."""
@@ -99,6 +106,7 @@ def _slice(call: Call, x: Value) -> Value:
     return x
 
 
+@converts("Split")
 @keeping_integers
 def _split(call: Call, x: Value) -> list[Value]:
     axis, count = call.axis(x, 0), call.option("num_outputs", len(call.operator.outputs))
@@ -108,11 +116,13 @@ def _split(call: Call, x: Value) -> list[Value]:
     return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
 
 
+@converts("Expand")
 @keeping_integers
 def _expand(call: Call, x: Value) -> Value:
     return ops.broadcast(x, common_shape(x.shape, call.integers(1, "shape")))
 
 
+@converts("Tile")
 @keeping_integers
 def _tile(call: Call, x: Value) -> Value:
     return shapes.tile(x, call.integers(1, "repeats"))
@@ -125,6 +135,7 @@ def _block_size(call: Call, x: Value) -> int:
     return block
 
 
+@converts("DepthToSpace")
 @keeping_integers
 def _depth_to_space(call: Call, x: Value) -> Value:
     (batch, channels, height, width), block = x.shape, _block_size(call, x)
@@ -137,6 +148,7 @@ def _depth_to_space(call: Call, x: Value) -> Value:
     return ops.reshape(y, (batch, depth, height * block, width * block))
 
 
+@converts("SpaceToDepth")
 @keeping_integers
 def _space_to_depth(call: Call, x: Value) -> Value:
     (batch, channels, height, width), block = x.shape, _block_size(call, x)
@@ -146,10 +158,12 @@ def _space_to_depth(call: Call, x: Value) -> Value:
     return shapes.reshape(y, (batch, -1, height // block, width // block))
 
 
+@converts("Concat")
 def _concat(call: Call) -> Value:
     return shapes.concat(alike(call.values()), call.required("axis", int))
 
 
+@converts("Pad")
 def _pad(call: Call) -> Value:
     """The widths and the value must be constant."""
     x, widths = call.value(0), call.numbers("pads", 1)
@@ -163,6 +177,7 @@ def _pad(call: Call) -> Value:
     return windows.pad(x, [pads.get(axis, (0, 0)) for axis in range(rank)], value, mode)
 
 
+@converts("Trilu")
 def _trilu(call: Call) -> Value:
     x = call.value(0)
     diagonal = call.integer(1, "diagonal") if call.has(1) else 0
@@ -173,21 +188,6 @@ def _trilu(call: Call) -> Value:
     return ops.select(kept, x, constant(0, x.dtype))
 
 
-CONVERTERS: dict[str, Converter] = {
+CONVERTERS |= {
     "Identity": lambda call: call.item(0),
-    "Dropout": _dropout,
-    "Reshape": _reshape,
-    "Flatten": _flatten,
-    "Squeeze": _squeeze,
-    "Unsqueeze": _unsqueeze,
-    "Transpose": _transpose,
-    "Slice": _slice,
-    "Split": _split,
-    "Expand": _expand,
-    "Tile": _tile,
-    "DepthToSpace": _depth_to_space,
-    "SpaceToDepth": _space_to_depth,
-    "Concat": _concat,
-    "Pad": _pad,
-    "Trilu": _trilu,
 }

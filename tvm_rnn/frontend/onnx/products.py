@@ -2,7 +2,7 @@
 
 from tvm_rnn import ops
 from tvm_rnn.frontend.onnx import weights
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.call import Call, alike, converts
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, Product, tensor_of
 from tvm_rnn.frontend.shapes import require, require_rank
 from tvm_rnn.ir.dtypes import FLOAT32, INT8
@@ -34,6 +34,7 @@ def multiplied(a: Item, b: Item, transpose_a: bool = False, transpose_b: bool = 
     return linear.matmul(left, right)
 
 
+@converts("MatMul")
 def _matmul(call: Call) -> Item:
     # Gemm does not fold like this: its constant input is the initial state of an unrolled cell,
     # whose first step must look like the others.
@@ -48,6 +49,7 @@ def _matmul(call: Call) -> Item:
     return multiplied(call.item(0), call.item(1))
 
 
+@converts("Gemm")
 def _gemm(call: Call) -> Item:
     require(len(call.floating(1).shape) == 2, "its second input is not a matrix")
     transpose_a = call.flag("transA") and len(call.floating(0).shape) > 1
@@ -65,6 +67,7 @@ def _gemm(call: Call) -> Item:
     return ops.add(tensor_of(y), term)
 
 
+@converts("Einsum")
 def _einsum(call: Call) -> Value:
     """One or two float operands, with `->`, and with no ellipsis or diagonal."""
     equation = call.required("equation", str).replace(" ", "")
@@ -90,10 +93,3 @@ def _einsum(call: Call) -> Value:
     if summed:
         return ops.reduce(ops.add, operands, range(len(summed)))
     return operands[0] if len(operands) == 1 else ops.multiply(*operands)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "MatMul": _matmul,
-    "Gemm": _gemm,
-    "Einsum": _einsum,
-}

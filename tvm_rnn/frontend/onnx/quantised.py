@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, converts
 from tvm_rnn.frontend.onnx.convolution import convolved
 from tvm_rnn.frontend.onnx.deferred import (
     Dequantised,
@@ -72,6 +72,7 @@ def _operand(call: Call, first: int, axis: int, block: int = 0) -> Dequantised:
     return dequantised(x, *(_spread(call, first + k, x, axis, block) for k in (1, 2)))
 
 
+@converts("DequantizeLinear com.microsoft.DequantizeLinear")
 def _dequantize(call: Call) -> Item:
     """Weights stay int8 if they have one scale, or one per output."""
     call.without_effect("output_dtype")  # short floats are computed in float32
@@ -94,6 +95,7 @@ def _quantised(x: Value, scales: Array, zero_points: Array, dtype: DType) -> Val
     return ops.convert(ops.add(x, constant(zero_points, FLOAT32)), Quant(), Quant(), dtype)
 
 
+@converts("QuantizeLinear com.microsoft.QuantizeLinear")
 def _quantize(call: Call) -> Value:
     """To int8, uint8 or int16."""
     call.without_effect("saturate", "precision")  # they concern other floats than float32
@@ -110,10 +112,12 @@ def _requantised(call: Call, y: Item) -> Value:
     return _quantised(tensor_of(y), scale, zero_point, DType.of(zero_point.dtype))
 
 
+@converts("QLinearMatMul")
 def _qlinear_matmul(call: Call) -> Value:
     return _requantised(call, multiplied(_operand(call, 0, -2), _operand(call, 3, -1)))
 
 
+@converts("QLinearConv")
 def _qlinear_conv(call: Call) -> Value:
     x, kernel = _operand(call, 0, 1), _operand(call, 3, 0)
     y = convolved(call, x, kernel)
@@ -122,6 +126,7 @@ def _qlinear_conv(call: Call) -> Value:
     return _requantised(call, y)
 
 
+@converts("DynamicQuantizeLinear")
 def _dynamic_quantize(call: Call) -> tuple[Item, ...]:
     """Only in front of MatMulInteger or ConvInteger, as ONNX Runtime's quantiser writes it."""
     x = call.real(0)
@@ -149,6 +154,7 @@ def _dynamic_sums(call: Call, axis: int, multiply: Callable[[Value, Item], Item]
     return DynamicSums(x, _as_product(multiply(x, kernel)))
 
 
+@converts("MatMulInteger")
 def _matmul_integer(call: Call) -> Item:
     if isinstance(call.item(0), DynamicPart):
         return _dynamic_sums(call, -1, multiplied)
@@ -159,6 +165,7 @@ def _matmul_integer(call: Call) -> Item:
     return linear.matmul(a.stored, b.stored, [int(a.zero_points), int(b.zero_points)])
 
 
+@converts("ConvInteger")
 def _conv_integer(call: Call) -> Item:
     """Only after DynamicQuantizeLinear."""
     return _dynamic_sums(call, 0, lambda x, kernel: convolved(call, x, kernel))
@@ -182,6 +189,7 @@ def _fused_product(call: Call, x: Value, scale: int, zero_point: int, bias: int)
     return y.plus(call.array(bias, "bias")) if call.has(bias) else y
 
 
+@converts("com.microsoft.MatMulIntegerToFloat")
 def _matmul_integer_to_float(call: Call) -> Item:
     """Only after DynamicQuantizeLinear."""
     x, scale = _dynamic_source(call, 0, 4), call.item(2)
@@ -192,16 +200,6 @@ def _matmul_integer_to_float(call: Call) -> Item:
     return _fused_product(call, x, 3, 5, 6)
 
 
-CONVERTERS: dict[str, Converter] = {
-    "QuantizeLinear": _quantize,
-    "DequantizeLinear": _dequantize,
-    "com.microsoft.QuantizeLinear": _quantize,
-    "com.microsoft.DequantizeLinear": _dequantize,
-    "QLinearMatMul": _qlinear_matmul,
-    "QLinearConv": _qlinear_conv,
-    "DynamicQuantizeLinear": _dynamic_quantize,
-    "MatMulInteger": _matmul_integer,
-    "ConvInteger": _conv_integer,
+CONVERTERS |= {
     "com.microsoft.DynamicQuantizeMatMul": lambda call: _fused_product(call, call.real(0), 2, 3, 4),
-    "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
 }

@@ -13,7 +13,7 @@ from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.cells import CANDIDATE, FORGET, INPUT, OUTPUT
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.activations import RECURRENT
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.quantised import dequantised
 from tvm_rnn.frontend.shapes import flipped, require, require_rank
@@ -198,10 +198,12 @@ class _Layer:
         return [ordered(sequence), *finals]
 
 
+@converts("RNN")
 def _rnn(call: Call) -> tuple[Item, ...]:
     return _Layer(call, 1).build(lambda d, x, old: [d.activated(0, *d.sums(x, *old))], ["Tanh"])
 
 
+@converts("GRU")
 def _gru(call: Call) -> tuple[Item, ...]:
     reset_after = call.flag("linear_before_reset")
 
@@ -212,6 +214,7 @@ def _gru(call: Call) -> tuple[Item, ...]:
     return _Layer(call, 3).build(step, ["Sigmoid", "Tanh"])
 
 
+@converts("LSTM")
 def _lstm(call: Call, matrices: Sequence[Item] = ()) -> tuple[Item, ...]:
     def step(d: _Direction, x: Value, old: list[Value]) -> list[Value]:
         sums = dict(zip(_LSTM_GATES, d.sums(x, old[0]), strict=True))
@@ -230,6 +233,7 @@ def _lstm(call: Call, matrices: Sequence[Item] = ()) -> tuple[Item, ...]:
     return _Layer(call, 4, matrices).build(step, ["Sigmoid", "Tanh", "Tanh"], states=2)
 
 
+@converts("com.microsoft.DynamicQuantizeLSTM")
 def _dynamic_lstm(call: Call) -> tuple[Item, ...]:
     """The input is quantised step by step, which is finer than in ONNX Runtime."""
 
@@ -240,11 +244,3 @@ def _dynamic_lstm(call: Call) -> tuple[Item, ...]:
         return dequantised(stored, *(p.reshape(stored.shape[0], -1, 1) for p in parameters))
 
     return _lstm(call, [matrix(_W, _W_SCALE), matrix(_R, _R_SCALE)])
-
-
-CONVERTERS: dict[str, Converter] = {
-    "LSTM": _lstm,
-    "GRU": _gru,
-    "RNN": _rnn,
-    "com.microsoft.DynamicQuantizeLSTM": _dynamic_lstm,
-}

@@ -7,7 +7,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.deferred import Item, Product
 from tvm_rnn.frontend.reductions import mean, position, reduced
 from tvm_rnn.frontend.shapes import checked_axis, require
@@ -50,29 +50,37 @@ def _finished(call: Call, y: Value, axes: Sequence[int]) -> Value:
     return y if call.flag("keepdims", True) or not axes else shapes.squeeze(y, axes)
 
 
-def _reduce(reduction: Reduction) -> Converter:
-    def convert(call: Call) -> Value:
-        x = call.value(0)
-        axes = sorted({checked_axis(axis, len(x.shape)) for axis in call.numbers("axes", 1)})
-        if not call.flag("noop_with_empty_axes"):
-            axes = axes or list(range(len(x.shape)))
-        return _finished(call, reduction(x, axes), axes)
+@converts("ReduceSum", _sum)
+@converts("ReduceMean", mean)
+@converts("ReduceMax", _max)
+@converts("ReduceMin", partial(reduced, ops.minimum))
+@converts("ReduceProd", partial(reduced, ops.multiply))
+@converts("ReduceSumSquare", _sum_of_squares)
+@converts("ReduceL1", _l1)
+@converts("ReduceL2", _l2)
+@converts("ReduceLogSum", lambda x, axes: _real(ops.log, _sum(x, axes)))
+@converts("ReduceLogSumExp", _log_sum_exp)
+def _reduce(reduction: Reduction, call: Call) -> Value:
+    x = call.value(0)
+    axes = sorted({checked_axis(axis, len(x.shape)) for axis in call.numbers("axes", 1)})
+    if not call.flag("noop_with_empty_axes"):
+        axes = axes or list(range(len(x.shape)))
+    return _finished(call, reduction(x, axes), axes)
 
-    return convert
+
+@converts("GlobalAveragePool", mean)
+@converts("GlobalMaxPool", _max)
+def _global_pool(reduction: Reduction, call: Call) -> Value:
+    return reduction(call.real(0), range(2, len(call.real(0).shape)))
 
 
-def _global_pool(reduction: Reduction) -> Converter:
-    return lambda call: reduction(call.real(0), range(2, len(call.real(0).shape)))
-
-
-def _position_of(combine: ops.Elementwise) -> Converter:
-    def convert(call: Call) -> Value:
-        x = call.value(0)
-        axis = call.axis(x, 0)
-        chosen = position(combine, x, axis, call.flag("select_last_index"))
-        return _finished(call, ops.cast(chosen, INT64), [axis])
-
-    return convert
+@converts("ArgMax", ops.maximum)
+@converts("ArgMin", ops.minimum)
+def _position_of(combine: ops.Elementwise, call: Call) -> Value:
+    x = call.value(0)
+    axis = call.axis(x, 0)
+    chosen = position(combine, x, axis, call.flag("select_last_index"))
+    return _finished(call, ops.cast(chosen, INT64), [axis])
 
 
 def _channels(x: Value) -> int:
@@ -83,6 +91,7 @@ def _by_channel(parameter: Value, x: Value) -> Value:
     return shapes.reshape(parameter, (_channels(x), *[1] * len(x.shape[2:])))
 
 
+@converts("BatchNormalization")
 def _batch_norm(call: Call) -> Item:
     """Inference mode only. It is folded into a convolution before it."""
     call.choice("training_mode", [0])
@@ -105,6 +114,7 @@ def _epsilon(call: Call) -> float:
     return call.option("epsilon", 1e-5)
 
 
+@converts("LayerNormalization")
 def _layer_norm(call: Call) -> Value:
     """Without the outputs for training."""
     x = call.real(0)
@@ -113,6 +123,7 @@ def _layer_norm(call: Call) -> Value:
     return ops.add(y, call.real(2)) if call.has(2) else y
 
 
+@converts("RMSNormalization")
 def _rms_norm(call: Call) -> Value:
     x = call.real(0)
     power = statistics.mean([x, x], range(call.axis(x, -1), len(x.shape)))
@@ -120,8 +131,11 @@ def _rms_norm(call: Call) -> Value:
     return ops.multiply(ops.multiply(x, factor), call.real(1))
 
 
-def _norm_by_groups(call: Call, groups: int) -> Value:
+@converts("InstanceNormalization", False)
+@converts("GroupNormalization", True)
+def _norm_by_groups(is_grouped: bool, call: Call) -> Value:
     x = call.real(0)
+    groups = call.required("num_groups", int) if is_grouped else _channels(x)
     require(_channels(x) and groups > 0, "it has no channels or no groups")
     y = statistics.standardise(shapes.reshape(x, (x.shape[0], groups, -1)), [2], _epsilon(call))
     gain, bias = call.real(1), call.real(2)
@@ -131,31 +145,8 @@ def _norm_by_groups(call: Call, groups: int) -> Value:
     return ops.reshape(y, x.shape)
 
 
+@converts("LpNormalization")
 def _lp_norm(call: Call) -> Value:
     x = call.real(0)
     norm = (_l2 if call.choice("p", (2, 1)) == 2 else _l1)(x, [call.axis(x, -1)])
     return ops.divide(x, ops.clamp(norm, float(np.finfo(np.float32).tiny), None))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "ReduceSum": _reduce(_sum),
-    "ReduceMean": _reduce(mean),
-    "ReduceMax": _reduce(_max),
-    "ReduceMin": _reduce(partial(reduced, ops.minimum)),
-    "ReduceProd": _reduce(partial(reduced, ops.multiply)),
-    "ReduceSumSquare": _reduce(_sum_of_squares),
-    "ReduceL1": _reduce(_l1),
-    "ReduceL2": _reduce(_l2),
-    "ReduceLogSum": _reduce(lambda x, axes: _real(ops.log, _sum(x, axes))),
-    "ReduceLogSumExp": _reduce(_log_sum_exp),
-    "ArgMax": _position_of(ops.maximum),
-    "ArgMin": _position_of(ops.minimum),
-    "GlobalAveragePool": _global_pool(mean),
-    "GlobalMaxPool": _global_pool(_max),
-    "BatchNormalization": _batch_norm,
-    "LayerNormalization": _layer_norm,
-    "RMSNormalization": _rms_norm,
-    "InstanceNormalization": lambda call: _norm_by_groups(call, _channels(call.real(0))),
-    "GroupNormalization": lambda call: _norm_by_groups(call, call.required("num_groups", int)),
-    "LpNormalization": _lp_norm,
-}

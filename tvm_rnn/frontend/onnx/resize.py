@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -70,11 +70,13 @@ def _resized(
     return x
 
 
+@converts("Upsample")
 def _upsample(call: Call) -> Value:
     """Nearest or linear."""
     return _resized(call, call.numbers("scales", 1), [], "asymmetric", "floor")
 
 
+@converts("Resize")
 def _resize(call: Call) -> Value:
     """Nearest or linear, without antialiasing or a region of interest."""
     require(call.opset >= 11, "it needs opset 11 or later")
@@ -85,6 +87,3 @@ def _resize(call: Call) -> Value:
     transform = call.choice("coordinate_transformation_mode", _POSITIONS)
     rounding = call.choice("nearest_mode", _ROUNDINGS)
     return _resized(call, call.numbers("scales", 2), call.numbers("sizes", 3), transform, rounding)
-
-
-CONVERTERS: dict[str, Converter] = {"Resize": _resize, "Upsample": _upsample}

@@ -4,7 +4,7 @@ from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.counters import scalar
 from tvm_rnn.frontend.loops import CarriedList
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, alike, converts
 from tvm_rnn.frontend.onnx.deferred import Item
 from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.ir.dtypes import INT64
@@ -13,6 +13,7 @@ from tvm_rnn.limits import MAX_LIST_ITEMS
 from tvm_rnn.ops import indexing
 
 
+@converts("SequenceEmpty")
 def _sequence_empty(call: Call) -> Item:
     call.without_effect("dtype")
     return []
@@ -33,6 +34,7 @@ def _append_rows(items: list[Value], rows: Value) -> list[Value]:
     return items + [ops.take(rows, 0, t) for t in range(rows.shape[0])]
 
 
+@converts("SequenceInsert")
 def _sequence_insert(call: Call) -> Item:
     if isinstance(carried := call.item(0), CarriedList):
         require(not call.has(2), "it does not insert at the end")
@@ -43,12 +45,14 @@ def _sequence_insert(call: Call) -> Item:
     return items
 
 
+@converts("SequenceErase")
 def _sequence_erase(call: Call) -> Item:
     items = list(call.sequence(0))
     del items[_position(call, 1, -1, len(items) - 1)]
     return items
 
 
+@converts("SequenceAt")
 def _sequence_at(call: Call) -> Item:
     items = call.sequence(0)
     if positions := call.loops.counters.bounds(call.value(1)):
@@ -57,6 +61,7 @@ def _sequence_at(call: Call) -> Item:
     return items[_position(call, 1, len(items), len(items) - 1)]
 
 
+@converts("SplitToSequence")
 def _split_to_sequence(call: Call) -> Item:
     x, keep_axis = call.value(0), call.flag("keepdims", True)
     axis = call.axis(x, 0)
@@ -72,18 +77,13 @@ def _split_to_sequence(call: Call) -> Item:
     return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
 
 
+@converts("ConcatFromSequence")
 def _concat_from_sequence(call: Call) -> Item:
     join = shapes.stack if call.flag("new_axis") else shapes.concat
     return join(alike(call.sequence(0)), call.required("axis", int))
 
 
-CONVERTERS: dict[str, Converter] = {
-    "SequenceEmpty": _sequence_empty,
+CONVERTERS |= {
     "SequenceConstruct": lambda call: call.values(),
-    "SequenceInsert": _sequence_insert,
-    "SequenceErase": _sequence_erase,
-    "SequenceAt": _sequence_at,
     "SequenceLength": lambda call: constant(len(call.sequence(0)), INT64),
-    "SplitToSequence": _split_to_sequence,
-    "ConcatFromSequence": _concat_from_sequence,
 }

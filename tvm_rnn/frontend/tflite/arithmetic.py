@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 from tflite import ActivationFunctionType as Activation
@@ -10,7 +10,7 @@ from tflite import ActivationFunctionType as Activation
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts, quant_of
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import Quant, composites
@@ -64,6 +64,11 @@ def operands(call: Call, dtypes: Sequence[DType], count: int = 2) -> list[Value]
     return [call.operand(i, dtypes) for i in range(count)]
 
 
+@converts("ADD", ops.add)
+@converts("SUB", ops.subtract)
+@converts("MUL", ops.multiply)
+@converts("MINIMUM", ops.minimum)
+@converts("MAXIMUM", ops.maximum)
 def _binary(op: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     a, _ = inputs = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
@@ -79,6 +84,7 @@ def _binary(op: ops.Elementwise, call: Call) -> Value:
     return finish(call, ops.with_scales(op, inputs, quants))
 
 
+@converts("ADD_N")
 def _add_n(call: Call) -> Value:
     """float32, int8 and integers."""
     parts = operands(call, (FLOAT32, INT8, *INTEGER_TYPES), len(call.operator.inputs) or 1)
@@ -99,6 +105,7 @@ def centred(x: Value, quant: Quant, gain: int = 1) -> Value:
     return wide if gain == 1 else ops.multiply(wide, gain)
 
 
+@converts("SQUARED_DIFFERENCE")
 def _squared_difference(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     a, b = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
@@ -117,6 +124,7 @@ def _squared_difference(call: Call) -> Value:
     return requantise(ops.multiply(difference, difference), factor, target, a.dtype)
 
 
+@converts("NEG")
 def _negate(call: Call) -> Value:
     """float32 and integers."""
     (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
@@ -132,6 +140,8 @@ def require_output(call: Call, expected: Quant) -> None:
     )
 
 
+@converts("LOGISTIC", ops.sigmoid)
+@converts("TANH", ops.tanh)
 def _curve(op: ops.Elementwise, call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
@@ -141,6 +151,10 @@ def _curve(op: ops.Elementwise, call: Call) -> Value:
     return ops.with_scales(op, [x], call.quants(0))
 
 
+@converts("RELU", (0.0, None))
+@converts("RELU6", (0.0, 6.0))
+@converts("RELU_N1_TO_1", (-1.0, 1.0))
+@converts("RELU_0_TO_1", (0.0, 1.0))
 def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
@@ -148,6 +162,7 @@ def _relu(bounds: tuple[float, float | None], call: Call) -> Value:
     return _clamp(ops.convert(x, source, target, x.dtype), bounds, target)
 
 
+@converts("SOFTMAX")
 def _softmax(call: Call) -> Value:
     """float32, int8, int8 to int16, and int16x8."""
     x, dtype = call.value(0, ARITHMETIC_TYPES), call.result.dtype
@@ -163,6 +178,7 @@ def _softmax(call: Call) -> Value:
     return ops.softmax(x, beta, call.quants(0), dtype)
 
 
+@converts("QUANTIZE DEQUANTIZE")
 def _convert(call: Call) -> Value:
     """Between float32, int8, uint8 and int16; float16 and per-channel constants to float32."""
     x, tensor, dtype = call.value(0), call.tensor(0), call.result.dtype
@@ -177,24 +193,3 @@ def _convert(call: Call) -> Value:
     require(dtype in types, f"its output is {dtype}; supported: {', '.join(map(str, types))}")
     x = x if x.is_constant and dtype == FLOAT32 else call.value(0, types)
     return ops.convert(x, call.quant(0), quant_of(call.result), dtype)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "ADD": partial(_binary, ops.add),
-    "SUB": partial(_binary, ops.subtract),
-    "MUL": partial(_binary, ops.multiply),
-    "ADD_N": _add_n,
-    "SQUARED_DIFFERENCE": _squared_difference,
-    "MINIMUM": partial(_binary, ops.minimum),
-    "MAXIMUM": partial(_binary, ops.maximum),
-    "NEG": _negate,
-    "LOGISTIC": partial(_curve, ops.sigmoid),
-    "TANH": partial(_curve, ops.tanh),
-    "RELU": partial(_relu, (0.0, None)),
-    "RELU6": partial(_relu, (0.0, 6.0)),
-    "RELU_N1_TO_1": partial(_relu, (-1.0, 1.0)),
-    "RELU_0_TO_1": partial(_relu, (0.0, 1.0)),
-    "SOFTMAX": _softmax,
-    "QUANTIZE": _convert,
-    "DEQUANTIZE": _convert,
-}

@@ -4,7 +4,7 @@ from tvm_rnn import ops
 from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.cells import CANDIDATE, FORGET, INPUT, OUTPUT
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops.linear import Linear
@@ -31,6 +31,7 @@ def _products(
     return [(from_x.outputs(rows)(x), from_h.outputs(rows)) for rows in each]
 
 
+@converts("GRUBlockCell")
 def _gru(call: Call) -> list[Value]:
     """Flex or custom; float32."""
     h = _state(call, 1)
@@ -40,6 +41,7 @@ def _gru(call: Call) -> list[Value]:
     return [new.reset, new.update, new.candidate, new.h]
 
 
+@converts("LSTMBlockCell")
 def _lstm(call: Call) -> list[Value]:
     """Flex or custom; float32, with peepholes, forget bias and clip."""
     c, h = _state(call, 1), _state(call, 2)
@@ -55,6 +57,3 @@ def _lstm(call: Call) -> list[Value]:
     new = cells.lstm(c, sums, peepholes, activate, ops.tanh, call.option("cell_clip", 3.0))
     i, f, g, o = new.gates
     return [i, new.c, f, o, g, new.squashed, new.h]
-
-
-CONVERTERS: dict[str, Converter] = {"GRUBlockCell": _gru, "LSTMBlockCell": _lstm}

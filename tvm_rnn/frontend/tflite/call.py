@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tvm_rnn.frontend.converters import Converters
 from tvm_rnn.frontend.counters import Bound, Counters
 from tvm_rnn.frontend.shapes import integers, require, require_count
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
@@ -116,3 +117,5 @@ class Call:
 
 
 Converter = Callable[[Call], Item | Sequence[Item]]
+CONVERTERS = Converters[Converter]()
+converts = CONVERTERS.register

@@ -3,11 +3,12 @@
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.loops import Loop, Trip, holds
 from tvm_rnn.frontend.shapes import require_count
-from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.scope import Item
 from tvm_rnn.ir.graph import Value
 
 
+@converts("WHILE")
 def _while(call: Call) -> list[Item]:
     """The number of trips must not depend on run-time values."""
     context = call.scope.context
@@ -35,10 +36,8 @@ def _while(call: Call) -> list[Item]:
     return items
 
 
+@converts("IF")
 def _if(call: Call) -> list[Item]:
     """The condition must not depend on run-time values."""
     branch = "ThenSubgraphIndex" if holds(call.value(0)) else "ElseSubgraphIndex"
     return call.scope.context.call(call.option(branch), call.items()[1:])
-
-
-CONVERTERS: dict[str, Converter] = {"WHILE": _while, "IF": _if}

@@ -8,7 +8,7 @@ from tflite import Padding
 from tvm_rnn import ops
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
-from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.dense import linear_of
 from tvm_rnn.frontend.tflite.integers import Int
 from tvm_rnn.ir.dtypes import FLOAT32
@@ -45,12 +45,14 @@ def _convolve(call: Call, x: Value, layer: Linear) -> Value:
     return finish(call, windows.convolve(x, layer, window))
 
 
+@converts("CONV_2D")
 def _conv(call: Call) -> Value:
     """float32, hybrid, int8 and int16x8; grouped and dilated; constant weights."""
     x = _image(call)
     return _convolve(call, x, _filter(call, x, 2))
 
 
+@converts("DEPTHWISE_CONV_2D")
 def _depthwise(call: Call) -> Value:
     """float32, hybrid, int8 and int16x8; constant weights."""
     x = _image(call)
@@ -59,6 +61,7 @@ def _depthwise(call: Call) -> Value:
     return _convolve(call, x, replace(layer, weights=layer.weights.transpose(0, 2, 3, 1)))
 
 
+@converts("TRANSPOSE_CONV")
 def _transposed(call: Call) -> Value:
     """float32, hybrid, int8 and int16x8; constant weights."""
     x = _image(call, 2)
@@ -82,11 +85,13 @@ def _pooled(call: Call) -> tuple[Value, Window]:
     return x, _window(call, size, x.shape[1:3])
 
 
+@converts("MAX_POOL_2D")
 def _max_pool(call: Call) -> Value:
     """float32, int8 and int16x8."""
     return finish(call, windows.pool(ops.maximum, *_pooled(call)))
 
 
+@converts("AVERAGE_POOL_2D")
 def _average_pool(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, window = _pooled(call)
@@ -94,12 +99,3 @@ def _average_pool(call: Call) -> Value:
     if x.dtype == FLOAT32:
         return finish(call, ops.multiply(total, constant(1 / counts, FLOAT32)))
     return finish(call, Int(total).over_rounding(Int.of(counts)).saturated(x.dtype))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "CONV_2D": _conv,
-    "DEPTHWISE_CONV_2D": _depthwise,
-    "TRANSPOSE_CONV": _transposed,
-    "MAX_POOL_2D": _max_pool,
-    "AVERAGE_POOL_2D": _average_pool,
-}

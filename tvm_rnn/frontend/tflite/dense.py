@@ -12,7 +12,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
-from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import Call, converts, quant_of
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.ops import Quant
@@ -70,6 +70,7 @@ def _bias(call: Call, index: int | None, x: Value, rows: int) -> Array:
     return data.astype(types[0])
 
 
+@converts("FULLY_CONNECTED")
 def _fully_connected(call: Call) -> Value:
     """float32, hybrid, int8 and int16x8; run-time weights in float32 and int8."""
     x, weights = call.operand(), call.value(1)
@@ -128,6 +129,7 @@ def _int16_product(a: Value, b: Value, quants: Sequence[Quant]) -> Value:
     return foreign("matmul", [a, b], body)[0]
 
 
+@converts("BATCH_MATMUL")
 def _batch_matmul(call: Call) -> Value:
     """float32, int8 and int16x8; hybrid with one constant matrix on the right."""
     a, b = call.operand(), call.value(1)
@@ -138,9 +140,3 @@ def _batch_matmul(call: Call) -> Value:
         return _product(call, a, swap_last_axes(b) if call.option("AdjY") else b)
     y = linear_of(call, a, 1, None, len(b.shape) - (2 if call.option("AdjY") else 1))(a)
     return ops.reshape(y, (1,) * (len(b.shape) - len(y.shape)) + y.shape)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "FULLY_CONNECTED": _fully_connected,
-    "BATCH_MATMUL": _batch_matmul,
-}

@@ -9,7 +9,7 @@ from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.functions import function
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
-from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, converts
 from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
 from tvm_rnn.ir.dtypes import FLOAT32, INT16
 from tvm_rnn.ir.graph import Value, constant
@@ -22,6 +22,7 @@ def _operands(call: Call) -> list[Value]:
     return [a, b]
 
 
+@converts("DIV")
 def _divide(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     if call.quants():
@@ -68,6 +69,7 @@ def _divide_quantised(call: Call) -> Value:
     return (bits.if_below(32, doubled.over_rounding(2), 0) + target.zero_point).saturated(dtype)
 
 
+@converts("FLOOR_DIV")
 def _floor_divide(call: Call) -> Value:
     """float32 and integers."""
     a, b = _operands(call)
@@ -82,13 +84,7 @@ def _floor_divide(call: Call) -> Value:
     return ops.subtract(whole, ops.cast(is_above, a.dtype))
 
 
+@converts("FLOOR_MOD")
 def _floor_remainder(call: Call) -> Value:
     """float32 and integers."""
     return composites.floor_remainder(*_operands(call))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "DIV": _divide,
-    "FLOOR_DIV": _floor_divide,
-    "FLOOR_MOD": _floor_remainder,
-}

@@ -10,7 +10,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend import activations, functions
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts, quant_of
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root
 from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -22,11 +22,13 @@ _FLOAT, _FLOAT_OR_INT8 = [FLOAT32], [FLOAT32, INT8]
 _EVERY_INT8 = np.arange(-128, 128)
 
 
-def _float_only(name: str, call: Call) -> Value:
+@converts("SIN COS FLOOR CEIL ROUND")
+def _through_tvm(call: Call) -> Value:
     """float32."""
-    return functions.function(name, call.operand(0, _FLOAT))
+    return functions.function(call.operator.name.lower(), call.operand(0, _FLOAT))
 
 
+@converts("CUMSUM")
 def _cumulative_sum(call: Call) -> Value:
     """float32, along a constant axis."""
     x, axis = call.operand(0, _FLOAT), call.integer(1, "axis")
@@ -38,6 +40,10 @@ def _lookup(x: Value, steps: Array, target: Quant) -> Value:
     return ops.lookup(x, np.clip(steps + target.zero_point, -128, 127).astype(np.int8))
 
 
+@converts("ELU", composites.elu)
+@converts("SQRT", ops.sqrt, truncates=True)  # as LiteRT does
+@converts("EXP", ops.exp)
+@converts("LOG", ops.log)
 def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool = False) -> Value:
     """float32 and int8."""
     x = call.operand(0, _FLOAT_OR_INT8)
@@ -52,28 +58,33 @@ def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool =
     return _lookup(x, round_half_away(steps), target)
 
 
+@converts("GELU")
 def _gelu(call: Call) -> Value:
     """float32 and int8."""
     return _tabulated(partial(composites.gelu, approximate=bool(call.option("Approximate"))), call)
 
 
+@converts("HARD_SWISH")
 def _hard_swish(call: Call) -> Value:
     """float32."""
     return activations.hard_swish(call.operand(0, _FLOAT))
 
 
+@converts("SQUARE")
 def _square(call: Call) -> Value:
     """float32 and integers."""
     (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
     return ops.multiply(x, x)
 
 
+@converts("SIGN")
 def _sign(call: Call) -> Value:
     """float32 and integers."""
     (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
     return composites.sign(x)
 
 
+@converts("POW")
 def _power(call: Call) -> Value:
     """float32."""
     x, exponent = operands(call, _FLOAT)
@@ -84,6 +95,7 @@ def _power(call: Call) -> Value:
     return functions.function("power", x, exponent)
 
 
+@converts("ABS")
 def _abs(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     (x,) = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES), 1)
@@ -96,6 +108,7 @@ def _abs(call: Call) -> Value:
     return requantise(ops.absolute(centred(x, source)), factor, target, x.dtype)
 
 
+@converts("RSQRT")
 def _rsqrt(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
@@ -121,6 +134,7 @@ def _two_slopes(call: Call, x: Value, below: Value, factors: tuple[float, float]
     return (y + quant_of(call.result).zero_point).saturated(call.result.dtype)
 
 
+@converts("LEAKY_RELU")
 def _leaky_relu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, alpha = call.operand(), call.option("Alpha")
@@ -137,6 +151,7 @@ def _leaky_relu(call: Call) -> Value:
     return _two_slopes(call, wide, signed, (abs(below), above))
 
 
+@converts("PRELU")
 def _prelu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
@@ -147,22 +162,3 @@ def _prelu(call: Call) -> Value:
     below = ops.multiply(wide, centred(call.value(1, [INT8, x.dtype]), slope))
     factors = source.scale * slope.scale / target.scale, source.scale / target.scale
     return _two_slopes(call, wide, below, factors)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "LEAKY_RELU": _leaky_relu,
-    "PRELU": _prelu,
-    "ELU": partial(_tabulated, composites.elu),
-    "GELU": _gelu,
-    "HARD_SWISH": _hard_swish,
-    "ABS": _abs,
-    "SIGN": _sign,
-    "SQUARE": _square,
-    "POW": _power,
-    "CUMSUM": _cumulative_sum,
-    "RSQRT": _rsqrt,
-    "SQRT": partial(_tabulated, ops.sqrt, truncates=True),  # as LiteRT does
-    "EXP": partial(_tabulated, ops.exp),
-    "LOG": partial(_tabulated, ops.log),
-    **{op.upper(): partial(_float_only, op) for op in ("sin", "cos", "floor", "ceil", "round")},
-}

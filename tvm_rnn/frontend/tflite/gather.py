@@ -13,7 +13,7 @@ from tvm_rnn.frontend.shapes import (
     require,
     require_rank,
 )
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Layout, Shape
@@ -30,6 +30,7 @@ def _take(x: Value, indices: Value, axis: int = 0) -> Value:
     return indexing.gather(x, indices, axis, from_end=False)
 
 
+@converts("GATHER")
 def _gather(call: Call) -> Value:
     """Any type. A run fails if an index is out of range."""
     x, indices = call.value(0), _indices(call, 1)
@@ -55,6 +56,7 @@ def _gather(call: Call) -> Value:
     return gather(x, indices, 0)
 
 
+@converts("EMBEDDING_LOOKUP")
 def _embedding(call: Call) -> Value:
     """Any type; a hybrid table stays int8. A run fails if an index is out of range."""
     indices, table, tensor = _indices(call, 0), call.value(1), call.tensor(1)
@@ -81,6 +83,7 @@ def _flat_positions(coordinates: Value, shape: Shape) -> Value:
     return ops.broadcast(flat_positions(columns, shape[:depth], from_end=False), tuple(outer))
 
 
+@converts("GATHER_ND")
 def _gather_nd(call: Call) -> Value:
     """Any type. A run fails if an index is out of range."""
     x, coordinates = call.value(0), _indices(call, 1)
@@ -88,6 +91,7 @@ def _gather_nd(call: Call) -> Value:
     return _take(as_rows(x, coordinates.shape[-1]), positions)
 
 
+@converts("SCATTER_ND")
 def _scatter_nd(call: Call) -> Value:
     """float32, int8, int16x8 and integers. A run fails if an index is out of range."""
     coordinates, updates = _indices(call, 0), call.operand(1, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
@@ -112,6 +116,7 @@ def _scatter_nd(call: Call) -> Value:
     return ops.reshape(ops.cast(ops.reduce(ops.add, terms, [0]), updates.dtype), shape)
 
 
+@converts("DYNAMIC_UPDATE_SLICE")
 def _update_slice(call: Call) -> Value:
     """Any type."""
     x = call.value(0)
@@ -126,12 +131,3 @@ def _update_slice(call: Call) -> Value:
     offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()
     positions = ops.add(constant(offsets, INT32), _flat_positions(starts, x.shape))
     return ops.reshape(indexing.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "GATHER": _gather,
-    "GATHER_ND": _gather_nd,
-    "EMBEDDING_LOOKUP": _embedding,
-    "SCATTER_ND": _scatter_nd,
-    "DYNAMIC_UPDATE_SLICE": _update_slice,
-}

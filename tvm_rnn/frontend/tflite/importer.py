@@ -6,7 +6,7 @@ from dataclasses import replace
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite import (
+from tvm_rnn.frontend.tflite import (  # noqa: F401 (they register their converters)
     arithmetic,
     block_cells,
     control,
@@ -23,30 +23,12 @@ from tvm_rnn.frontend.tflite import (
     spatial,
     variables,
 )
-from tvm_rnn.frontend.tflite.call import Converter, is_quantised, quant_of
+from tvm_rnn.frontend.tflite.call import CONVERTERS as CONVERTERS
+from tvm_rnn.frontend.tflite.call import is_quantised, quant_of
 from tvm_rnn.frontend.tflite.reader import Program, Tensor, read_program
 from tvm_rnn.frontend.tflite.sequences import is_time_major
 from tvm_rnn.frontend.tflite.walker import Walker
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
-
-#: The first line of a converter's docstring is its entry in the documented table of operators.
-CONVERTERS: dict[str, Converter] = {
-    **recurrent.CONVERTERS,
-    **block_cells.CONVERTERS,
-    **control.CONVERTERS,
-    **variables.CONVERTERS,
-    **lists.CONVERTERS,
-    **dense.CONVERTERS,
-    **convolution.CONVERTERS,
-    **arithmetic.CONVERTERS,
-    **division.CONVERTERS,
-    **functions.CONVERTERS,
-    **reductions.CONVERTERS,
-    **logic.CONVERTERS,
-    **gather.CONVERTERS,
-    **spatial.CONVERTERS,
-    **movement.CONVERTERS,
-}
 
 _TRIAL_BATCH = 16
 
@@ -62,7 +44,7 @@ def import_tflite(content: bytes, options: InputOptions, signature: str | None) 
         for t in main.inputs
     ]
     inputs, notes = options.bind(declared)
-    walker = Walker(program, CONVERTERS)
+    walker = Walker(program)
     outputs, context = walker.convert_main(inputs), walker.context
     lengths = context.loop_lengths
     if notes and min(lengths, default=2) < 2 and _sets_steps(program, options, inputs, lengths):
@@ -91,7 +73,7 @@ def _sets_steps(
         else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
         for tensor, x in zip(program.main.inputs, inputs, strict=True)
     ]
-    trial = Walker(program, CONVERTERS)
+    trial = Walker(program)
     with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
         trial.convert_main(longer)
     return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))

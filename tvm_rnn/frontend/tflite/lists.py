@@ -10,7 +10,7 @@ from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.counters import scalar
 from tvm_rnn.frontend.loops import CarriedList
 from tvm_rnn.frontend.shapes import require, require_count
-from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.scope import Item, TensorList
 from tvm_rnn.ir.dtypes import INT32
 from tvm_rnn.ir.graph import Value, constant
@@ -39,6 +39,7 @@ def _unset_item(call: Call, shape_at: int) -> Value:
     return constant(np.zeros(shape, call.result.dtype))
 
 
+@converts("TensorListReserve")
 def _reserve(call: Call) -> TensorList:
     """Flex or custom; a constant length."""
     length = call.integer(1, "length")
@@ -46,6 +47,7 @@ def _reserve(call: Call) -> TensorList:
     return TensorList([None] * length)
 
 
+@converts("TensorListFromTensor")
 def _from_tensor(call: Call) -> TensorList:
     """Flex or custom."""
     x = call.value(0)
@@ -53,6 +55,7 @@ def _from_tensor(call: Call) -> TensorList:
     return TensorList([ops.take(x, 0, index) for index in range(x.shape[0])])
 
 
+@converts("TensorListGetItem")
 def _get_item(call: Call) -> Value:
     """Flex or custom; the index must not depend on run-time values."""
     items = _items(call.item(0))
@@ -63,6 +66,7 @@ def _get_item(call: Call) -> Value:
     return items[_checked(call.integer(1, "index"), len(items))] or _unset_item(call, 2)
 
 
+@converts("TensorListSetItem")
 def _set_item(call: Call) -> TensorList | CarriedList:
     """Flex or custom; the index must not depend on run-time values."""
     # The custom operator has no attributes, and always grows its list.
@@ -83,6 +87,7 @@ def _set_item(call: Call) -> TensorList | CarriedList:
     return write_all(old, index, ops.stack([row]))
 
 
+@converts("TensorListStack")
 def _stack(call: Call) -> Value:
     """Flex or custom."""
     items, stated = _items(call.item(0)), call.option("num_elements", -1)
@@ -91,16 +96,7 @@ def _stack(call: Call) -> Value:
     return shapes.stack([item or _unset_item(call, 1) for item in items], 0)
 
 
+@converts("TensorListLength")
 def _length(call: Call) -> Value:
     """Flex or custom."""
     return constant(len(_items(call.item(0))), INT32)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "TensorListReserve": _reserve,
-    "TensorListFromTensor": _from_tensor,
-    "TensorListGetItem": _get_item,
-    "TensorListSetItem": _set_item,
-    "TensorListStack": _stack,
-    "TensorListLength": _length,
-}

@@ -1,7 +1,5 @@
 """Converters of comparisons, choices and casts: what masks and loop conditions are made of."""
 
-from functools import partial
-
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require, where
@@ -10,7 +8,7 @@ from tvm_rnn.frontend.tflite.call import (
     ARITHMETIC_TYPES,
     INTEGER_TYPES,
     Call,
-    Converter,
+    converts,
     is_quantised,
 )
 from tvm_rnn.ir.dtypes import BOOL, UINT8, UINT16
@@ -31,6 +29,12 @@ def _comparable(call: Call) -> list[Value]:
     ]
 
 
+@converts("EQUAL", ops.equal)
+@converts("NOT_EQUAL", ops.equal, negated=True)
+@converts("LESS", ops.less)
+@converts("LESS_EQUAL", ops.less_equal)
+@converts("GREATER", ops.less, swapped=True)
+@converts("GREATER_EQUAL", ops.less_equal, swapped=True)
 def _compare(
     op: ops.Elementwise, call: Call, swapped: bool = False, negated: bool = False
 ) -> Value:
@@ -39,23 +43,28 @@ def _compare(
     return ops.equal(result, False) if negated else result
 
 
+@converts("LOGICAL_AND")
 def _and(call: Call) -> Value:
     """bool."""
     a, b = call.value(0, [BOOL]), call.value(1, [BOOL])
     return ops.select(a, b, constant(False))
 
 
+@converts("LOGICAL_OR")
 def _or(call: Call) -> Value:
     """bool."""
     a, b = call.value(0, [BOOL]), call.value(1, [BOOL])
     return ops.select(a, constant(True), b)
 
 
+@converts("LOGICAL_NOT")
 def _logical_not(call: Call) -> Value:
     """bool."""
     return ops.equal(call.value(0, [BOOL]), False)
 
 
+@converts("SELECT", True)
+@converts("SELECT_V2", False)
 def _select(by_rows: bool, call: Call) -> Value:
     """float32, int8, int16x8, integers and bool."""
     condition, a, b = call.value(0, [BOOL]), call.operand(1, _TYPES), call.operand(2, _TYPES)
@@ -64,24 +73,9 @@ def _select(by_rows: bool, call: Call) -> Value:
     return where(condition, a, b)
 
 
+@converts("CAST")
 def _cast(call: Call) -> Value:
     """Between float32, bool and the integers."""
     x, dtype = call.value(0), call.result.dtype
     require(dtype in _TYPES, f"its output is {dtype}; supported: {', '.join(map(str, _TYPES))}")
     return ops.cast(x if x.is_constant else call.value(0, _TYPES), dtype)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "EQUAL": partial(_compare, ops.equal),
-    "NOT_EQUAL": partial(_compare, ops.equal, negated=True),
-    "LESS": partial(_compare, ops.less),
-    "LESS_EQUAL": partial(_compare, ops.less_equal),
-    "GREATER": partial(_compare, ops.less, swapped=True),
-    "GREATER_EQUAL": partial(_compare, ops.less_equal, swapped=True),
-    "LOGICAL_AND": _and,
-    "LOGICAL_OR": _or,
-    "LOGICAL_NOT": _logical_not,
-    "SELECT": partial(_select, True),
-    "SELECT_V2": partial(_select, False),
-    "CAST": _cast,
-}

@@ -9,7 +9,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.counters import positions, scalar, shifted
 from tvm_rnn.frontend.shapes import checked_axis, one_number, require, require_count
-from tvm_rnn.frontend.tflite.call import Call, Converter, is_quantised, quant_of, stored_zero
+from tvm_rnn.frontend.tflite.call import Call, converts, is_quantised, quant_of, stored_zero
 from tvm_rnn.frontend.tflite.scope import Rows
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import common_shape
@@ -17,25 +17,30 @@ from tvm_rnn.limits import check_shape
 from tvm_rnn.ops import indexing
 
 
+@converts("RESHAPE")
 def _reshape(call: Call) -> Value:
     if call.has(1) and len(call.value(1).shape) == 1:
         return shapes.reshape(call.value(0), call.integers(1, "shape"))
     return shapes.reshape(call.value(0), call.option("NewShape", None) or call.result.shape)
 
 
+@converts("SQUEEZE")
 def _squeeze(call: Call) -> Value:
     return shapes.squeeze(call.value(0), call.option("SqueezeDims", []))
 
 
+@converts("EXPAND_DIMS")
 def _expand_dims(call: Call) -> Value:
     axis = call.integer(1, "axis")
     return shapes.stack([call.value(0)], axis)
 
 
+@converts("TRANSPOSE")
 def _transpose(call: Call) -> Value:
     return shapes.transpose(call.value(0), call.integers(1, "permutation"))
 
 
+@converts("REVERSE_V2")
 def _reverse(call: Call) -> Value:
     x = call.value(0)
     for axis in call.integers(1, "axis"):
@@ -43,6 +48,7 @@ def _reverse(call: Call) -> Value:
     return x
 
 
+@converts("SLICE")
 def _slice(call: Call) -> Value | Rows:
     x, begins, sizes = call.value(0), call.bounds(1, "begin"), call.bounds(2, "size")
     require_count(begins, len(x.shape), "numbers for its begin")
@@ -63,6 +69,7 @@ def _slice(call: Call) -> Value | Rows:
     return x
 
 
+@converts("STRIDED_SLICE")
 def _strided_slice(call: Call) -> Value:
     x = call.value(0)
     begins, ends = call.bounds(1, "begin"), call.bounds(2, "end")
@@ -93,6 +100,7 @@ def _strided_slice(call: Call) -> Value:
     return x
 
 
+@converts("SPLIT")
 def _split(call: Call) -> list[Value]:
     x, count = call.value(1), len(call.operator.outputs)
     axis = checked_axis(call.integer(0, "axis"), len(x.shape))
@@ -102,12 +110,14 @@ def _split(call: Call) -> list[Value]:
     return ops.split(x, axis, [x.shape[axis] // count] * count)
 
 
+@converts("SPLIT_V")
 def _split_v(call: Call) -> list[Value]:
     x = call.value(0)
     axis = checked_axis(call.integer(2, "axis"), len(x.shape))
     return ops.split(x, axis, shapes.fill_in(call.integers(1, "sizes"), x.shape[axis], "sum"))
 
 
+@converts("UNPACK")
 def _unpack(call: Call) -> list[Value]:
     x = call.value(0)
     axis = checked_axis(call.option("Axis"), len(x.shape))
@@ -124,6 +134,7 @@ def _parts(call: Call) -> list[Value]:
     return [ops.convert(x, call.quant(i), target, x.dtype) for i, x in enumerate(parts)]
 
 
+@converts("PACK")
 def _pack(call: Call) -> Value:
     return shapes.stack(_parts(call), call.option("Axis"))
 
@@ -145,6 +156,7 @@ def _replace_rows(call: Call, head: Rows) -> Value:
     return indexing.scatter(x, positions(start, count), rows)
 
 
+@converts("CONCATENATION")
 def _concatenation(call: Call) -> Value:
     require(not call.option("FusedActivationFunction"), "a fused activation is not supported")
     if isinstance(head := call.item(0), Rows):
@@ -152,25 +164,30 @@ def _concatenation(call: Call) -> Value:
     return shapes.concat(_parts(call), call.option("Axis"))
 
 
+@converts("SHAPE")
 def _shape(call: Call) -> Value:
     return constant(call.value(0).shape, call.result.dtype)
 
 
+@converts("FILL")
 def _fill(call: Call) -> Value:
     shape = tuple(call.integers(0, "shape"))
     require(min(shape, default=0) >= 0, f"it cannot fill the shape {shape}")
     return ops.broadcast(shapes.reshape(call.value(1), ()), shape)
 
 
+@converts("ZEROS_LIKE")
 def _zeros_like(call: Call) -> Value:
     x = call.value(0)
     return constant(np.full(x.shape, stored_zero(call.result), x.dtype))
 
 
+@converts("RANK")
 def _rank(call: Call) -> Value:
     return constant(len(call.value(0).shape), call.result.dtype)
 
 
+@converts("RANGE")
 def _range(call: Call) -> Value:
     """Constant bounds."""
     start, limit, delta = (one_number(call.fixed(i, "bounds").array, "bound") for i in range(3))
@@ -181,38 +198,17 @@ def _range(call: Call) -> Value:
     return constant(start + delta * np.arange(math.ceil(ratio)), call.result.dtype)
 
 
+@converts("BROADCAST_ARGS")
 def _broadcast_args(call: Call) -> Value:
     given = [call.integers(i, "shapes") for i in range(2)]
     return constant(common_shape(*given), call.result.dtype)
 
 
+@converts("BROADCAST_TO")
 def _broadcast_to(call: Call) -> Value:
     return ops.broadcast(call.value(0), tuple(call.integers(1, "shape")))
 
 
+@converts("TILE")
 def _tile(call: Call) -> Value:
     return shapes.tile(call.value(0), call.integers(1, "multiples"))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "RESHAPE": _reshape,
-    "SQUEEZE": _squeeze,
-    "EXPAND_DIMS": _expand_dims,
-    "TRANSPOSE": _transpose,
-    "REVERSE_V2": _reverse,
-    "SLICE": _slice,
-    "STRIDED_SLICE": _strided_slice,
-    "SPLIT": _split,
-    "SPLIT_V": _split_v,
-    "UNPACK": _unpack,
-    "PACK": _pack,
-    "CONCATENATION": _concatenation,
-    "TILE": _tile,
-    "BROADCAST_TO": _broadcast_to,
-    "BROADCAST_ARGS": _broadcast_args,
-    "SHAPE": _shape,
-    "RANK": _rank,
-    "RANGE": _range,
-    "FILL": _fill,
-    "ZEROS_LIKE": _zeros_like,
-}

@@ -8,7 +8,7 @@ from tflite import ActivationFunctionType as Activation
 from tvm_rnn import ops
 from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import Call, converts, quant_of
 from tvm_rnn.frontend.tflite.lstm_steps import UNIDIRECTIONAL, Positions, float_step, integer_step
 from tvm_rnn.frontend.tflite.sequences import gate_weights, over_time, squash
 from tvm_rnn.ir.dtypes import FLOAT32, INT16
@@ -56,11 +56,13 @@ def _time_major(call: Call) -> bool:
     return bool(call.option("TimeMajor"))
 
 
+@converts("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _sequence_lstm(call: Call) -> Value:
     """float32 and hybrid with every option; int8 and int16x8 for the plain cell."""
     return _lstm(call, UNIDIRECTIONAL, [call.operand()])
 
 
+@converts("UNIDIRECTIONAL_SEQUENCE_RNN")
 def _sequence_rnn(call: Call) -> Value:
     """float32 and hybrid."""
     return _rnn(call, [1], [call.operand(0, _FLOAT)])
@@ -72,12 +74,14 @@ def _one_step(call: Call) -> list[Value]:
     return [ops.stack([x], 1)]
 
 
+@converts("LSTM")
 def _lstm_cell(call: Call) -> Value:
     """float32 and hybrid with every option; not the basic kernel."""
     require(not call.option("KernelType"), "its basic kernel is not supported")
     return ops.take(_lstm(call, UNIDIRECTIONAL, _one_step(call)), 1, 0)
 
 
+@converts("RNN")
 def _rnn_cell(call: Call) -> Value:
     """float32 and hybrid."""
     return ops.take(_rnn(call, [1], _one_step(call)), 1, 0)
@@ -99,6 +103,7 @@ def _is_given(call: Call, index: int) -> bool:
     return call.has(index) and call.value(index).size > 0
 
 
+@converts("BIDIRECTIONAL_SEQUENCE_LSTM")
 def _bidirectional_lstm(call: Call) -> list[Value]:
     """float32 and hybrid with every option."""
 
@@ -109,6 +114,7 @@ def _bidirectional_lstm(call: Call) -> list[Value]:
     return _both_ways(call, _LSTM_AUXILIARY_INPUT, weighted, run)
 
 
+@converts("BIDIRECTIONAL_SEQUENCE_RNN")
 def _bidirectional_rnn(call: Call) -> list[Value]:
     """float32 and hybrid with every option."""
 
@@ -118,6 +124,7 @@ def _bidirectional_rnn(call: Call) -> list[Value]:
     return _both_ways(call, _RNN_AUXILIARY_INPUT, _is_given(call, _RNN_AUXILIARY_INPUT + 1), run)
 
 
+@converts("GRU")
 def _circle_gru(call: Call) -> Value:
     """circle only; float32 and hybrid."""
     x, state = call.operand(0, _FLOAT), call.value(5, _FLOAT)
@@ -140,14 +147,3 @@ def _circle_gru(call: Call) -> Value:
     if call.option("ReturnSequences"):
         return y
     return ops.slice_axis(y, 0 if time_major else 1, slice(-1, None))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": _sequence_lstm,
-    "BIDIRECTIONAL_SEQUENCE_LSTM": _bidirectional_lstm,
-    "LSTM": _lstm_cell,
-    "UNIDIRECTIONAL_SEQUENCE_RNN": _sequence_rnn,
-    "BIDIRECTIONAL_SEQUENCE_RNN": _bidirectional_rnn,
-    "RNN": _rnn_cell,
-    "GRU": _circle_gru,
-}

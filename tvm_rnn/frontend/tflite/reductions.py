@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from tvm_rnn.arithmetic.tables import int8_softmax_exponentials
 from tvm_rnn.frontend.reductions import mean, position, reduced
 from tvm_rnn.frontend.shapes import checked_axis, require, squeeze
 from tvm_rnn.frontend.tflite.arithmetic import finish, require_output
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts
 from tvm_rnn.frontend.tflite.integers import Int, logarithm
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT32, DType
 from tvm_rnn.ir.graph import Value
@@ -33,6 +32,8 @@ def _shaped(call: Call, y: Value, axes: Sequence[int]) -> Value:
     return y if call.option("KeepDims") or not axes else squeeze(y, axes)
 
 
+@converts("SUM", False)
+@converts("MEAN", True)
 def _sum(average: bool, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     x, axes = _operand(call, _NUMBERS)
@@ -49,6 +50,8 @@ def _sum(average: bool, call: Call) -> Value:
     return _shaped(call, requantise(total, factor, target, x.dtype), axes)
 
 
+@converts("REDUCE_MAX", ops.maximum)
+@converts("REDUCE_MIN", ops.minimum)
 def _extreme(combine: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     x, axes = _operand(call, _NUMBERS)
@@ -56,18 +59,23 @@ def _extreme(combine: ops.Elementwise, call: Call) -> Value:
     return _shaped(call, reduced(combine, x, axes), axes)
 
 
+@converts("REDUCE_ANY", ops.maximum)
+@converts("REDUCE_ALL", ops.minimum)
 def _logical(combine: ops.Elementwise, call: Call) -> Value:
     """bool."""
     x, axes = _operand(call, [BOOL])
     return _shaped(call, ops.cast(reduced(combine, ops.cast(x, INT8), axes), BOOL), axes)
 
 
+@converts("REDUCE_PROD")
 def _product(call: Call) -> Value:
     """float32 and integers."""
     x, axes = _operand(call, (FLOAT32, *INTEGER_TYPES))
     return _shaped(call, reduced(ops.multiply, x, axes), axes)
 
 
+@converts("ARG_MAX", ops.maximum)
+@converts("ARG_MIN", ops.minimum)
 def _position(combine: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     x = call.value(0, _NUMBERS)
@@ -75,6 +83,7 @@ def _position(combine: ops.Elementwise, call: Call) -> Value:
     return ops.cast(ops.take(position(combine, x, axis), axis, 0), call.result.dtype)
 
 
+@converts("LOG_SOFTMAX")
 def _log_softmax(call: Call) -> Value:
     """float32 and int8."""
     x = call.operand(0, [FLOAT32, INT8])
@@ -97,24 +106,10 @@ def _log_softmax(call: Call) -> Value:
     return (y.over_rounding(2**22) + 127).saturated(INT8)
 
 
+@converts("L2_NORMALIZATION")
 def _l2_normalise(call: Call) -> Value:
     """float32."""
     x = call.operand(0, [FLOAT32])
     squares = statistics.keeping_axes(ops.reduce(ops.add, [x, x], [-1]), x, [-1])
     norm = ops.maximum(ops.sqrt(squares), _MIN_NORM)
     return finish(call, ops.multiply(x, statistics.reciprocal(norm)))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "SUM": partial(_sum, False),
-    "MEAN": partial(_sum, True),
-    "REDUCE_MAX": partial(_extreme, ops.maximum),
-    "REDUCE_MIN": partial(_extreme, ops.minimum),
-    "REDUCE_PROD": _product,
-    "REDUCE_ANY": partial(_logical, ops.maximum),
-    "REDUCE_ALL": partial(_logical, ops.minimum),
-    "ARG_MAX": partial(_position, ops.maximum),
-    "ARG_MIN": partial(_position, ops.minimum),
-    "LOG_SOFTMAX": _log_softmax,
-    "L2_NORMALIZATION": _l2_normalise,
-}

@@ -1,7 +1,6 @@
 """Converters of padding, resizing, and the moves between space, channels and batch."""
 
 import math
-from functools import partial
 
 import numpy as np
 from tflite import MirrorPadMode
@@ -10,7 +9,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import round_half_away
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import one_number, require, require_rank
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter, stored_zero
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, converts, stored_zero
 from tvm_rnn.frontend.tflite.integers import Int
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -26,6 +25,7 @@ def _pads(call: Call, index: int, axes: int) -> list[tuple[int, int]]:
     return list(zip(widths[::2], widths[1::2], strict=True))
 
 
+@converts("PAD PADV2")
 def _pad(call: Call) -> Value:
     """Any type; constant widths and value."""
     x = call.value(0)
@@ -37,6 +37,7 @@ def _pad(call: Call) -> Value:
     return windows.pad(x, _pads(call, 1, len(x.shape)), value)
 
 
+@converts("MIRROR_PAD")
 def _mirror_pad(call: Call) -> Value:
     """Any type; constant widths."""
     x = call.value(0)
@@ -70,6 +71,7 @@ def _pick(x: Value, axis: int, order: Array) -> Value:
     return shapes.pick(x, axis, np.clip(order, 0, x.shape[axis] - 1))
 
 
+@converts("RESIZE_NEAREST_NEIGHBOR")
 def _resize_nearest(call: Call) -> Value:
     """Any type; a constant size."""
     x = call.value(0)
@@ -93,6 +95,7 @@ def _neighbours(call: Call, old: int, new: int) -> tuple[Array, Array, Array]:
     return lower, -(-places // _ONE), places - lower * _ONE
 
 
+@converts("RESIZE_BILINEAR")
 def _resize_bilinear(call: Call) -> Value:
     """float32, int8 and int16x8; a constant size."""
     x = call.operand(0, ARITHMETIC_TYPES)
@@ -125,6 +128,8 @@ def _interpolated(call: Call, x: Value) -> Value:
     return x
 
 
+@converts("DEPTH_TO_SPACE", True)
+@converts("SPACE_TO_DEPTH", False)
 def _move_blocks(to_space: bool, call: Call) -> Value:
     x, block = call.value(0), call.option("BlockSize")
     require(block > 0, f"its block size is {block}")
@@ -147,6 +152,7 @@ def _blocks(call: Call) -> list[int]:
     return blocks
 
 
+@converts("SPACE_TO_BATCH_ND")
 def _space_to_batch(call: Call) -> Value:
     blocks = _blocks(call)
     rank = len(blocks)
@@ -159,6 +165,7 @@ def _space_to_batch(call: Call) -> Value:
     return shapes.reshape(x, (-1, *space, *rest))
 
 
+@converts("BATCH_TO_SPACE_ND")
 def _batch_to_space(call: Call) -> Value:
     x, blocks = call.value(0), _blocks(call)
     rank = len(blocks)
@@ -168,16 +175,3 @@ def _batch_to_space(call: Call) -> Value:
     x = ops.transpose(x, [rank, *interleaved, 2 * rank + 1])
     x = shapes.reshape(x, (-1, *(n * block for n, block in zip(space, blocks, strict=True)), *rest))
     return windows.pad(x, [(0, 0), *((-before, -after) for before, after in _pads(call, 2, rank))])
-
-
-CONVERTERS: dict[str, Converter] = {
-    "PAD": _pad,
-    "PADV2": _pad,
-    "MIRROR_PAD": _mirror_pad,
-    "RESIZE_NEAREST_NEIGHBOR": _resize_nearest,
-    "RESIZE_BILINEAR": _resize_bilinear,
-    "DEPTH_TO_SPACE": partial(_move_blocks, True),
-    "SPACE_TO_DEPTH": partial(_move_blocks, False),
-    "SPACE_TO_BATCH_ND": _space_to_batch,
-    "BATCH_TO_SPACE_ND": _batch_to_space,
-}

@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, Converter, stored_zero
+from tvm_rnn.frontend.tflite.call import Call, converts, stored_zero
 from tvm_rnn.frontend.tflite.reader import Operator, Subgraph, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Variable
 from tvm_rnn.ir.graph import Value, constant
@@ -31,6 +31,7 @@ def _assigned_names(subgraphs: Mapping[int, Subgraph]) -> set[object]:
     return assigned
 
 
+@converts("VAR_HANDLE")
 def _handle(call: Call) -> Variable:
     context, name = call.scope.context, _name(call.operator)
     if context.assigned_names is None:
@@ -46,6 +47,7 @@ def _variable(call: Call) -> Variable:
     return item
 
 
+@converts("CALL_ONCE")
 def _call_once(call: Call) -> list[Item]:
     """Gives the variables' power-on values, which must be constant."""
     context = call.scope.context
@@ -59,6 +61,7 @@ def _call_once(call: Call) -> list[Item]:
     return []
 
 
+@converts("READ_VARIABLE")
 def _read(call: Call) -> Value:
     """State that carries between runs."""
     variable, tensor = _variable(call), call.result
@@ -73,6 +76,7 @@ def _read(call: Call) -> Value:
     return variable.current
 
 
+@converts("ASSIGN_VARIABLE")
 def _assign(call: Call) -> list[Item]:
     """The variable must keep its shape and type."""
     call.scope.context.loops.need_unrolling("it assigns a variable inside a loop")
@@ -84,11 +88,3 @@ def _assign(call: Call) -> list[Item]:
         )
     variable.current = new
     return []
-
-
-CONVERTERS: dict[str, Converter] = {
-    "CALL_ONCE": _call_once,
-    "VAR_HANDLE": _handle,
-    "READ_VARIABLE": _read,
-    "ASSIGN_VARIABLE": _assign,
-}

@@ -1,6 +1,6 @@
 """Convert the operators of a file in the order in which they would run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
@@ -9,7 +9,7 @@ from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, CONVERTERS, Call
 from tvm_rnn.frontend.tflite.reader import Operator, Program, Tensor
 from tvm_rnn.frontend.tflite.scope import Context, Item, Scope
 from tvm_rnn.ir.graph import Value
@@ -23,8 +23,8 @@ class _CalleeRefusedError(Exception):
 
 
 class Walker:
-    def __init__(self, program: Program, converters: Mapping[str, Converter]) -> None:
-        self._converters, self._problems, budget = converters, Problems(), ImportBudget()
+    def __init__(self, program: Program) -> None:
+        self._problems, budget = Problems(), ImportBudget()
         self.context = Context(program, self._call, budget, LoopImporter(budget, self._problems))
         self._places = {
             operator: f"{index} of subgraph {number}" if number else str(index)
@@ -62,7 +62,7 @@ class Walker:
 
     def _report_unknown_operators(self) -> None:
         for operator, where in self._places.items():
-            if operator.name in self._converters:
+            if operator.name in CONVERTERS:
                 continue
             cause = "this operator is not supported"
             if (operator.custom_code or "").startswith("Flex"):
@@ -81,7 +81,7 @@ class Walker:
 
     def _convert(self, scope: Scope, operator: Operator) -> bool:
         """Whether it worked. If not, the reason is among the problems."""
-        if operator.name not in self._converters:
+        if operator.name not in CONVERTERS:
             return False
         with self._problems.catching(operator.label, self._places[operator], operator.title):
             try:
@@ -103,7 +103,7 @@ class Walker:
         if latest and latest[0] == inputs and operator.name not in _STATEFUL:
             self.context.budget.converted()
             return latest[1]
-        converted = self._converters[operator.name](call)
+        converted = CONVERTERS[operator.name](call)
         results = list(converted) if isinstance(converted, Sequence) else [converted]
         self.context.budget.converted(item for item in results if item not in inputs)
         require_count(operator.outputs, len(results), "outputs")
