@@ -1,8 +1,8 @@
 """Checked forms of the shape operations that every importer needs."""
 
 import math
-from collections.abc import Sequence, Sized
-from typing import Any
+from collections.abc import Callable, Sequence, Sized
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +12,20 @@ from tvm_rnn.ir.dtypes import INT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.limits import MAX_AXES
 
+T = TypeVar("T")
+
 
 def require(condition: object, cause: str) -> None:
     """Refuse a node. The importer adds the file and the node to the cause."""
     if not condition:
         raise TvmRnnError(cause)
+
+
+def expect(item: object, kind: type[T], cause: str) -> T:
+    """`require` that something is of a class."""
+    if not isinstance(item, kind):
+        raise TvmRnnError(cause)
+    return item
 
 
 def checked_axis(axis: int, rank: int) -> int:
@@ -42,26 +51,26 @@ def integers(array: Array, what: str) -> list[int]:
     return list(array.reshape(-1).tolist())
 
 
-def fill_in(sizes: Sequence[int], total: int, combine: str) -> list[int]:
-    """Replace one -1 so that the `sizes` have this total, by "product" or by "sum"."""
-    known = [n for n in sizes if n != -1]
-    if combine == "product":
-        missing = total // max(math.prod(known), 1)
-        whole = [missing if n == -1 else n for n in sizes]
-        fits = math.prod(whole) == total
-    else:
-        whole = [total - sum(known) if n == -1 else n for n in sizes]
-        fits = sum(whole) == total
-    require(
-        fits and len(sizes) - len(known) <= 1 and all(n >= 0 for n in whole),
-        f"the sizes {list(sizes)} do not make {total} elements",
-    )
+def _filled_in(
+    sizes: Sequence[int], missing: int, total: int, combine: Callable[[list[int]], int]
+) -> list[int]:
+    whole = [missing if n == -1 else n for n in sizes]
+    fits = combine(whole) == total and sizes.count(-1) <= 1 and min(whole, default=0) >= 0
+    require(fits, f"the sizes {list(sizes)} do not make {total} elements")
     return whole
+
+
+def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    """One size may be -1, for all that is left."""
+    axis = checked_axis(axis, len(x.shape))
+    missing = x.shape[axis] - sum(n for n in sizes if n != -1)
+    return ops.split(x, axis, _filled_in(sizes, missing, x.shape[axis], sum))
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     require(len(shape) <= MAX_AXES, f"its shape has {len(shape):,} axes; the limit is {MAX_AXES}")
-    return ops.reshape(x, fill_in(shape, x.size, "product"))
+    missing = x.size // max(math.prod(n for n in shape if n != -1), 1)
+    return ops.reshape(x, _filled_in(shape, missing, x.size, math.prod))
 
 
 def transpose(x: Value, order: Sequence[int]) -> Value:

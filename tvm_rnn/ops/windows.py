@@ -165,8 +165,9 @@ def pool(combine: ops.Elementwise, x: Value, window: Window) -> Value:
     return ops.reduce(combine, [patches], range(-len(window.size) - 1, -1))
 
 
-def window_counts(x: Value, window: Window) -> Array:
-    """How many elements of each window lie inside the input, shaped to divide a pooled sum."""
-    ones = constant(np.ones((1, *x.shape[1:-1], 1), np.int32))
+def window_counts(x: Value, window: Window, counted: Pads = ()) -> Array:
+    """How many elements of each window lie in the input or in its `counted` padding."""
+    ones = pad(constant(np.ones((1, *x.shape[1:-1], 1), np.int32)), [(0, 0), *counted], 1)
+    window = replace(window, pads=np.subtract(window.pads, counted or 0).tolist())
     counts = windows(ones, window, 0).array.sum(tuple(range(-len(window.size) - 1, -1)))
     return np.asarray(counts.flat[0] if (counts == counts.flat[0]).all() else counts, np.int32)

@@ -80,8 +80,7 @@ def _multiply(call: Call) -> Item:
 
 @converts("Mod")
 def _mod(call: Call) -> Value:
-    a, b = _pair(call)
-    return ops.remainder(a, b) if call.flag("fmod") else composites.floor_remainder(a, b)
+    return (ops.remainder if call.flag("fmod") else composites.floor_remainder)(*_pair(call))
 
 
 def _integer_power(x: Value, exponent: Value) -> Value:

@@ -12,7 +12,7 @@ from tvm_rnn.frontend.counters import Bound
 from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.onnx.deferred import Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body, Operator
-from tvm_rnn.frontend.shapes import checked_axis, integers, one_number, require
+from tvm_rnn.frontend.shapes import checked_axis, expect, integers, one_number, require
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value
 
@@ -77,23 +77,16 @@ class Call:
         return number
 
     def sequence(self, position: int) -> list[Value]:
-        item = self.item(position)
-        if not isinstance(item, list):
-            raise TvmRnnError(f"its input {position} is not a sequence")
-        return item
+        return expect(self.item(position), list, f"its input {position} is not a sequence")
 
     def optional(self, name: str, kind: type[T]) -> T | None:
         self._read.add(name)
         found = self.operator.attributes.get(name)
-        if found is None or isinstance(found, kind):
-            return found
-        raise TvmRnnError(f"its attribute {name} has the wrong type")
+        cause = f"its attribute {name} has the wrong type"
+        return None if found is None else expect(found, kind, cause)
 
     def required(self, name: str, kind: type[T]) -> T:
-        found = self.optional(name, kind)
-        if found is None:
-            raise TvmRnnError(f"its attribute {name} is missing")
-        return found
+        return expect(self.optional(name, kind), kind, f"its attribute {name} is missing")
 
     def option(self, name: str, default: T) -> T:
         found = self.optional(name, type(default))

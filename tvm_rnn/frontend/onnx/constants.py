@@ -55,6 +55,4 @@ def _range(call: Call) -> Value:
     return constant(start + step * np.arange(count), dtype)
 
 
-CONVERTERS |= {
-    "Size": lambda call: constant(call.value(0).size, INT64),
-}
+CONVERTERS["Size"] = lambda call: constant(call.value(0).size, INT64)

@@ -108,7 +108,5 @@ def _scan(call: Call) -> tuple[Item, ...]:
     states = [call.item(k) for k in range(count)]
     _, finals, stacks = _convert(call, states, changing, trip, lengths.pop())
     for y, (axis, backwards) in zip(stacks, settings("output", len(stacks)), strict=True):
-        order = list(range(1, len(y.shape)))
-        order.insert(checked_axis(axis, len(y.shape)), 0)
-        finals.append(ops.transpose(flipped(y, 0, backwards), order))
+        finals.append(ops.move_axis(flipped(y, 0, backwards), 0, checked_axis(axis, len(y.shape))))
     return tuple(finals)

@@ -1,6 +1,6 @@
 """Convolution and pooling. Views turn ONNX's channels-first tensors channels-last and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,13 +20,13 @@ from tvm_rnn.ops.windows import Window
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-def _channels_last(x: Value) -> Value:
-    return ops.transpose(x, [0, *range(2, len(x.shape)), 1])
+def _product(
+    convolve: Callable[[Value, Linear, Window], Value], x: Item, layer: Linear, window: Window
+) -> Product:
+    def apply(operand: Value, final: Linear) -> Value:
+        return ops.move_axis(convolve(ops.move_axis(operand, 1, -1), final, window), -1, 1)
 
-
-def _channels_first(x: Value) -> Value:
-    last = len(x.shape) - 1
-    return ops.transpose(x, [0, last, *range(1, last)])
+    return weights.product(x, layer, apply, len(window.size))
 
 
 def _stated_window(call: Call, x: Value, size: Sequence[int]) -> Window:
@@ -59,12 +59,8 @@ def convolved(call: Call, x: Item, kernel: Item) -> Product:
         shape[1] * call.option("group", 1) == source.shape[1],
         f"its weights {shape} and groups do not fit its input {source.shape}",
     )
-
-    def apply(operand: Value, layer: Linear) -> Value:
-        return _channels_first(windows.convolve(_channels_last(operand), layer, window))
-
     layer = weights.layer_of(kernel, lambda w: np.moveaxis(w, 1, -1))
-    return weights.product(x, layer, apply, len(window.size))
+    return _product(windows.convolve, x, layer, window)
 
 
 def _with_bias(call: Call, product: Product) -> Item:
@@ -120,11 +116,8 @@ def _conv_transpose(call: Call) -> Item:
         by_group = np.moveaxis(w.reshape(groups, -1, *shape[1:]), 1, -1)
         return by_group.reshape(-1, *by_group.shape[2:])
 
-    def apply(operand: Value, layer: Linear) -> Value:
-        return _channels_first(windows.convolve_transposed(_channels_last(operand), layer, window))
-
     layer = weights.layer_of(call.item(1), arrange)
-    return _with_bias(call, weights.product(call.item(0), layer, apply, len(window.size)))
+    return _with_bias(call, _product(windows.convolve_transposed, call.item(0), layer, window))
 
 
 def _pool_windows(call: Call, x: Value) -> tuple[Window, Window]:
@@ -147,18 +140,13 @@ def _max_pool(call: Call) -> Value:
     call.without_effect("storage_order")
     x, (_, window) = call.value(0), _pool_windows(call, call.value(0))
     require(x.dtype != BOOL, "its input is bool")
-    return _channels_first(windows.pool(ops.maximum, _channels_last(x), window))
+    return ops.move_axis(windows.pool(ops.maximum, ops.move_axis(x, 1, -1), window), -1, 1)
 
 
 @converts("AveragePool")
 def _average_pool(call: Call) -> Value:
     stated, window = _pool_windows(call, call.real(0))
-    x = _channels_last(call.real(0))
-    if call.flag("count_include_pad"):
-        beyond = [(0, b[1] - a[1]) for a, b in zip(stated.pads, window.pads, strict=True)]
-        padded = windows.pad(x, [(0, 0), *stated.pads])
-        counts = windows.window_counts(padded, replace(window, pads=beyond))
-    else:
-        counts = windows.window_counts(x, window)
+    x = ops.move_axis(call.real(0), 1, -1)
+    counts = windows.window_counts(x, window, stated.pads if call.flag("count_include_pad") else ())
     sums = windows.pool(ops.add, x, window)
-    return _channels_first(ops.multiply(sums, constant(1 / counts, FLOAT32)))
+    return ops.move_axis(ops.multiply(sums, constant(1 / counts, FLOAT32)), -1, 1)

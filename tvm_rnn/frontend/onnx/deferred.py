@@ -21,9 +21,6 @@ class Deferred:
     @cached_property
     def value(self) -> Value:
         """The ordinary tensor, for an operator that knows nothing better."""
-        return self._build()
-
-    def _build(self) -> Value:
         raise TvmRnnError(
             "a result of DynamicQuantizeLinear must go to MatMulInteger or ConvInteger with "
             "constant weights, and then be scaled back to float"
@@ -45,7 +42,8 @@ class Dequantised(Deferred):
             return None
         return Quant(float(self.scales), int(self.zero_points))
 
-    def _build(self) -> Value:
+    @cached_property
+    def value(self) -> Value:
         if self.quant and self.stored.dtype != INT32:
             return ops.convert(self.stored, self.quant, Quant(), FLOAT32)
         real = ops.cast(self.stored, FLOAT32)
@@ -86,7 +84,8 @@ class Product(Deferred):
         weights = (layer.weights.T * factor).T.astype(np.float32)
         return replace(self, layer=replace(layer, weights=weights))
 
-    def _build(self) -> Value:
+    @cached_property
+    def value(self) -> Value:
         with coming_from(self.origin):
             return self.apply(self.layer)
 
@@ -103,7 +102,8 @@ class Shortened(Deferred):
             raise TvmRnnError(f"rounding to {self.type_name} is not supported. Remove both casts")
         return ops.round_half(self.source)
 
-    def _build(self) -> Value:
+    @cached_property
+    def value(self) -> Value:
         return self.source
 
 

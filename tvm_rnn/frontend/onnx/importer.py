@@ -61,10 +61,7 @@ def _output(port: onnx.ValueInfoProto, item: Item) -> Value:
         value = tensor_of(item)
     except TvmRnnError as error:
         raise TvmRnnError(f"output {port.name!r}: {error}.") from error
-    if not port.type.tensor_type.elem_type:
-        return value
-    dtype = port_type(port, "output")
-    if value.dtype != dtype:
+    if port.type.tensor_type.elem_type and value.dtype != (dtype := port_type(port, "output")):
         raise reader.damaged(f"output {port.name!r} is {value.dtype}, but declared as {dtype}")
     return value
 

@@ -111,9 +111,8 @@ def _slice(call: Call, x: Value) -> Value:
 def _split(call: Call, x: Value) -> list[Value]:
     axis, count = call.axis(x, 0), call.option("num_outputs", len(call.operator.outputs))
     require_count(call.operator.outputs, count, "outputs")
-    length = x.shape[axis]
-    sizes = call.numbers("split", 1) or [-(-length // count)] * (count - 1) + [-1]
-    return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
+    sizes = call.numbers("split", 1) or [-(-x.shape[axis] // count)] * (count - 1) + [-1]
+    return shapes.split(x, axis, sizes)
 
 
 @converts("Expand")
@@ -128,34 +127,23 @@ def _tile(call: Call, x: Value) -> Value:
     return shapes.tile(x, call.integers(1, "repeats"))
 
 
-def _block_size(call: Call, x: Value) -> int:
+@converts("DepthToSpace SpaceToDepth")
+@keeping_integers
+def _move_blocks(call: Call, x: Value) -> Value:
     require_rank(x, 4)
-    block = call.required("blocksize", int)
+    (batch, _, height, width), block = x.shape, call.required("blocksize", int)
     require(block > 0, f"its blocksize is {block}")
-    return block
-
-
-@converts("DepthToSpace")
-@keeping_integers
-def _depth_to_space(call: Call, x: Value) -> Value:
-    (batch, channels, height, width), block = x.shape, _block_size(call, x)
-    depth = channels // block**2
+    # Where each part of the channels, and each axis of space, lies once the blocks are in space.
     if call.choice("mode", ("DCR", "CRD")) == "DCR":
-        parts, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
+        channels, order = (block, block, -1), (0, 3, 5, 1, 2, 4)
     else:
-        parts, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
-    y = ops.transpose(shapes.reshape(x, (batch, *parts, height, width)), order)
-    return ops.reshape(y, (batch, depth, height * block, width * block))
-
-
-@converts("SpaceToDepth")
-@keeping_integers
-def _space_to_depth(call: Call, x: Value) -> Value:
-    (batch, channels, height, width), block = x.shape, _block_size(call, x)
-    y = shapes.reshape(x, (batch, channels, height // block, block, width // block, block))
-    depth_first = call.choice("mode", ("DCR", "CRD")) == "DCR"
-    y = ops.transpose(y, (0, 3, 5, 1, 2, 4) if depth_first else (0, 1, 3, 5, 2, 4))
-    return shapes.reshape(y, (batch, -1, height // block, width // block))
+        channels, order = (-1, block, block), (0, 1, 3, 5, 2, 4)
+    if call.operator.kind == "SpaceToDepth":
+        y = shapes.reshape(x, (batch, x.shape[1], height // block, block, width // block, block))
+        return shapes.reshape(ops.transpose(y, order), (batch, -1, height // block, width // block))
+    y = shapes.reshape(x, (batch, *channels, height, width))
+    y = ops.transpose(y, np.argsort(order).tolist())
+    return shapes.reshape(y, (batch, -1, height * block, width * block))
 
 
 @converts("Concat")
@@ -188,6 +176,4 @@ def _trilu(call: Call) -> Value:
     return ops.select(kept, x, constant(0, x.dtype))
 
 
-CONVERTERS |= {
-    "Identity": lambda call: call.item(0),
-}
+CONVERTERS["Identity"] = lambda call: call.item(0)

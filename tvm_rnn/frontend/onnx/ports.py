@@ -56,30 +56,30 @@ def _role_by_name(name: str) -> str | None:
 
 def _roles(model: onnx.ModelProto) -> dict[str, str]:
     """Whether recurrent operators and loops take a named dimension as "batch" or as "time"."""
-    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    graphs = list(_graphs(onnx.shape_inference.infer_shapes(model, data_prop=True).graph, False))
     names = {
         info.name: [dim.dim_param for dim in info.type.tensor_type.shape.dim]
-        for each in _graphs(graph)
+        for each, _ in graphs
         for info in (*each.input, *each.value_info, *each.output)
     }
     roles: dict[str, str] = {}
-    for tensor, axis, role in _axes_in_use(graph):
+    for tensor, axis, role in (use for each in graphs for use in _axes_in_use(*each)):
         dims = names.get(tensor, [])
         if -len(dims) <= axis < len(dims) and dims[axis] and roles.get(dims[axis]) != "time":
             roles[dims[axis]] = role
     return roles
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, and all that are nested in it."""
-    yield graph
+def _graphs(graph: onnx.GraphProto, in_loop: bool) -> Iterator[tuple[onnx.GraphProto, bool]]:
+    """The graph and all that are nested in it, each with whether it lies in a loop."""
+    yield graph, in_loop
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
+                yield from _graphs(attribute.g, in_loop or node.op_type == "Loop")
 
 
-def _axes_in_use(graph: onnx.GraphProto, in_loop: bool = False) -> Iterator[tuple[str, int, str]]:
+def _axes_in_use(graph: onnx.GraphProto, in_loop: bool) -> Iterator[tuple[str, int, str]]:
     for node in graph.node:
         numbers = {each.name: list(each.ints) or [each.i] for each in node.attribute}
         if node.op_type in _RECURRENT:
@@ -92,6 +92,3 @@ def _axes_in_use(graph: onnx.GraphProto, in_loop: bool = False) -> Iterator[tupl
             yield from ((x, axis, "time") for x, axis in zip(sequences, axes, strict=False))
         elif node.op_type == "Gather" and in_loop:
             yield from ((x, numbers.get("axis", [0])[0], "time") for x in node.input[:1])
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _axes_in_use(attribute.g, in_loop or node.op_type == "Loop")

@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, converts
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.convolution import convolved
 from tvm_rnn.frontend.onnx.deferred import (
     Dequantised,
@@ -19,12 +19,13 @@ from tvm_rnn.frontend.onnx.deferred import (
 )
 from tvm_rnn.frontend.onnx.products import multiplied
 from tvm_rnn.frontend.onnx.reader import held_as, type_name
-from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.frontend.shapes import checked_axis, expect, require
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ops import Quant, linear
 
 _SHIFT = 128
+_NO_MATRIX = "its weights must be a constant matrix"
 _ONE = np.ones((), np.float32)
 
 
@@ -142,16 +143,10 @@ def _dynamic_source(call: Call, integers: int, zero_point: int) -> Value:
     return source
 
 
-def _as_product(item: Item) -> Product:
-    if not isinstance(item, Product):
-        raise TvmRnnError("its weights must be a constant matrix")
-    return item
-
-
 def _dynamic_sums(call: Call, axis: int, multiply: Callable[[Value, Item], Item]) -> Item:
     x, stored = _dynamic_source(call, 0, 2), call.value(1)
     kernel = dequantised(stored, _ONE, _spread(call, 3, stored, axis))
-    return DynamicSums(x, _as_product(multiply(x, kernel)))
+    return DynamicSums(x, expect(multiply(x, kernel), Product, _NO_MATRIX))
 
 
 @converts("MatMulInteger")
@@ -185,7 +180,7 @@ def scaled(a: Item, b: Item) -> Item | None:
 def _fused_product(call: Call, x: Value, scale: int, zero_point: int, bias: int) -> Item:
     stored = call.value(1)
     kernel = dequantised(stored, *(_spread(call, k, stored, -1) for k in (scale, zero_point)))
-    y = _as_product(multiplied(x, kernel))
+    y = expect(multiplied(x, kernel), Product, _NO_MATRIX)
     return y.plus(call.array(bias, "bias")) if call.has(bias) else y
 
 
@@ -200,6 +195,6 @@ def _matmul_integer_to_float(call: Call) -> Item:
     return _fused_product(call, x, 3, 5, 6)
 
 
-CONVERTERS |= {
-    "com.microsoft.DynamicQuantizeMatMul": lambda call: _fused_product(call, call.real(0), 2, 3, 4),
-}
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_matmul(call: Call) -> Item:
+    return _fused_product(call, call.real(0), 2, 3, 4)

@@ -65,9 +65,9 @@ def parse(content: bytes) -> onnx.ModelProto | None:
         if not content.startswith(_USUAL_START):
             return None
         raise damaged("it is cut short, garbled or nested too deeply") from error
-    if not (model.graph.output or content.startswith(_USUAL_START)):
-        return None
     if not model.graph.output:
+        if not content.startswith(_USUAL_START):
+            return None
         raise damaged("it has no outputs")
     _check_size(model)
     if model.functions:
@@ -203,8 +203,7 @@ def read_body(graph: onnx.GraphProto, storage: Storage) -> Body:
             {_text(each.name): _attribute(each, storage) for each in node.attribute[:]},
         )
         operators.append(operator)
-        for operand in filter(None, operator.inputs):
-            uses[operand] = uses.get(operand, 0) + 1
+        uses.update(filter(None, operator.inputs))
         for body in operator.bodies:
             uses.update(body.uses)
     stored = {_text(tensor.name): tensor for tensor in graph.initializer}

@@ -26,9 +26,9 @@ def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
     return statistics.keeping_axes(ops.cast(ops.reduce(ops.add, [x, x], axes), x.dtype), x, axes)
 
 
-def _real(op: ops.Elementwise, x: Value) -> Value:
+def _real(x: Value) -> Value:
     require(x.dtype.is_float, f"its input is {x.dtype}, not float")
-    return op(x)
+    return x
 
 
 def _l1(x: Value, axes: Sequence[int]) -> Value:
@@ -36,14 +36,13 @@ def _l1(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _l2(x: Value, axes: Sequence[int]) -> Value:
-    return _real(ops.sqrt, _sum_of_squares(x, axes))
+    return ops.sqrt(_sum_of_squares(_real(x), axes))
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    require(x.dtype.is_float, f"its input is {x.dtype}, not float")
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(np.finfo(_real(x).dtype).max)
     peak = ops.clamp(_max(x, axes), -largest, largest)  # infinity less itself would be NaN
-    return ops.add(_real(ops.log, _sum(_real(ops.exp, ops.subtract(x, peak)), axes)), peak)
+    return ops.add(ops.log(_sum(ops.exp(ops.subtract(x, peak)), axes)), peak)
 
 
 def _finished(call: Call, y: Value, axes: Sequence[int]) -> Value:
@@ -58,7 +57,7 @@ def _finished(call: Call, y: Value, axes: Sequence[int]) -> Value:
 @converts("ReduceSumSquare", _sum_of_squares)
 @converts("ReduceL1", _l1)
 @converts("ReduceL2", _l2)
-@converts("ReduceLogSum", lambda x, axes: _real(ops.log, _sum(x, axes)))
+@converts("ReduceLogSum", lambda x, axes: ops.log(_sum(_real(x), axes)))
 @converts("ReduceLogSumExp", _log_sum_exp)
 def _reduce(reduction: Reduction, call: Call) -> Value:
     x = call.value(0)
@@ -98,7 +97,7 @@ def _batch_norm(call: Call) -> Item:
     call.choice("spatial", [1])
     call.without_effect("momentum")
     x, (gain, bias, centre, variance) = call.real(0), (call.real(k) for k in range(1, 5))
-    deviation = _real(ops.sqrt, ops.add(variance, call.option("epsilon", 1e-5)))
+    deviation = ops.sqrt(ops.add(variance, call.option("epsilon", 1e-5)))
     factor = ops.divide(gain, deviation)
     term = ops.subtract(bias, ops.multiply(centre, factor))
     product = call.item(0)
@@ -127,7 +126,7 @@ def _layer_norm(call: Call) -> Value:
 def _rms_norm(call: Call) -> Value:
     x = call.real(0)
     power = statistics.mean([x, x], range(call.axis(x, -1), len(x.shape)))
-    factor = statistics.reciprocal(_real(ops.sqrt, ops.add(power, _epsilon(call))))
+    factor = statistics.reciprocal(ops.sqrt(ops.add(power, _epsilon(call))))
     return ops.multiply(ops.multiply(x, factor), call.real(1))
 
 

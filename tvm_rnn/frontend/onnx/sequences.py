@@ -74,7 +74,7 @@ def _split_to_sequence(call: Call) -> Item:
         (size,) = sizes
         require(size > 0, f"its size is {size}")
         sizes = [min(size, length - start) for start in range(0, length, size)]
-    return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
+    return shapes.split(x, axis, sizes)
 
 
 @converts("ConcatFromSequence")

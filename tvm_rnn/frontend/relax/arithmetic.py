@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tvm_rnn import ops
 from tvm_rnn.frontend import activations
 from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed, through_tvm
@@ -30,8 +28,7 @@ def _clip(call: ForeignCall) -> Value:
     x: Value = call.args[0]
     for op, bound in zip((ops.maximum, ops.minimum), call.args[1:], strict=True):
         if not isinstance(bound, Value) and x.dtype != FLOAT32:
-            limits = np.iinfo(x.dtype)
-            bound = int(min(max(bound, limits.min), limits.max))
+            bound = int(min(max(bound, x.dtype.limits.low), x.dtype.limits.high))
         x = op(x, bound)
     return x
 

@@ -61,10 +61,8 @@ def _pool(combine: ops.Elementwise, call: ForeignCall) -> Value:
     window = replace(stated, pads=pads)
     y = windows.pool(combine, x, window)
     if combine is ops.add:
-        if attrs.count_include_pad:
-            x = windows.pad(x, [(0, 0), *stated.pads])
-            window = replace(stated, pads=[(0, n) for n in beyond])
-        y = ops.divide(y, constant(windows.window_counts(x, window), FLOAT32))
+        counted = stated.pads if attrs.count_include_pad else ()
+        y = ops.divide(y, constant(windows.window_counts(x, window, counted), FLOAT32))
     return _relayout(y, layout, attrs.out_layout)
 
 

@@ -1,6 +1,6 @@
 """Reductions, norms and softmaxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,25 +15,17 @@ from tvm_rnn.ops import statistics
 from tvm_rnn.relax.from_relax import Converter, ForeignCall
 
 
-def _axes(call: ForeignCall) -> list[int]:
-    axes = call.attrs.axis
-    return list(range(len(call.args[0].shape))) if axes is None else [*map(int, axes)]
+def _reduce(reduction: Callable[[Value, list[int]], Value], call: ForeignCall) -> Value:
+    x, axes = call.args[0], call.attrs.axis
+    axes = list(range(len(x.shape))) if axes is None else [*map(int, axes)]
+    return ops.reshape(reduction(x, axes), call.results[0].shape)
 
 
-def _reduce(combine: ops.Elementwise, call: ForeignCall) -> Value:
-    return ops.reshape(reduced(combine, call.args[0], _axes(call)), call.results[0].shape)
-
-
-def _mean(call: ForeignCall) -> Value:
-    return ops.reshape(mean(call.args[0], _axes(call)), call.results[0].shape)
-
-
-def _variance(call: ForeignCall) -> Value:
-    x, axes = call.args[0], _axes(call)
+def _variance(x: Value, axes: Sequence[int]) -> Value:
     if not axes:
         return ops.multiply(x, 0)
     centred = ops.subtract(x, statistics.mean([x], axes))
-    return ops.reshape(statistics.mean([centred, centred], axes), call.results[0].shape)
+    return statistics.mean([centred, centred], axes)
 
 
 def _along(parameter: Value, x: Value, axes: Sequence[int]) -> Value:
@@ -65,8 +57,8 @@ def _batch_norm(call: ForeignCall) -> list[Value]:
 
 
 _FLOAT: dict[str, Converter] = {
-    "mean": _mean,
-    "variance": _variance,
+    "mean": partial(_reduce, mean),
+    "variance": partial(_reduce, _variance),
     "nn.softmax": lambda call: statistics.softmax(call.args[0], int(call.attrs.axis)),
     "nn.log_softmax": lambda call: statistics.log_softmax(call.args[0], int(call.attrs.axis)),
     "nn.layer_norm": _layer_norm,
@@ -75,7 +67,7 @@ _FLOAT: dict[str, Converter] = {
 
 CONVERTERS = {
     **{name: if_float(convert) for name, convert in _FLOAT.items()},
-    "sum": if_typed(NUMBERS, partial(_reduce, ops.add)),
-    "max": if_typed(NUMBERS, partial(_reduce, ops.maximum)),
-    "min": if_typed(NUMBERS, partial(_reduce, ops.minimum)),
+    "sum": if_typed(NUMBERS, partial(_reduce, partial(reduced, ops.add))),
+    "max": if_typed(NUMBERS, partial(_reduce, partial(reduced, ops.maximum))),
+    "min": if_typed(NUMBERS, partial(_reduce, partial(reduced, ops.minimum))),
 }

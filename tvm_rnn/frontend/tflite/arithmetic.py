@@ -1,7 +1,7 @@
 """Converters of arithmetic, the common activations and quantisation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -47,8 +47,7 @@ def _clamp(x: Value, bounds: tuple[float | None, float | None], quant: Quant) ->
         if bound is None or x.dtype == FLOAT32:
             return bound
         steps = np.clip(bound / quant.scale, -(2**17), 2**17).astype(np.float32)
-        limits = np.iinfo(x.dtype)
-        return int(np.clip(quant.zero_point + round_half_away(steps), limits.min, limits.max))
+        return int(np.clip(quant.zero_point + round_half_away(steps), *x.dtype.limits))
 
     return ops.clamp(x, stored(bounds[0]), stored(bounds[1]))
 
@@ -124,11 +123,12 @@ def _squared_difference(call: Call) -> Value:
     return requantise(ops.multiply(difference, difference), factor, target, a.dtype)
 
 
-@converts("NEG")
-def _negate(call: Call) -> Value:
+@converts("NEG", composites.negative)
+@converts("SIGN", composites.sign)
+@converts("SQUARE", lambda x: ops.multiply(x, x))
+def _of_plain_number(function: Callable[[Value], Value], call: Call) -> Value:
     """float32 and integers."""
-    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
-    return composites.negative(x)
+    return function(*operands(call, (FLOAT32, *INTEGER_TYPES), 1))
 
 
 def require_output(call: Call, expected: Quant) -> None:

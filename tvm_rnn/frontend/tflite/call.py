@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm_rnn.frontend.converters import Converters
 from tvm_rnn.frontend.counters import Bound, Counters
-from tvm_rnn.frontend.shapes import integers, require, require_count
+from tvm_rnn.frontend.shapes import expect, integers, require, require_count
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Scope
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32, DType
@@ -52,10 +52,8 @@ class Call:
         return index < len(self.operator.inputs) and self.operator.inputs[index] is not None
 
     def tensor(self, index: int) -> Tensor:
-        require(self.has(index), f"input {index} is missing")
-        tensor = self.operator.inputs[index]
-        assert tensor is not None
-        return tensor
+        found = self.has(index) and self.operator.inputs[index]
+        return expect(found, Tensor, f"input {index} is missing")
 
     def item(self, index: int) -> Item:
         return self.scope.read(self.tensor(index))

@@ -1,8 +1,7 @@
 """Loops, and branches that are chosen at compile time."""
 
-from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.loops import Loop, Trip, holds
-from tvm_rnn.frontend.shapes import require_count
+from tvm_rnn.frontend.shapes import expect, require_count
 from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.scope import Item
 from tvm_rnn.ir.graph import Value
@@ -19,10 +18,7 @@ def _while(call: Call) -> list[Item]:
         require_count(items, len(tensors), "inputs for its subgraphs")
 
     def goes_on(current: list[Item]) -> Value:
-        (result,) = context.call(condition, current)
-        if not isinstance(result, Value):
-            raise TvmRnnError("its condition is not a tensor")
-        return result
+        return expect(context.call(condition, current)[0], Value, "its condition is not a tensor")
 
     def trip(_: Value, current: list[Item]) -> Trip:
         later = context.call(body, current)

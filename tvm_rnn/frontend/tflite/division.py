@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.functions import function
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
 from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, converts
-from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
-from tvm_rnn.ir.dtypes import FLOAT32, INT16
+from tvm_rnn.frontend.tflite.integers import Int, of_stored, one_over_one_plus
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import Quant, composites
 
@@ -37,10 +35,7 @@ def _divide_quantised(call: Call) -> Value:
     left, right, target = call.quants(0, 1)
 
     def of(x: Value, quant: Quant, formula: Callable[[Int], Int]) -> Int:
-        if dtype == INT16:
-            return formula(Int(centred(x, quant)))
-        table = formula(Int.of(np.arange(-128, 128) - quant.zero_point)).value.array
-        return Int(ops.lookup(x, table))
+        return Int(of_stored(x, lambda stored: formula(Int(centred(stored, quant))).value))
 
     def top_bit(n: Int) -> Int:
         return n.count_reached([2**bits for bits in range(16)]) - 1

@@ -11,15 +11,14 @@ from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend import activations, functions
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts, quant_of
-from tvm_rnn.frontend.tflite.integers import Int, inverse_root
+from tvm_rnn.frontend.tflite.integers import Int, inverse_root, of_stored
 from tvm_rnn.ir.dtypes import FLOAT32, INT8
-from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ops import Quant, composites, statistics
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ops import composites, statistics
 from tvm_rnn.ops.composites import by_sign
 from tvm_rnn.ops.linear import requantise
 
 _FLOAT, _FLOAT_OR_INT8 = [FLOAT32], [FLOAT32, INT8]
-_EVERY_INT8 = np.arange(-128, 128)
 
 
 @converts("SIN COS FLOOR CEIL ROUND")
@@ -35,11 +34,6 @@ def _cumulative_sum(call: Call) -> Value:
     return functions.cumulative_sum(x, axis, call.option("Reverse"), bool(call.option("Exclusive")))
 
 
-def _lookup(x: Value, steps: Array, target: Quant) -> Value:
-    """`steps` holds the results for every int8 input, before the zero point and saturation."""
-    return ops.lookup(x, np.clip(steps + target.zero_point, -128, 127).astype(np.int8))
-
-
 @converts("ELU", composites.elu)
 @converts("SQRT", ops.sqrt, truncates=True)  # as LiteRT does
 @converts("EXP", ops.exp)
@@ -50,12 +44,14 @@ def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool =
     if x.dtype == FLOAT32:
         return function(x)
     source, target = call.quants(0)
-    real = function(constant((_EVERY_INT8 - source.zero_point) * source.scale, FLOAT32)).array
+    real = function(
+        constant((np.arange(-128, 128) - source.zero_point) * source.scale, FLOAT32)
+    ).array
     with np.errstate(over="ignore"):
         scale = np.float32(target.scale)
         steps = np.trunc(real / scale) if truncates else real * (1 / scale)
-    steps = np.clip(np.nan_to_num(steps, nan=-256), -256, 256)
-    return _lookup(x, round_half_away(steps), target)
+    steps = round_half_away(np.clip(np.nan_to_num(steps, nan=-256), -256, 256))
+    return ops.lookup(x, np.clip(steps + target.zero_point, *INT8.limits).astype(INT8))
 
 
 @converts("GELU")
@@ -68,20 +64,6 @@ def _gelu(call: Call) -> Value:
 def _hard_swish(call: Call) -> Value:
     """float32."""
     return activations.hard_swish(call.operand(0, _FLOAT))
-
-
-@converts("SQUARE")
-def _square(call: Call) -> Value:
-    """float32 and integers."""
-    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
-    return ops.multiply(x, x)
-
-
-@converts("SIGN")
-def _sign(call: Call) -> Value:
-    """float32 and integers."""
-    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
-    return composites.sign(x)
 
 
 @converts("POW")
@@ -103,9 +85,9 @@ def _abs(call: Call) -> Value:
         return ops.absolute(x)
     source, target = call.quants(0)
     factor = Multiplier.of(source.scale / target.scale)
-    if x.dtype == INT8:
-        return _lookup(x, factor.apply(np.abs(_EVERY_INT8 - source.zero_point)), target)
-    return requantise(ops.absolute(centred(x, source)), factor, target, x.dtype)
+    return of_stored(
+        x, lambda q: requantise(ops.absolute(centred(q, source)), factor, target, x.dtype)
+    )
 
 
 @converts("RSQRT")
@@ -117,14 +99,14 @@ def _rsqrt(call: Call) -> Value:
     source, target = call.quants(0)
     factor = Multiplier.of(1 / (math.sqrt(source.scale) * target.scale))
     factor = Multiplier(factor.mantissa, factor.shift - 20)
-    # Zero gives the largest value, and so does a negative input, which the reference refuses.
-    if x.dtype == INT8:
-        n = _EVERY_INT8 - source.zero_point
-        roots = inverse_root(Int.of(np.maximum(n, 1))).value.array
-        return _lookup(x, np.where(n > 0, factor.apply(roots), 256), target)
-    wide = Int(centred(x, source))
-    steps = Int(ops.rescale(inverse_root(wide.clamped(1, None)).value, factor))
-    return wide.if_below(1, 2**15, steps + target.zero_point).saturated(x.dtype)
+
+    def formula(stored: Value) -> Value:
+        # Zero gives the largest value, and so does a negative input, which the reference refuses.
+        wide = Int(centred(stored, source))
+        steps = Int(ops.rescale(inverse_root(wide.clamped(1, None)).value, factor))
+        return wide.if_below(1, 2**15, steps + target.zero_point).saturated(x.dtype)
+
+    return of_stored(x, formula)
 
 
 def _two_slopes(call: Call, x: Value, below: Value, factors: tuple[float, float]) -> Value:
@@ -142,13 +124,13 @@ def _leaky_relu(call: Call) -> Value:
         return activations.leaky_relu(x, alpha)
     source, target = call.quants(0)
     below, above = source.scale * alpha / target.scale, source.scale / target.scale
-    if x.dtype == INT8:
-        n = _EVERY_INT8 - source.zero_point
-        steps = np.where(n < 0, Multiplier.of(below).apply(n), Multiplier.of(above).apply(n))
-        return _lookup(x, steps, target)
-    wide = centred(x, source)
-    signed = wide if below >= 0 else ops.multiply(wide, -1)
-    return _two_slopes(call, wide, signed, (abs(below), above))
+
+    def formula(stored: Value) -> Value:
+        wide = centred(stored, source)
+        signed = wide if below >= 0 else ops.multiply(wide, -1)
+        return _two_slopes(call, wide, signed, (abs(below), above))
+
+    return of_stored(x, formula)
 
 
 @converts("PRELU")

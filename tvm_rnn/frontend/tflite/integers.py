@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +11,13 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import INT32_MAX, Multiplier, multiply_q31, q31
 from tvm_rnn.arithmetic.transcendental import FIRST_GUESS
 from tvm_rnn.ir.dtypes import INT8, INT32, DType
-from tvm_rnn.ir.graph import Array, Value, constant
+from tvm_rnn.ir.graph import Array, Graph, Value, constant
+from tvm_rnn.ir.interpreter import evaluate
 
 
 @dataclass(frozen=True)
 class Int:
-    """An int32 tensor. Constants fold, so one formula both fills a table and runs on the device."""
+    """An int32 tensor."""
 
     value: Value
 
@@ -87,7 +88,16 @@ class Int:
         return Int(ops.lookup(ops.cast(self.value, INT8), table))
 
     def saturated(self, dtype: DType) -> Value:
-        return ops.cast(self.clamped(np.iinfo(dtype).min, np.iinfo(dtype).max).value, dtype)
+        return ops.cast(self.clamped(*dtype.limits).value, dtype)
+
+
+def of_stored(x: Value, formula: Callable[[Value], Value]) -> Value:
+    """An element-wise formula. Of int8 it is run now on every input, and becomes a table."""
+    if x.dtype != INT8:
+        return formula(x)
+    every = Value((256,), INT8)
+    (table,) = evaluate(Graph([every], [formula(every)]), [np.arange(-128, 128)[None]])
+    return ops.lookup(x, table[0])
 
 
 def one_over_one_plus(x: Int) -> Int:

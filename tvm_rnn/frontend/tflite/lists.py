@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.counters import scalar
 from tvm_rnn.frontend.loops import CarriedList
-from tvm_rnn.frontend.shapes import require, require_count
+from tvm_rnn.frontend.shapes import expect, require, require_count
 from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.scope import Item, TensorList
 from tvm_rnn.ir.dtypes import INT32
@@ -20,9 +19,7 @@ from tvm_rnn.ops import indexing
 
 def _items(item: Item) -> Sequence[Value | None]:
     require(not isinstance(item, CarriedList), "it reads a list that its loop changes")
-    if not isinstance(item, TensorList):
-        raise TvmRnnError("its first input is not a list")
-    return item.items
+    return expect(item, TensorList, "its first input is not a list").items
 
 
 def _checked(index: int, length: int) -> int:

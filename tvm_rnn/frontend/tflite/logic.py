@@ -1,5 +1,7 @@
 """Converters of comparisons, choices and casts: what masks and loop conditions are made of."""
 
+from collections.abc import Callable
+
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require, where
@@ -17,50 +19,28 @@ from tvm_rnn.ir.graph import Value, constant
 _TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, UINT8, UINT16, BOOL)
 
 
-def _comparable(call: Call) -> list[Value]:
-    pair = [call.value(0, _TYPES), call.value(1, [call.value(0).dtype])]
-    if not is_quantised(call.tensor(0)):
-        return pair
-    # The reference compares real values in units of 1/256, however fine the scales are.
-    quants = [call.quant(0), call.quant(1)]
-    return [
-        ops.rescale(centred(x, quant, 256), Multiplier.of(quant.scale))
-        for x, quant in zip(pair, quants, strict=True)
-    ]
-
-
 @converts("EQUAL", ops.equal)
-@converts("NOT_EQUAL", ops.equal, negated=True)
+@converts("NOT_EQUAL", lambda a, b: ops.equal(ops.equal(a, b), False))
 @converts("LESS", ops.less)
 @converts("LESS_EQUAL", ops.less_equal)
-@converts("GREATER", ops.less, swapped=True)
-@converts("GREATER_EQUAL", ops.less_equal, swapped=True)
-def _compare(
-    op: ops.Elementwise, call: Call, swapped: bool = False, negated: bool = False
-) -> Value:
+@converts("GREATER", lambda a, b: ops.less(b, a))
+@converts("GREATER_EQUAL", lambda a, b: ops.less_equal(b, a))
+def _compare(function: Callable[[Value, Value], Value], call: Call) -> Value:
     """float32, int8, int16x8, integers and bool."""
-    result = op(*_comparable(call)[:: -1 if swapped else 1])
-    return ops.equal(result, False) if negated else result
+    pair = [call.value(0, _TYPES), call.value(1, [call.value(0).dtype])]
+    if is_quantised(call.tensor(0)):
+        # The reference compares real values in units of 1/256, however fine the scales are.
+        for index, quant in enumerate(map(call.quant, (0, 1))):
+            pair[index] = ops.rescale(centred(pair[index], quant, 256), Multiplier.of(quant.scale))
+    return function(*pair)
 
 
-@converts("LOGICAL_AND")
-def _and(call: Call) -> Value:
+@converts("LOGICAL_AND", 2, lambda a, b: ops.select(a, b, constant(False)))
+@converts("LOGICAL_OR", 2, lambda a, b: ops.select(a, constant(True), b))
+@converts("LOGICAL_NOT", 1, lambda x: ops.equal(x, False))
+def _logical(arity: int, function: Callable[..., Value], call: Call) -> Value:
     """bool."""
-    a, b = call.value(0, [BOOL]), call.value(1, [BOOL])
-    return ops.select(a, b, constant(False))
-
-
-@converts("LOGICAL_OR")
-def _or(call: Call) -> Value:
-    """bool."""
-    a, b = call.value(0, [BOOL]), call.value(1, [BOOL])
-    return ops.select(a, constant(True), b)
-
-
-@converts("LOGICAL_NOT")
-def _logical_not(call: Call) -> Value:
-    """bool."""
-    return ops.equal(call.value(0, [BOOL]), False)
+    return function(*(call.value(index, [BOOL]) for index in range(arity)))
 
 
 @converts("SELECT", True)

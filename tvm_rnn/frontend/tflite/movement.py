@@ -9,7 +9,14 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.counters import positions, scalar, shifted
 from tvm_rnn.frontend.shapes import checked_axis, one_number, require, require_count
-from tvm_rnn.frontend.tflite.call import Call, converts, is_quantised, quant_of, stored_zero
+from tvm_rnn.frontend.tflite.call import (
+    CONVERTERS,
+    Call,
+    converts,
+    is_quantised,
+    quant_of,
+    stored_zero,
+)
 from tvm_rnn.frontend.tflite.scope import Rows
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import common_shape
@@ -22,22 +29,6 @@ def _reshape(call: Call) -> Value:
     if call.has(1) and len(call.value(1).shape) == 1:
         return shapes.reshape(call.value(0), call.integers(1, "shape"))
     return shapes.reshape(call.value(0), call.option("NewShape", None) or call.result.shape)
-
-
-@converts("SQUEEZE")
-def _squeeze(call: Call) -> Value:
-    return shapes.squeeze(call.value(0), call.option("SqueezeDims", []))
-
-
-@converts("EXPAND_DIMS")
-def _expand_dims(call: Call) -> Value:
-    axis = call.integer(1, "axis")
-    return shapes.stack([call.value(0)], axis)
-
-
-@converts("TRANSPOSE")
-def _transpose(call: Call) -> Value:
-    return shapes.transpose(call.value(0), call.integers(1, "permutation"))
 
 
 @converts("REVERSE_V2")
@@ -112,9 +103,7 @@ def _split(call: Call) -> list[Value]:
 
 @converts("SPLIT_V")
 def _split_v(call: Call) -> list[Value]:
-    x = call.value(0)
-    axis = checked_axis(call.integer(2, "axis"), len(x.shape))
-    return ops.split(x, axis, shapes.fill_in(call.integers(1, "sizes"), x.shape[axis], "sum"))
+    return shapes.split(call.value(0), call.integer(2, "axis"), call.integers(1, "sizes"))
 
 
 @converts("UNPACK")
@@ -132,11 +121,6 @@ def _parts(call: Call) -> list[Value]:
         return parts
     target = quant_of(call.result)
     return [ops.convert(x, call.quant(i), target, x.dtype) for i, x in enumerate(parts)]
-
-
-@converts("PACK")
-def _pack(call: Call) -> Value:
-    return shapes.stack(_parts(call), call.option("Axis"))
 
 
 def _replace_rows(call: Call, head: Rows) -> Value:
@@ -164,11 +148,6 @@ def _concatenation(call: Call) -> Value:
     return shapes.concat(_parts(call), call.option("Axis"))
 
 
-@converts("SHAPE")
-def _shape(call: Call) -> Value:
-    return constant(call.value(0).shape, call.result.dtype)
-
-
 @converts("FILL")
 def _fill(call: Call) -> Value:
     shape = tuple(call.integers(0, "shape"))
@@ -180,11 +159,6 @@ def _fill(call: Call) -> Value:
 def _zeros_like(call: Call) -> Value:
     x = call.value(0)
     return constant(np.full(x.shape, stored_zero(call.result), x.dtype))
-
-
-@converts("RANK")
-def _rank(call: Call) -> Value:
-    return constant(len(call.value(0).shape), call.result.dtype)
 
 
 @converts("RANGE")
@@ -204,11 +178,13 @@ def _broadcast_args(call: Call) -> Value:
     return constant(common_shape(*given), call.result.dtype)
 
 
-@converts("BROADCAST_TO")
-def _broadcast_to(call: Call) -> Value:
-    return ops.broadcast(call.value(0), tuple(call.integers(1, "shape")))
-
-
-@converts("TILE")
-def _tile(call: Call) -> Value:
-    return shapes.tile(call.value(0), call.integers(1, "multiples"))
+CONVERTERS |= {
+    "SQUEEZE": lambda call: shapes.squeeze(call.value(0), call.option("SqueezeDims", [])),
+    "EXPAND_DIMS": lambda call: shapes.stack([call.value(0)], call.integer(1, "axis")),
+    "TRANSPOSE": lambda call: shapes.transpose(call.value(0), call.integers(1, "permutation")),
+    "PACK": lambda call: shapes.stack(_parts(call), call.option("Axis")),
+    "TILE": lambda call: shapes.tile(call.value(0), call.integers(1, "multiples")),
+    "BROADCAST_TO": lambda call: ops.broadcast(call.value(0), tuple(call.integers(1, "shape"))),
+    "SHAPE": lambda call: constant(call.value(0).shape, call.result.dtype),
+    "RANK": lambda call: constant(len(call.value(0).shape), call.result.dtype),
+}

@@ -16,7 +16,7 @@ from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.tflite.custom_options import read_custom_options
 from tvm_rnn.frontend.tflite.tables import Flatbuffer, Table
 from tvm_rnn.ir.dtypes import UINT64, DType
-from tvm_rnn.ir.graph import Array
+from tvm_rnn.ir.graph import Array, reachable
 from tvm_rnn.ir.layout import Shape
 
 _NUMPY_TYPES = {str(each) for each in DType if each is not UINT64}
@@ -133,16 +133,12 @@ def read_program(content: bytes, signature: str | None = None) -> Program:
         reader = _Reader(schema, content)
         subgraphs = reader.subgraphs()
         entry = _entry(reader.signatures(), signature)
-        reached, pending = {entry}, [subgraphs[entry]]
+        calls = [[n for op in each.operators for n in op.callees] for each in subgraphs]
+        reached = reachable([entry], lambda at: (n for n in calls[at] if 0 <= n < len(calls)))
     except _DAMAGE as error:
         raise TvmRnnError(
             f"the {schema.title} file is truncated or damaged. Copy or export it again."
         ) from error
-    while pending:
-        for number in (n for operator in pending.pop().operators for n in operator.callees):
-            if 0 <= number < len(subgraphs) and number not in reached:
-                reached.add(number)
-                pending.append(subgraphs[number])
     return Program(entry, {number: subgraphs[number] for number in sorted(reached)})
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.counters import Bound
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.loops import CarriedList, LoopImporter
-from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.shapes import expect, require
 from tvm_rnn.frontend.tflite.reader import Operator, Program, Subgraph, Tensor
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -66,12 +65,12 @@ class Context:
         return self.program.subgraphs[number]
 
 
+@dataclass
 class Scope:
     """The current content of each tensor, in one call of a subgraph."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.items: dict[Tensor, Item] = {}
+    context: Context
+    items: dict[Tensor, Item]
 
     def read(self, tensor: Tensor) -> Item:
         if tensor in self.items:
@@ -90,9 +89,8 @@ class Scope:
     def value(self, tensor: Tensor) -> Value:
         item = self.read(tensor)
         require(not isinstance(item, Rows), f"the shape of {tensor.name!r} changes between trips")
-        if not isinstance(item, Value):
-            raise TvmRnnError(f"{tensor.name!r} is a list or a variable's handle, not a tensor")
-        return item
+        cause = f"{tensor.name!r} is a list or a variable's handle, not a tensor"
+        return expect(item, Value, cause)
 
     def update(self, tensor: Tensor, value: Value, steps: int) -> None:
         """Keep the final state of a fused operator, if the file asks for that."""

@@ -70,10 +70,8 @@ def over_time(
         scan.add_state(ops.reshape(state, (batch, state.size // batch)))
     output, updates = step([*map(scan.row, sequences)], [state.current for state in scan.states])
     for old, new in zip(scan.step.inputs, updates, strict=False):
-        require(
-            (old.shape, old.dtype) == (new.shape, new.dtype),
-            f"its state is {old.dtype} {old.shape}, not {new.dtype} {new.shape}",
-        )
+        cause = f"its state is {old.dtype} {old.shape}, not {new.dtype} {new.shape}"
+        require(old.type == new.type, cause)
     scan.set_step_outputs([*updates, output])
 
     *finals, outputs = scan.build()

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.shapes import require
+from tvm_rnn.frontend.shapes import expect, require
 from tvm_rnn.frontend.tflite.call import Call, converts, stored_zero
 from tvm_rnn.frontend.tflite.reader import Operator, Subgraph, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Variable
@@ -41,10 +40,7 @@ def _handle(call: Call) -> Variable:
 
 
 def _variable(call: Call) -> Variable:
-    item = call.item(0)
-    if not isinstance(item, Variable):
-        raise TvmRnnError("its first input is not a variable's handle")
-    return item
+    return expect(call.item(0), Variable, "its first input is not a variable's handle")
 
 
 @converts("CALL_ONCE")
@@ -70,9 +66,7 @@ def _read(call: Call) -> Value:
             variable.power_on = np.full(tensor.shape, stored_zero(tensor), tensor.dtype)
         variable.current = constant(variable.power_on)
         if variable.is_written:
-            variable.start = variable.current = Value(
-                variable.current.shape, variable.current.dtype
-            )
+            variable.start = variable.current = Value(*variable.current.type)
     return variable.current
 
 
@@ -82,9 +76,7 @@ def _assign(call: Call) -> list[Item]:
     call.scope.context.loops.need_unrolling("it assigns a variable inside a loop")
     variable, new = _variable(call), call.value(1)
     if old := variable.start:
-        require(
-            (old.shape, old.dtype) == (new.shape, new.dtype),
-            f"it puts {new.dtype} {new.shape} in a variable of {old.dtype} {old.shape}",
-        )
+        cause = f"it puts {new.dtype} {new.shape} in a variable of {old.dtype} {old.shape}"
+        require(old.type == new.type, cause)
     variable.current = new
     return []

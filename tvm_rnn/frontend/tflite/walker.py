@@ -40,8 +40,8 @@ class Walker:
         size = expanded_size(program.entry, self._callees)
         limits.check_total(size, limits.MAX_UNROLLED, "operators once its calls are expanded")
         self._report_unknown_operators()
-        main, scope = program.main, Scope(self.context)
-        scope.items.update(zip(main.inputs, inputs, strict=True))
+        main = program.main
+        scope = Scope(self.context, dict(zip(main.inputs, inputs, strict=True)))
         unknown: set[Tensor] = set()
         for operator in main.operators:
             if unknown.isdisjoint(operator.inputs) and self._convert(scope, operator):
@@ -72,8 +72,7 @@ class Walker:
     def _call(self, number: int, arguments: Sequence[Item]) -> list[Item]:
         subgraph = self.context.callee(number)
         require_count(arguments, len(subgraph.inputs), f"arguments for subgraph {number}")
-        scope = Scope(self.context)
-        scope.items.update(zip(subgraph.inputs, arguments, strict=True))
+        scope = Scope(self.context, dict(zip(subgraph.inputs, arguments, strict=True)))
         for operator in subgraph.operators:
             if not self._convert(scope, operator):
                 raise _CalleeRefusedError
