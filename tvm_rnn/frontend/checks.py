@@ -5,7 +5,6 @@ from collections import defaultdict
 from tvm_rnn import limits, ops
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.graph import Graph, Model, Node, Value
-from tvm_rnn.ops.scan import all_nodes
 
 
 def check_model(model: Model) -> None:
@@ -20,7 +19,7 @@ def check_model(model: Model) -> None:
     limits.check_total(size, limits.MAX_PORT_BYTES, "bytes of inputs and outputs")
     axes = max(len(x.shape) for x in ports)
     limits.check_total(axes, limits.MAX_PORT_AXES, "axes in an input or output")
-    operands = {x for node in all_nodes(graph) for x in node.inputs}.union(graph.outputs)
+    operands = {x for node in ops.all_nodes(graph) for x in node.inputs}.union(graph.outputs)
     sizes = {x.digest: x.array.nbytes for x in operands if x.is_constant}
     total = sum(sizes.values()) + sum(state.nbytes for state in model.initial_state)
     limits.check_total(total, limits.MAX_CONSTANT_BYTES, "bytes of constants")
@@ -39,7 +38,7 @@ def _count_shared_matrices(graph: Graph) -> int:
 
 def _longest_moves(graph: Graph) -> int:
     lengths: dict[Node | None, int] = {}
-    for node in all_nodes(graph):
+    for node in ops.all_nodes(graph):
         if isinstance(node.op, ops.Rearrangement | ops.Convert | ops.Lookup):
             lengths[node] = 1 + max(lengths.get(x.producer, 0) for x in node.inputs)
     return max(lengths.values(), default=0)

@@ -1,5 +1,7 @@
 """The table from the operators of a format to the functions that convert them."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -23,3 +25,9 @@ class Converters(dict[str, _Converter]):
             return function
 
         return decorate
+
+
+def register_all(package: str) -> None:
+    """Import every module of a format's package, so that it registers its converters."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")

@@ -1,11 +1,13 @@
 """Count the work of an import, so that a small file cannot ask for any amount of it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from tvm_rnn import limits
 from tvm_rnn.ir.graph import Value
 
+T = TypeVar("T", bound=Hashable)
 _INDEX_BYTES = 4  # moving a narrower constant takes no less time
 
 
@@ -23,3 +25,24 @@ class ImportBudget:
         limits.check_total(
             self.folded_bytes, limits.MAX_FOLDED_BYTES, "bytes to compute from its constants"
         )
+
+
+def expanded_size(root: T, calls: Callable[[T], Iterable[Sequence[T]]]) -> int:
+    """The operators of `root`, with those of a callee counted at each call.
+
+    `calls` gives the callees of each operator. Of several, such as branches, the largest counts.
+    """
+    known: dict[tuple[T, int], int] = {}
+
+    def size(caller: T, depth: int) -> int:
+        limits.check_total(
+            depth, limits.MAX_NESTING, "levels of subgraphs and functions, or one that calls itself"
+        )
+        if (caller, depth) not in known:
+            known[caller, depth] = sum(
+                1 + max(size(callee, depth + 1) for callee in callees) if callees else 1
+                for callees in calls(caller)
+            )
+        return known[caller, depth]
+
+    return size(root, 0)

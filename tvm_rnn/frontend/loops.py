@@ -23,7 +23,6 @@ from tvm_rnn.frontend.scans import CountedLoop
 from tvm_rnn.frontend.shapes import one_number, require
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT64
 from tvm_rnn.ir.graph import Node, Value, constant
-from tvm_rnn.ops.scan import State
 
 _NESTED = "loops lie inside each other"
 _UNSTEADY = "something that it carries changes its shape or type"
@@ -131,7 +130,7 @@ class LoopImporter:
             if isinstance(new, CarriedList):
                 rows += new.operands
             elif k in loop.changing:
-                states.append(State(loop.initial[k], old, new))
+                states.append(ops.State(loop.initial[k], old, new))
         updates = {number: ops.add(number, 1), **{s.current: s.update for s in states}}
         counters.settle(updates)
         trips = counters.count_trips(trip.condition, min(loop.max_trips, limits.MAX_TRIPS + 1))

@@ -20,7 +20,6 @@ from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Node, Value, ancestors, constant, stepwise_constant
 from tvm_rnn.ir.layout import Layout
-from tvm_rnn.ops import indexing
 from tvm_rnn.ops.scan import ScanBuilder, State
 
 
@@ -110,11 +109,11 @@ class CountedLoop:
         written, indices = self.sequence(rows), self.sequence(positions)
         # For each element, the last one that was written over it.
         origins = np.full((target.shape[0], math.prod(target.shape[1:])), -1)
-        places = indexing.checked(indices.array, len(origins)).reshape(-1)
+        places = ops.checked(indices.array, len(origins)).reshape(-1)
         origins[places] = np.arange(written.size).reshape(len(places), -1)
         if origins.min() >= 0 and (layout := Layout.fit(origins.reshape(1, *state.update.shape))):
             return ops.view(written, layout)
-        whole = indexing.scatter(ops.reshape(state.initial, target.shape), indices, written)
+        whole = ops.scatter(ops.reshape(state.initial, target.shape), indices, written)
         return ops.reshape(whole, state.update.shape)
 
     def _build(self, carried: Sequence[State], emitted: Sequence[Value]) -> list[Value]:
@@ -137,7 +136,7 @@ class CountedLoop:
         ):
             order = self.sequence(*indices)
             require(node.op.from_end or order.array.min() >= 0, "an index is out of range")
-            return [self._scan.row(indexing.gather(source, order))]
+            return [self._scan.row(ops.gather(source, order))]
         takes_tables = isinstance(node.op, ops.Elementwise | ops.Concat)
         require(
             takes_tables or not any(x in self._tables for x in node.inputs),

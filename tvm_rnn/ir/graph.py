@@ -121,10 +121,13 @@ class Layer:
 class Node:
     op: Op
     inputs: list[Value]
-    outputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(init=False)
     layer: Layer | None = None
     role: Role | None = None  # in its layer's cell
     origin: Origin | None = field(default_factory=current_origin.get)
+
+    def __post_init__(self) -> None:
+        self.outputs = [Value(shape, dtype, self) for shape, dtype in self.op.infer(*self.inputs)]
 
     @property
     def output(self) -> Value:
@@ -138,8 +141,7 @@ class Node:
 
     def clone(self, inputs: Sequence[Value], op: Op | None = None) -> list[Value]:
         """The results of the same operator, or of this one, on other inputs in the same layer."""
-        node = Node(op or self.op, list(inputs), [], self.layer, self.role, self.origin)
-        return _with_outputs(node)
+        return Node(op or self.op, list(inputs), self.layer, self.role, self.origin).outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,12 +200,7 @@ class Model:
 
 
 def apply(op: Op, inputs: Sequence[Value]) -> list[Value]:
-    return _with_outputs(Node(op, list(inputs)))
-
-
-def _with_outputs(node: Node) -> list[Value]:
-    node.outputs = [Value(shape, dtype, node) for shape, dtype in node.op.infer(*node.inputs)]
-    return node.outputs
+    return Node(op, list(inputs)).outputs
 
 
 def constant(data: Any, dtype: DType | None = None) -> Value:

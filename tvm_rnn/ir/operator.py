@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import dataclass_transform
 
 from tvm_rnn.ir.dtypes import DType, Range
 from tvm_rnn.ir.layout import Shape
@@ -52,9 +53,10 @@ class IntegerForm(Enum):
     CAST = auto()
 
 
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True, eq=False)
 class Op:
-    """An operator with its attributes, which are the fields of a subclass."""
+    """An operator with its attributes, which are the fields of a subclass: a frozen dataclass."""
 
     #: In Relax it is `rnn.<name>`. The float and integer classes of an operator share it.
     name: ClassVar[str]
@@ -73,6 +75,9 @@ class Op:
     zero_if: ClassVar[ZeroIf | None] = None
     #: Without one, a quantised model computes it in float.
     integer_form: ClassVar[IntegerForm | None] = None
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False)(cls)
 
     def __str__(self) -> str:
         return self.name
@@ -119,7 +124,7 @@ class Op:
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
     def key(self) -> Hashable:

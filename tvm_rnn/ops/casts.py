@@ -1,7 +1,5 @@
 """Operators that keep a number as it is."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tvm_rnn.code import requantise
@@ -14,7 +12,6 @@ from tvm_rnn.ir.operator import IntegerForm, ZeroIf
 from tvm_rnn.ops.elementwise import Elementwise, Site, wrapped
 
 
-@dataclass(frozen=True, eq=False)
 class Cast(Elementwise):
     """As in C, except that a float saturates on its way to an integer, and NaN gives 0."""
 

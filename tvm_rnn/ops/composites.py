@@ -72,3 +72,27 @@ def gelu(x: Value, approximate: bool) -> Value:
     slope = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2u)
     factor = ops.add(ops.multiply(ops.multiply(x, x), 0.044715 * slope), slope)
     return ops.multiply(x, ops.sigmoid(ops.multiply(x, factor)))
+
+
+def affine(x: Value, alpha: float, beta: float) -> Value:
+    return ops.add(ops.multiply(x, alpha), beta)
+
+
+def leaky_relu(x: Value, alpha: Value | float) -> Value:
+    return by_sign(x, ops.multiply(x, alpha), x)
+
+
+def thresholded_relu(x: Value, alpha: float) -> Value:
+    return ops.select(ops.less(constant(alpha, x.dtype), x), x, constant(0, x.dtype))
+
+
+def hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
+    return ops.clamp(affine(x, alpha, beta), 0, 1)
+
+
+def hard_swish(x: Value) -> Value:
+    return ops.multiply(x, hard_sigmoid(x, 1 / 6, 0.5))
+
+
+def swish(x: Value, alpha: float = 1.0) -> Value:
+    return ops.multiply(x, ops.sigmoid(x if alpha == 1 else ops.multiply(x, alpha)))

@@ -1,6 +1,6 @@
 """The plain integer operators from which fixed-point arithmetic is spelt out."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -23,7 +23,6 @@ class Calibrated(NamedTuple):
     high: float
 
 
-@dataclass(frozen=True, eq=False)
 class Saturating(Elementwise):
     arity = 1
     #: The quantiser notes this, so that `validate` can say what its data saturate.
@@ -35,7 +34,6 @@ class OnInt32(Elementwise):
         return set(operands) == {INT32}
 
 
-@dataclass(frozen=True, eq=False)
 class Saturate(Saturating, OnInt32):
     """(x): limited to the range of a signed integer of so many bits."""
 
@@ -49,7 +47,6 @@ class Saturate(Saturating, OnInt32):
         return requantise.clamp(lanes, operands[0], *Range.signed(self.bits))
 
 
-@dataclass(frozen=True, eq=False)
 class Rescale(OnInt32):
     """(x, mantissa, shift): x times a `Multiplier`, or one for each column."""
 
@@ -88,7 +85,6 @@ class MultiplyHigh(OnInt32):
         return y.within(max(min(ends) + c.low, lowest), min(max(ends) + c.high, highest))
 
 
-@dataclass(frozen=True, eq=False)
 class Lookup(Elementwise):
     """(x): any function of int8, from its int8, int16 or int32 results for -128 to 127."""
 

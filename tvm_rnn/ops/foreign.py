@@ -36,7 +36,6 @@ class CFunction:
     scratch: tuple[tuple[DType, int], ...] = ()  # type and number of elements
 
 
-@dataclass(frozen=True, eq=False)
 class Foreign(Op):
     """(*inputs): a function whose C comes from elsewhere."""
 
@@ -49,7 +48,6 @@ class Foreign(Op):
         return self.role
 
 
-@dataclass(frozen=True, eq=False)
 class RelaxFunction(Foreign):
     #: In JSON. Its `main` takes the inputs that are not constant.
     module: str
@@ -68,7 +66,6 @@ class RelaxFunction(Foreign):
         return np.stack([run(sample) for sample in zip(*for_all_samples(operands), strict=True)])
 
 
-@dataclass(frozen=True, eq=False)
 class CustomKernel(Foreign):
     """Another package's C, in place of the nodes of `meaning`."""
 
@@ -142,6 +139,10 @@ def legalise(module_json: str) -> tvm.IRModule:
     return mod
 
 
+def tvm_tensor(array: Array) -> Any:
+    return tvm.runtime.tensor(np.array(array, order="C"))
+
+
 def tensor_type(ty: Any) -> TensorType:
     try:
         return TensorType(tuple(int(n.value) for n in ty.shape.values), DType.of(str(ty.dtype)))
@@ -170,12 +171,7 @@ def _module(inputs: Sequence[Value], body: Body) -> tvm.IRModule:
         x: relax.Var(f"x{i}", relax.TensorType(list(x.shape), str(x.dtype)))
         for i, x in enumerate(_variables(inputs))
     }
-    operands = [
-        relax.const(tvm.runtime.tensor(np.array(x.array, order="C")))
-        if x.is_constant
-        else params[x]
-        for x in inputs
-    ]
+    operands = [relax.const(tvm_tensor(x.array)) if x.is_constant else params[x] for x in inputs]
     builder = relax.BlockBuilder()
     with builder.function("main", list(params.values())):
         with builder.dataflow():
@@ -199,9 +195,7 @@ def _result(name: str, inputs: Sequence[Value], mod: tvm.IRModule) -> Value:
 def _evaluator(module_json: str) -> Callable[[Sequence[Array]], Array]:
     """Runs the module of a `foreign` node on this machine."""
     main = relax.VirtualMachine(tvm.compile(legalise(module_json), "llvm"), tvm.cpu())["main"]
-    return lambda arrays: main(
-        *(tvm.runtime.tensor(np.array(x, order="C")) for x in arrays)
-    ).numpy()
+    return lambda arrays: main(*map(tvm_tensor, arrays)).numpy()
 
 
 def _scan(compute: Callable[..., Any]) -> Callable[[Any, Any], Any]:

@@ -1,7 +1,6 @@
 """Gather and scatter. With constant indices they become views and joins wherever they can."""
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from tvm_rnn.ops.views import concat, move_axis, reshape, slice_axis, transpose,
 _MAX_RUNS = 8
 
 
-@dataclass(frozen=True, eq=False)
 class Indexing(Op):
     """It picks rows of its first operand by the second. A run fails if one is out of range."""
 

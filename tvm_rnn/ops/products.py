@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import MappingProxyType
 
 import numpy as np
@@ -23,7 +23,6 @@ from tvm_rnn.ops.quantised import Quantised
 MIN_DYNAMIC_RANGE = 1e-30
 
 
-@dataclass(frozen=True, eq=False)
 class Dense(Op):
     """(x, weights, addend): `x @ weights.T + addend`, in float32 or in plain int32.
 
@@ -85,7 +84,6 @@ class Dense(Op):
         return sum(sums[1:], sums[0]).within(-peak, peak)
 
 
-@dataclass(frozen=True, eq=False)
 class QuantisedDense(Dense, Quantised):
     """The bias is on the scale of the products. A float32 result is the real value."""
 
@@ -164,7 +162,6 @@ class QuantisedDense(Dense, Quantised):
         return self._finish(site, wide if once.all() else narrow)
 
 
-@dataclass(frozen=True, eq=False)
 class HybridDense(Dense):
     """Only the weights are int8. The input is quantised to 8 bits at run time."""
 

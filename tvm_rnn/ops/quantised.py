@@ -40,7 +40,6 @@ def centre(site: Site, x: Expr, zero_points: Array, operand: int) -> Expr:
     return x - site.parameter(f"{'ab'[operand]}_zero", zero_point)
 
 
-@dataclass(frozen=True, eq=False)
 class Quantised(Op):
     is_quantised = True
     stepwise_ranks: ClassVar[Mapping[str, int]] = {"scales": 1, "zero_points": 1}
@@ -91,7 +90,6 @@ class QuantisedElementwise(Quantised, Elementwise):
         return {*operands, self.dtype} <= {INT8, INT16}
 
 
-@dataclass(frozen=True, eq=False)
 class Convert(QuantisedElementwise, Saturating):
     """(x): the same real values in another type or quantisation."""
 

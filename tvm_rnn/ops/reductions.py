@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import MappingProxyType
 
 import numpy as np
@@ -22,7 +21,6 @@ from tvm_rnn.ops.quantised import Quant, centre
 from tvm_rnn.ops.views import reshape, transpose
 
 
-@dataclass(frozen=True, eq=False)
 class Reduce(Op):
     """(a, [b]): combines `a`, or the product of two tensors of one rank, over the first axes."""
 
@@ -64,7 +62,6 @@ def _step(site: Site, op: Elementwise, *operands: Expr) -> Expr:
     return (op.in_float if dtype.is_float else op.in_int32)(lanes, *operands)
 
 
-@dataclass(frozen=True, eq=False)
 class ReduceExtreme(Reduce):
     integer_form = IntegerForm.MOVEMENT
     is_maximum: bool
@@ -79,17 +76,13 @@ class ReduceExtreme(Reduce):
 
 class ReduceSum(Reduce):
     integer_form = IntegerForm.REDUCTION
-
-    @property
-    def combine(self) -> Elementwise:
-        return add
+    combine = add
 
     def bounds(self, node: Node, *operands: Range) -> Range | None:
         term = multiply.bounds(node, *operands) if len(operands) > 1 else operands[0]
         return Range(*(end * self.terms(node) for end in term))
 
 
-@dataclass(frozen=True, eq=False)
 class IntegerSum(ReduceSum):
     """In int32, of operands less their zero points."""
 
@@ -136,7 +129,6 @@ def reduce(
     return apply(op, [transpose(x, reduced + kept) for x in padded])[0]
 
 
-@dataclass(frozen=True, eq=False)
 class Softmax(Op):
     """(x): of `beta * x`, over the last axis. An integer result's scale follows from its type."""
 

@@ -15,7 +15,6 @@ from tvm_rnn.ir.operator import Op, TensorType
 from tvm_rnn.ops.views import Rearrangement, View, is_only_viewed, substitute, view, views_of
 
 
-@dataclass(frozen=True, eq=False)
 class Scan(Op):
     """(*states, *captured): a loop. It gives the final states, then the other results stacked."""
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from bisect import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -35,7 +35,6 @@ class Rearrangement(Op):
         return Range.of(*(end for part in parts for end in part))
 
 
-@dataclass(frozen=True, eq=False)
 class View(Rearrangement):
     """(x): the elements that the layout picks, which in a loop may move on every trip."""
 
@@ -62,7 +61,6 @@ class View(Rearrangement):
         return View(replace(self.layout, offset=offset, step=0, steps=1))
 
 
-@dataclass(frozen=True, eq=False)
 class Concat(Rearrangement):
     """(*parts): the parts joined along an axis."""
 

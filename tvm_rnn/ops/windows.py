@@ -20,7 +20,6 @@ from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.limits import check_shape
-from tvm_rnn.ops import indexing
 from tvm_rnn.ops.linear import Dynamic, Linear
 
 Pads = Sequence[tuple[int, int]]  # before and after, for each axis
@@ -70,7 +69,7 @@ def pad(x: Value, pads: Pads, value: float = 0, mode: str = "constant") -> Value
         else:
             order = np.pad(np.arange(x.shape[axis]), widths, mode)  # type: ignore[call-overload]
             ends = order[: widths[0]], order[len(order) - widths[1] :]
-            sides = [indexing.gather(x, constant(end), axis) for end in ends]
+            sides = [ops.gather(x, constant(end), axis) for end in ends]
         x = ops.concat([sides[0], x, sides[1]], axis)
     return x
 

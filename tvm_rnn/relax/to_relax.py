@@ -16,6 +16,7 @@ from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.ir.graph import Graph, Model, Node, Value
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.ir.operator import Op
+from tvm_rnn.ops.foreign import tvm_tensor
 
 #: Attributes of `main`: the ports and notes as JSON, and the power-on value of each state.
 INTERFACE_ATTR = "rnn_mcu.interface"
@@ -48,18 +49,14 @@ def to_relax(model: Model) -> tvm.IRModule:
     }
     attrs = {
         INTERFACE_ATTR: json.dumps(interface),
-        STATE_ATTR: [_tensor(state) for state in model.initial_state],
+        STATE_ATTR: [tvm_tensor(state) for state in model.initial_state],
     }
     writer.function("main", model.graph, names, attrs)
     return writer.builder.get()
 
 
-def _tensor(array: Any) -> Any:
-    return tvm.runtime.tensor(np.array(array, order="C"))
-
-
 def _attribute(array: Any) -> Any:
-    """Far quicker than `_tensor`, but not aligned as TVM's kernels want, which never read it."""
+    """Far quicker than `tvm_tensor`, but not aligned as TVM's kernels want, which never read it."""
     return from_dlpack(np.array(array, order="C"))
 
 
@@ -97,7 +94,7 @@ class _Writer:
         if not value.is_constant:
             return exprs[value]
         if value.digest not in self._constants:
-            self._constants[value.digest] = relax.const(_tensor(value.array))
+            self._constants[value.digest] = relax.const(tvm_tensor(value.array))
         if value.is_stepwise:
             return self._call(STEPWISE, [self._constants[value.digest]], {}, value)
         return self._constants[value.digest]

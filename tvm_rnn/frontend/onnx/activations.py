@@ -1,54 +1,52 @@
 """Activation functions, as operators and as options of the recurrent layers."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 
 from tvm_rnn import ops
-from tvm_rnn.frontend import activations
-from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, alike, converts
+from tvm_rnn.frontend.onnx.call import Call, alike, converts
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import composites, statistics
 
-
-@dataclass(frozen=True)
-class Activation:
-    function: Callable[..., Value]
-    defaults: Mapping[str, float] = field(default_factory=dict)  # of its parameters, in order
-
-    def bound(self, parameters: Sequence[float]) -> Callable[[Value], Value]:
-        return lambda x: self.function(x, *parameters)
-
-    def convert(self, call: Call) -> Value:
-        parameters = [call.option(name, default) for name, default in self.defaults.items()]
-        return self.function(call.floating(0), *parameters)
-
-
-#: Those that LSTM, GRU and RNN accept.
-RECURRENT = {
-    "Sigmoid": Activation(ops.sigmoid),
-    "Tanh": Activation(ops.tanh),
-    "Relu": Activation(lambda x: ops.clamp(x, 0, None)),
-    "LeakyRelu": Activation(activations.leaky_relu, {"alpha": 0.01}),
-    "ThresholdedRelu": Activation(activations.thresholded_relu, {"alpha": 1.0}),
-    "HardSigmoid": Activation(activations.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "Elu": Activation(composites.elu, {"alpha": 1.0}),
-    "Softsign": Activation(lambda x: ops.divide(x, ops.add(ops.absolute(x), 1))),
-    "Softplus": Activation(composites.softplus),
-    "Affine": Activation(activations.affine, {"alpha": 1.0, "beta": 0.0}),
-    "ScaledTanh": Activation(
+#: Those that LSTM, GRU and RNN accept. The keywords are their parameters, with the defaults.
+RECURRENT: dict[str, partial[Value]] = {
+    "Sigmoid": partial(ops.sigmoid),
+    "Tanh": partial(ops.tanh),
+    "Relu": partial(lambda x: ops.clamp(x, 0, None)),
+    "LeakyRelu": partial(composites.leaky_relu, alpha=0.01),
+    "ThresholdedRelu": partial(composites.thresholded_relu, alpha=1.0),
+    "HardSigmoid": partial(composites.hard_sigmoid, alpha=0.2, beta=0.5),
+    "Elu": partial(composites.elu, alpha=1.0),
+    "Softsign": partial(lambda x: ops.divide(x, ops.add(ops.absolute(x), 1))),
+    "Softplus": partial(composites.softplus),
+    "Affine": partial(composites.affine, alpha=1.0, beta=0.0),
+    "ScaledTanh": partial(
         lambda x, alpha, beta: ops.multiply(ops.tanh(ops.multiply(x, beta)), alpha),
-        {"alpha": 1.0, "beta": 1.0},
+        alpha=1.0,
+        beta=1.0,
     ),
 }
-_OPERATORS = {
+_OPERATORS: dict[str, partial[Value]] = {
     **{name: each for name, each in RECURRENT.items() if name not in ("Affine", "ScaledTanh")},
-    "Selu": Activation(composites.selu, {"alpha": 1.6732632, "gamma": 1.050701}),
-    "Celu": Activation(lambda x, alpha: composites.elu(x, alpha, alpha), {"alpha": 1.0}),
-    "HardSwish": Activation(activations.hard_swish),
-    "Swish": Activation(activations.swish, {"alpha": 1.0}),
-    "Mish": Activation(lambda x: ops.multiply(x, ops.tanh(composites.softplus(x)))),
+    "Selu": partial(composites.selu, alpha=1.6732632, gamma=1.050701),
+    "Celu": partial(lambda x, alpha: composites.elu(x, alpha, alpha), alpha=1.0),
+    "HardSwish": partial(composites.hard_swish),
+    "Swish": partial(composites.swish, alpha=1.0),
+    "Mish": partial(lambda x: ops.multiply(x, ops.tanh(composites.softplus(x)))),
 }
+
+
+@converts(" ".join(_OPERATORS))
+def _activation(call: Call) -> Value:
+    function = _OPERATORS[call.operator.kind]
+    parameters = {name: call.option(name, default) for name, default in function.keywords.items()}
+    return function(call.floating(0), **parameters)
+
+
+@converts("PRelu")
+def _prelu(call: Call) -> Value:
+    return composites.leaky_relu(*alike([call.floating(0), call.floating(1)]))
 
 
 @converts("Gelu")
@@ -77,9 +75,3 @@ def _normalised(function: Callable[[Value, int], Value], call: Call) -> Value:
     axis = call.axis(x, 1)
     rows = ops.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     return ops.reshape(function(rows, axis), x.shape)
-
-
-CONVERTERS |= {
-    **{name: activation.convert for name, activation in _OPERATORS.items()},
-    "PRelu": lambda call: activations.leaky_relu(*alike([call.floating(0), call.floating(1)])),
-}

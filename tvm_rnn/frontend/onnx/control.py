@@ -9,7 +9,6 @@ from tvm_rnn.frontend.onnx.deferred import Deferred, Dequantised, Item, tensor_o
 from tvm_rnn.frontend.onnx.reader import Body
 from tvm_rnn.frontend.shapes import checked_axis, flipped, require, require_count
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ops import indexing
 
 #: From the trip's number and the states, to the condition, the next states and further results.
 _Body = Callable[[Value, list[Item]], list[Item]]
@@ -102,7 +101,7 @@ def _scan(call: Call) -> tuple[Item, ...]:
     changing = _changing(body, body.inputs[:count], body.outputs)
 
     def trip(number: Value, current: list[Item]) -> list[Item]:
-        rows = [indexing.gather(x, number, axis) for x, axis in reads]
+        rows = [ops.gather(x, number, axis) for x, axis in reads]
         return [constant(True), *call.run(body, [*current, *rows])]
 
     states = [call.item(k) for k in range(count)]

@@ -14,7 +14,6 @@ from tvm_rnn.ir.dtypes import INT32, INT64
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Shape
 from tvm_rnn.limits import MAX_AXES
-from tvm_rnn.ops import indexing
 
 _rows = partial(shapes.flat_positions, from_end=True)
 
@@ -29,7 +28,7 @@ def _indices(call: Call) -> Value:
 @keeping_integers
 def _gather(call: Call, x: Value) -> Value:
     """A run fails if an index is out of range."""
-    return indexing.gather(x, _indices(call), call.axis(x, 0))
+    return ops.gather(x, _indices(call), call.axis(x, 0))
 
 
 def _grid(shape: Shape) -> list[Value]:
@@ -55,7 +54,7 @@ def _columns(indices: Value) -> list[Value]:
 @converts("GatherElements")
 @keeping_integers
 def _gather_elements(call: Call, x: Value) -> Value:
-    return indexing.gather(ops.reshape(x, [x.size]), _element_positions(call, x))
+    return ops.gather(ops.reshape(x, [x.size]), _element_positions(call, x))
 
 
 @converts("GatherND")
@@ -64,14 +63,14 @@ def _gather_nd(call: Call, x: Value) -> Value:
     indices = _indices(call)
     coordinates = _grid(indices.shape[:-1])[: call.option("batch_dims", 0)] + _columns(indices)
     depth = len(coordinates)
-    return indexing.gather(as_rows(x, depth), _rows(coordinates, x.shape[:depth]))
+    return ops.gather(as_rows(x, depth), _rows(coordinates, x.shape[:depth]))
 
 
 def _put(x: Value, indices: Value, rows: Value) -> Value:
     if not (x.is_constant and indices.is_constant and rows.is_constant):
-        return indexing.scatter(x, indices, rows)
+        return ops.scatter(x, indices, rows)
     result = x.array.copy()
-    order = indexing.checked(indices.array, len(result)).reshape(-1)
+    order = ops.checked(indices.array, len(result)).reshape(-1)
     result[order] = ops.reshape(rows, (indices.size, *x.shape[1:])).array
     return constant(result)
 
@@ -120,9 +119,9 @@ def _reverse_sequence(call: Call) -> Value:
     time = checked_axis(call.option("time_axis", 0), 2)
     require(call.option("batch_axis", 1) == 1 - time, "its batch and time axes must be 0 and 1")
     require(len(x.shape) > 1, f"its input has the shape {x.shape}")
-    lengths = indexing.within(lengths, 0, x.shape[time])
+    lengths = ops.within(lengths, 0, x.shape[time])
     coordinates = _grid(x.shape[:2])
     t, lengths = coordinates[time], shapes.reshape(lengths, coordinates[1 - time].shape)
     mirrored = ops.subtract(lengths, ops.add(t, 1))
     coordinates[time] = ops.select(ops.less(t, lengths), mirrored, t)
-    return indexing.gather(as_rows(x, 2), _rows(coordinates, x.shape[:2]))
+    return ops.gather(as_rows(x, 2), _rows(coordinates, x.shape[:2]))

@@ -10,26 +10,11 @@ import onnx
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.converters import register_all
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.inputs import InputOptions
 from tvm_rnn.frontend.loops import LoopImporter
-from tvm_rnn.frontend.onnx import (  # noqa: F401 (they register their converters)
-    activations,
-    arithmetic,
-    constants,
-    control,
-    convolution,
-    fallback,
-    gathering,
-    movement,
-    products,
-    quantised,
-    reader,
-    recurrent,
-    reductions,
-    resize,
-    sequences,
-)
+from tvm_rnn.frontend.onnx import reader
 from tvm_rnn.frontend.onnx.call import CONVERTERS as CONVERTERS
 from tvm_rnn.frontend.onnx.call import Call
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
@@ -39,6 +24,8 @@ from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
+
+register_all(__package__)
 
 #: None stands for the result of a node that was refused.
 Scope = ChainMap[str, Item | None]

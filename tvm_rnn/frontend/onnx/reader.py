@@ -19,7 +19,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.calls import expanded_size
+from tvm_rnn.frontend.import_budget import expanded_size
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, DType

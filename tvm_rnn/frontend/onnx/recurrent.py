@@ -20,8 +20,7 @@ from tvm_rnn.frontend.shapes import flipped, require, require_rank
 from tvm_rnn.ir.dtypes import FLOAT32, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
-from tvm_rnn.ops import indexing, linear
-from tvm_rnn.ops.scan import ScanBuilder
+from tvm_rnn.ops import linear
 
 # Positions among the operator's inputs.
 _X, _W, _R, _BIAS, _LENGTHS, _FIRST_STATE = range(6)
@@ -37,7 +36,7 @@ class _Direction:
 
     layer: _Layer
     number: int
-    scan: ScanBuilder
+    scan: ops.ScanBuilder
     activations: Sequence[cells.Activation]
 
     def vectors(self, position: int, what: str, count: int) -> list[Value]:
@@ -130,11 +129,8 @@ class _Layer:
             require(str(name).lower() in known, f"the activation {name} is not supported")
             activation = known[name.lower()]
             # Each takes the next unused number, if it needs one.
-            parameters = [
-                given[key].pop(0) if given[key] else default
-                for key, default in activation.defaults.items()
-            ]
-            functions.append(activation.bound(parameters))
+            parameters = {key: given[key].pop(0) for key in activation.keywords if given[key]}
+            functions.append(partial(activation, **parameters))
         return functions
 
     def _mask(self) -> Value | None:
@@ -146,7 +142,7 @@ class _Layer:
             lengths.shape == (self.batch,) and lengths.dtype in (INT32, INT64),
             f"its sequence_lens are not {self.batch} integers",
         )
-        lengths = indexing.within(lengths, 0, self.steps)
+        lengths = ops.within(lengths, 0, self.steps)
         if lengths.is_constant and lengths.array.min() == self.steps:
             return None
         times = constant(np.arange(self.steps).reshape(-1, 1, 1), INT32)
@@ -164,7 +160,7 @@ class _Layer:
         for direction in range(count):
             own = functions[direction * each : (direction + 1) * each]
             starts = [ops.take(state, 0, direction) for state in initial]
-            d = _Direction(self, direction, ScanBuilder(self.steps), own)
+            d = _Direction(self, direction, ops.ScanBuilder(self.steps), own)
             results.append(self._run(d, step, starts, mask))
         sequences, *finals = zip(*results, strict=True)
         y = ops.stack(sequences, 1)

@@ -10,7 +10,6 @@ from tvm_rnn.frontend.shapes import require, require_count
 from tvm_rnn.ir.dtypes import INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MAX_LIST_ITEMS
-from tvm_rnn.ops import indexing
 
 
 @converts("SequenceEmpty")
@@ -57,7 +56,7 @@ def _sequence_at(call: Call) -> Item:
     items = call.sequence(0)
     if positions := call.loops.counters.bounds(call.value(1)):
         require_count(positions, 1, "positions")
-        return indexing.gather(shapes.stack(items, 0), scalar(positions[0]))
+        return ops.gather(shapes.stack(items, 0), scalar(positions[0]))
     return items[_position(call, 1, len(items), len(items) - 1)]
 
 

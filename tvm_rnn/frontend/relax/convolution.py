@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.frontend.relax.fallback import if_float, through_tvm
+from tvm_rnn.frontend.relax.fallback import IN_FLOAT, through_tvm
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import linear, windows
-from tvm_rnn.relax.from_relax import Converter, ForeignCall
+from tvm_rnn.relax.from_relax import ForeignCall
 
 
 def _relayout(x: Value, source: str, target: str) -> Value:
@@ -33,6 +32,8 @@ def _window(call: ForeignCall, size: Sequence[int]) -> windows.Window:
     return windows.Window(size, [*map(int, attrs.strides)], [*map(int, attrs.dilation)], pads)
 
 
+@IN_FLOAT.register("nn.conv1d nn.conv2d", False)
+@IN_FLOAT.register("nn.conv1d_transpose nn.conv2d_transpose", True)
 def _convolution(transposed: bool, call: ForeignCall) -> Any:
     if not call.args[1].is_constant:
         return through_tvm(call)
@@ -49,6 +50,8 @@ def _convolution(transposed: bool, call: ForeignCall) -> Any:
     return _relayout(convolve(x, linear.Linear(weights), window), f"N{space}C", attrs.out_layout)
 
 
+@IN_FLOAT.register("nn.max_pool1d nn.max_pool2d", ops.maximum)
+@IN_FLOAT.register("nn.avg_pool1d nn.avg_pool2d", ops.add)
 def _pool(combine: ops.Elementwise, call: ForeignCall) -> Value:
     attrs, layout = call.attrs, f"N{_space(call)}C"
     x = _relayout(call.args[0], attrs.layout, layout)
@@ -64,13 +67,3 @@ def _pool(combine: ops.Elementwise, call: ForeignCall) -> Value:
         counted = stated.pads if attrs.count_include_pad else ()
         y = ops.divide(y, constant(windows.window_counts(x, window, counted), FLOAT32))
     return _relayout(y, layout, attrs.out_layout)
-
-
-_FLOAT: dict[str, Converter] = {
-    **{f"nn.conv{n}d": partial(_convolution, False) for n in (1, 2)},
-    **{f"nn.conv{n}d_transpose": partial(_convolution, True) for n in (1, 2)},
-    **{f"nn.max_pool{n}d": partial(_pool, ops.maximum) for n in (1, 2)},
-    **{f"nn.avg_pool{n}d": partial(_pool, ops.add) for n in (1, 2)},
-}
-
-CONVERTERS = {name: if_float(convert) for name, convert in _FLOAT.items()}

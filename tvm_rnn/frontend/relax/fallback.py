@@ -1,10 +1,11 @@
 """Operators with no `rnn.*` form, which are left to TVM's own C generator."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tvm
 
+from tvm_rnn.frontend.converters import Converters
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Value
@@ -17,6 +18,8 @@ _UNCHECKED = {
     *("index_put", "dynamic_strided_slice", "nn.nll_loss", "reverse_sequence"),
 }
 NUMBERS = (FLOAT32, *(each for each in DType if not each.is_float and each is not BOOL))
+#: The operators that run on our own kernels, by the types in which they do. TVM compiles the rest.
+IN_FLOAT, IN_NUMBERS, IN_NUMBERS_OR_BOOL, IN_ANY_TYPE = (Converters[Converter]() for _ in range(4))
 
 
 def tensors_in(args: Sequence[Any]) -> Iterator[Value]:
@@ -48,16 +51,3 @@ def through_tvm(call: ForeignCall) -> Value | list[Value]:
 
     results = foreign(call.name.rpartition(".")[2], tensors, body)
     return results if isinstance(call.expr.ty, tvm.ir.TupleType) else results[0]
-
-
-def if_float(convert: Converter) -> Converter:
-    """For our forms that are for float32 only. TVM compiles the rest."""
-    return if_typed((FLOAT32,), convert)
-
-
-def if_typed(dtypes: Container[DType], convert: Converter) -> Converter:
-    def either(call: ForeignCall) -> Any:
-        is_ours = all(x.dtype in dtypes for x in (*tensors_in(call.args), *call.results))
-        return convert(call) if is_ours else through_tvm(call)
-
-    return either

@@ -8,17 +8,11 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.frontend.reductions import mean, reduced
-from tvm_rnn.frontend.relax.fallback import NUMBERS, if_float, if_typed
+from tvm_rnn.frontend.relax.fallback import IN_FLOAT, IN_NUMBERS
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import statistics
-from tvm_rnn.relax.from_relax import Converter, ForeignCall
-
-
-def _reduce(reduction: Callable[[Value, list[int]], Value], call: ForeignCall) -> Value:
-    x, axes = call.args[0], call.attrs.axis
-    axes = list(range(len(x.shape))) if axes is None else [*map(int, axes)]
-    return ops.reshape(reduction(x, axes), call.results[0].shape)
+from tvm_rnn.relax.from_relax import ForeignCall
 
 
 def _variance(x: Value, axes: Sequence[int]) -> Value:
@@ -26,6 +20,17 @@ def _variance(x: Value, axes: Sequence[int]) -> Value:
         return ops.multiply(x, 0)
     centred = ops.subtract(x, statistics.mean([x], axes))
     return statistics.mean([centred, centred], axes)
+
+
+@IN_FLOAT.register("mean", mean)
+@IN_FLOAT.register("variance", _variance)
+@IN_NUMBERS.register("sum", partial(reduced, ops.add))
+@IN_NUMBERS.register("max", partial(reduced, ops.maximum))
+@IN_NUMBERS.register("min", partial(reduced, ops.minimum))
+def _reduce(reduction: Callable[[Value, list[int]], Value], call: ForeignCall) -> Value:
+    x, axes = call.args[0], call.attrs.axis
+    axes = list(range(len(x.shape))) if axes is None else [*map(int, axes)]
+    return ops.reshape(reduction(x, axes), call.results[0].shape)
 
 
 def _along(parameter: Value, x: Value, axes: Sequence[int]) -> Value:
@@ -40,6 +45,7 @@ def _gain_and_bias(y: Value, gain: Value, bias: Value, attrs: Any) -> Value:
     return ops.add(y, bias) if attrs.center else y
 
 
+@IN_FLOAT.register("nn.layer_norm")
 def _layer_norm(call: ForeignCall) -> Value:
     x, axes = call.args[0], [*map(int, call.attrs.axes)]
     gain, bias = (_along(parameter, x, axes) for parameter in call.args[1:])
@@ -47,6 +53,7 @@ def _layer_norm(call: ForeignCall) -> Value:
     return _gain_and_bias(y, gain, bias, call.attrs)
 
 
+@IN_FLOAT.register("nn.batch_norm")
 def _batch_norm(call: ForeignCall) -> list[Value]:
     require(not call.attrs.training, "it is in training mode; pass training=False")
     x, axes = call.args[0], [int(call.attrs.axis)]
@@ -56,18 +63,7 @@ def _batch_norm(call: ForeignCall) -> list[Value]:
     return [_gain_and_bias(y, gain, bias, call.attrs), *call.args[3:]]
 
 
-_FLOAT: dict[str, Converter] = {
-    "mean": partial(_reduce, mean),
-    "variance": partial(_reduce, _variance),
-    "nn.softmax": lambda call: statistics.softmax(call.args[0], int(call.attrs.axis)),
-    "nn.log_softmax": lambda call: statistics.log_softmax(call.args[0], int(call.attrs.axis)),
-    "nn.layer_norm": _layer_norm,
-    "nn.batch_norm": _batch_norm,
-}
-
-CONVERTERS = {
-    **{name: if_float(convert) for name, convert in _FLOAT.items()},
-    "sum": if_typed(NUMBERS, partial(_reduce, partial(reduced, ops.add))),
-    "max": if_typed(NUMBERS, partial(_reduce, partial(reduced, ops.maximum))),
-    "min": if_typed(NUMBERS, partial(_reduce, partial(reduced, ops.minimum))),
-}
+@IN_FLOAT.register("nn.softmax", statistics.softmax)
+@IN_FLOAT.register("nn.log_softmax", statistics.log_softmax)
+def _softmax(function: Callable[[Value, int], Value], call: ForeignCall) -> Value:
+    return function(call.args[0], int(call.attrs.axis))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
-from tvm_rnn.frontend import activations, functions
+from tvm_rnn.frontend import functions
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts, quant_of
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root, of_stored
@@ -44,9 +44,8 @@ def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool =
     if x.dtype == FLOAT32:
         return function(x)
     source, target = call.quants(0)
-    real = function(
-        constant((np.arange(-128, 128) - source.zero_point) * source.scale, FLOAT32)
-    ).array
+    inputs = (np.arange(-128, 128) - source.zero_point) * source.scale
+    real = function(constant(inputs, FLOAT32)).array
     with np.errstate(over="ignore"):
         scale = np.float32(target.scale)
         steps = np.trunc(real / scale) if truncates else real * (1 / scale)
@@ -63,7 +62,7 @@ def _gelu(call: Call) -> Value:
 @converts("HARD_SWISH")
 def _hard_swish(call: Call) -> Value:
     """float32."""
-    return activations.hard_swish(call.operand(0, _FLOAT))
+    return composites.hard_swish(call.operand(0, _FLOAT))
 
 
 @converts("POW")
@@ -85,9 +84,11 @@ def _abs(call: Call) -> Value:
         return ops.absolute(x)
     source, target = call.quants(0)
     factor = Multiplier.of(source.scale / target.scale)
-    return of_stored(
-        x, lambda q: requantise(ops.absolute(centred(q, source)), factor, target, x.dtype)
-    )
+
+    def formula(stored: Value) -> Value:
+        return requantise(ops.absolute(centred(stored, source)), factor, target, x.dtype)
+
+    return of_stored(x, formula)
 
 
 @converts("RSQRT")
@@ -121,7 +122,7 @@ def _leaky_relu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, alpha = call.operand(), call.option("Alpha")
     if x.dtype == FLOAT32:
-        return activations.leaky_relu(x, alpha)
+        return composites.leaky_relu(x, alpha)
     source, target = call.quants(0)
     below, above = source.scale * alpha / target.scale, source.scale / target.scale
 
@@ -138,7 +139,7 @@ def _prelu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
     if x.dtype == FLOAT32:
-        return activations.leaky_relu(x, call.value(1, _FLOAT))
+        return composites.leaky_relu(x, call.value(1, _FLOAT))
     source, slope, target = call.quants(0, 1)
     wide = centred(x, source)
     below = ops.multiply(wide, centred(call.value(1, [INT8, x.dtype]), slope))

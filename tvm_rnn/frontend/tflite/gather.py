@@ -18,7 +18,6 @@ from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.limits import check_shape
-from tvm_rnn.ops import indexing
 
 
 def _indices(call: Call, index: int) -> Value:
@@ -27,7 +26,7 @@ def _indices(call: Call, index: int) -> Value:
 
 def _take(x: Value, indices: Value, axis: int = 0) -> Value:
     require(not indices.is_constant or (indices.array >= 0).all(), "an index is out of range")
-    return indexing.gather(x, indices, axis, from_end=False)
+    return ops.gather(x, indices, axis, from_end=False)
 
 
 @converts("GATHER")
@@ -107,9 +106,9 @@ def _scatter_nd(call: Call) -> Value:
         )
         if len(np.unique(positions.array)) == positions.size:
             zeros = constant(np.zeros((count, width), updates.dtype))
-            return ops.reshape(indexing.scatter(zeros, positions, updates), shape)
+            return ops.reshape(ops.scatter(zeros, positions, updates), shape)
     # Updates of the same row add up.
-    positions = indexing.within(positions, 0, count - 1)
+    positions = ops.within(positions, 0, count - 1)
     rows = constant(np.arange(count).reshape(count, 1), INT32)
     hits = ops.equal(ops.reshape(positions, (positions.size, 1, 1)), rows)
     terms = [ops.cast(hits, updates.dtype), ops.reshape(updates, (positions.size, 1, width))]
@@ -125,9 +124,9 @@ def _update_slice(call: Call) -> Value:
     require(call.value(2).shape == (len(x.shape),), "it needs one start for each axis")
     room = constant([n - m for n, m in zip(x.shape, update.shape, strict=True)], INT32)
     require((room.array >= 0).all(), f"its update {update.shape} is larger than {x.shape}")
-    starts = ops.minimum(ops.clamp(indexing.saturated(_indices(call, 2)), 0, None), room)
+    starts = ops.minimum(ops.clamp(ops.saturated(_indices(call, 2)), 0, None), room)
     if starts.is_constant:
         return overwrite(x, update, starts.array.tolist())
     offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()
     positions = ops.add(constant(offsets, INT32), _flat_positions(starts, x.shape))
-    return ops.reshape(indexing.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)
+    return ops.reshape(ops.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)

@@ -4,31 +4,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.converters import register_all
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite import (  # noqa: F401 (they register their converters)
-    arithmetic,
-    block_cells,
-    control,
-    convolution,
-    dense,
-    division,
-    functions,
-    gather,
-    lists,
-    logic,
-    movement,
-    recurrent,
-    reductions,
-    spatial,
-    variables,
-)
 from tvm_rnn.frontend.tflite.call import CONVERTERS as CONVERTERS
 from tvm_rnn.frontend.tflite.call import is_quantised, quant_of
 from tvm_rnn.frontend.tflite.reader import Program, Tensor, read_program
 from tvm_rnn.frontend.tflite.sequences import is_time_major
 from tvm_rnn.frontend.tflite.walker import Walker
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
+
+register_all(__package__)
 
 _TRIAL_BATCH = 16
 

@@ -14,7 +14,6 @@ from tvm_rnn.frontend.tflite.scope import Item, TensorList
 from tvm_rnn.ir.dtypes import INT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.limits import MAX_LIST_ITEMS, check_shape
-from tvm_rnn.ops import indexing
 
 
 def _items(item: Item) -> Sequence[Value | None]:
@@ -59,7 +58,7 @@ def _get_item(call: Call) -> Value:
     if indices := call.counters.bounds(call.value(1)):
         require_count(indices, 1, "numbers for its index")
         rows = shapes.stack([item or _unset_item(call, 2) for item in items], 0)
-        return indexing.gather(rows, scalar(indices[0]), from_end=False)
+        return ops.gather(rows, scalar(indices[0]), from_end=False)
     return items[_checked(call.integer(1, "index"), len(items))] or _unset_item(call, 2)
 
 

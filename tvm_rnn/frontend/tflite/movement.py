@@ -21,7 +21,6 @@ from tvm_rnn.frontend.tflite.scope import Rows
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import common_shape
 from tvm_rnn.limits import check_shape
-from tvm_rnn.ops import indexing
 
 
 @converts("RESHAPE")
@@ -79,7 +78,7 @@ def _strided_slice(call: Call) -> Value:
             x, axis = shapes.stack([x], axis), axis + 1
         elif flagged("ShrinkAxis", position):
             index = scalar(0 if flagged("Begin", position) else begin)
-            x = indexing.gather(x, index, checked_axis(axis, len(x.shape)))
+            x = ops.gather(x, index, checked_axis(axis, len(x.shape)))
         else:
             require(stride, "a stride is zero")
             axis = checked_axis(axis, len(x.shape))
@@ -137,7 +136,7 @@ def _replace_rows(call: Call, head: Rows) -> Value:
     start, count = scalar(head.count), rows.shape[0]
     is_adjacent = ops.equal(scalar(tail.start), ops.add(start, count))
     call.counters.assumptions += [ops.less(scalar(-1), start), is_adjacent]
-    return indexing.scatter(x, positions(start, count), rows)
+    return ops.scatter(x, positions(start, count), rows)
 
 
 @converts("CONCATENATION")

@@ -88,14 +88,14 @@ def _rnn_cell(call: Call) -> Value:
 
 
 def _both_ways(
-    call: Call, auxiliary_at: int, weighted: bool, run: Callable[[list[Value], bool], Value]
+    call: Call, layer: Callable[..., Value], at: Sequence[object], auxiliary_at: int, weighted: bool
 ) -> list[Value]:
     """An auxiliary input with no weights of its own is the input of the backward direction."""
     x = call.operand(0, _FLOAT)
     auxiliary = [call.value(auxiliary_at, _FLOAT)] if _is_given(call, auxiliary_at) else []
     require(auxiliary or not weighted, "it has auxiliary weights, but no auxiliary input")
     inputs = [[x, *auxiliary]] * 2 if weighted else [[x], auxiliary or [x]]
-    outputs = [run(inputs[0], False), run(inputs[1], True)]
+    outputs = [layer(call, at[back], inputs[back], back) for back in (False, True)]
     return [ops.concat(outputs, -1)] if call.option("MergeOutputs") else outputs
 
 
@@ -106,22 +106,15 @@ def _is_given(call: Call, index: int) -> bool:
 @converts("BIDIRECTIONAL_SEQUENCE_LSTM")
 def _bidirectional_lstm(call: Call) -> list[Value]:
     """float32 and hybrid with every option."""
-
-    def run(inputs: list[Value], backward: bool) -> Value:
-        return _lstm(call, _LSTM_DIRECTIONS[backward], inputs, backward)
-
     weighted = _is_given(call, _LSTM_AUXILIARY_INPUT + 1 + cells.FORGET)
-    return _both_ways(call, _LSTM_AUXILIARY_INPUT, weighted, run)
+    return _both_ways(call, _lstm, _LSTM_DIRECTIONS, _LSTM_AUXILIARY_INPUT, weighted)
 
 
 @converts("BIDIRECTIONAL_SEQUENCE_RNN")
 def _bidirectional_rnn(call: Call) -> list[Value]:
     """float32 and hybrid with every option."""
-
-    def run(inputs: list[Value], backward: bool) -> Value:
-        return _rnn(call, [5, 11] if backward else [1, 10], inputs, backward)
-
-    return _both_ways(call, _RNN_AUXILIARY_INPUT, _is_given(call, _RNN_AUXILIARY_INPUT + 1), run)
+    weighted = _is_given(call, _RNN_AUXILIARY_INPUT + 1)
+    return _both_ways(call, _rnn, ([1, 10], [5, 11]), _RNN_AUXILIARY_INPUT, weighted)
 
 
 @converts("GRU")

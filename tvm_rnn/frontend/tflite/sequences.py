@@ -11,7 +11,6 @@ from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant
 from tvm_rnn.ops.linear import Linear
-from tvm_rnn.ops.scan import ScanBuilder
 
 #: From one row of each input and the states, to the step's output and the next states.
 Step = Callable[[list[Value], list[Value]], tuple[Value, Sequence[Value]]]
@@ -64,7 +63,7 @@ def over_time(
     steps, batch, _ = sequences[0].shape
     call.scope.context.loop_lengths.append(steps)
 
-    scan, initial = ScanBuilder(steps), [call.value(index) for index in states_at]
+    scan, initial = ops.ScanBuilder(steps), [call.value(index) for index in states_at]
     for state in initial:
         require(state.size and state.size % batch == 0, f"its state is not for a batch of {batch}")
         scan.add_state(ops.reshape(state, (batch, state.size // batch)))

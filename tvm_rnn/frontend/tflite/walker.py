@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.calls import expanded_size
-from tvm_rnn.frontend.import_budget import ImportBudget
+from tvm_rnn.frontend.import_budget import ImportBudget, expanded_size
 from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
