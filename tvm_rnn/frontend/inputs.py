@@ -23,6 +23,12 @@ class DeclaredInput:
     batch_axis: int | None = 0
 
     @property
+    def is_open(self) -> bool:
+        """In more than its batch size."""
+        lengths = enumerate(self.shape or ())
+        return self.shape is None or any(n < 0 and axis != self.batch_axis for axis, n in lengths)
+
+    @property
     def pattern(self) -> str:
         lengths = ["N" if n < 0 else str(n) for n in self.shape or ()]
         return "[N,...]" if self.shape is None else f"[{','.join(lengths)}]"
@@ -45,8 +51,8 @@ class InputOptions:
                     raise TvmRnnError(
                         f"{flag} names {name!r}, but the inputs are {', '.join(map(repr, names))}."
                     )
-        variable = [each for each in declared if each.name not in self.constants]
-        if unknown := [each for each in variable if self._needs_shape(each)]:
+        fixed = {*self.shapes, *self.constants}
+        if unknown := [each for each in declared if each.is_open and each.name not in fixed]:
             wanted = (f"{printable(each.name)}:{each.pattern}" for each in unknown)
             raise TvmRnnError(
                 f"dimensions are open in {', '.join(repr(each.name) for each in unknown)}. Pass "
@@ -59,13 +65,6 @@ class InputOptions:
             for each in declared
         ]
         return values, notes
-
-    def _needs_shape(self, declared: DeclaredInput) -> bool:
-        if declared.name in self.shapes:
-            return False
-        if declared.shape is None:
-            return True
-        return any(n < 0 and axis != declared.batch_axis for axis, n in enumerate(declared.shape))
 
     def _variable(self, declared: DeclaredInput, notes: list[str]) -> Value:
         shape = self._shape(declared, notes)

@@ -119,8 +119,8 @@ class Op:
 
     @property
     def caption(self) -> str:
-        """What reports call it."""
-        return self.name
+        """What reports call it: its attribute `role`, if it has one."""
+        return str(self.attributes.get("role", self.name))
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:

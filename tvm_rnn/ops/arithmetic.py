@@ -12,7 +12,7 @@ from tvm_rnn.code import requantise
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.code.lanes import Lanes
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, DType, Range
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT32, DType, Range
 from tvm_rnn.ir.graph import Array, Node, Value
 from tvm_rnn.ir.operator import IntegerForm, ZeroIf
 from tvm_rnn.ops.elementwise import Elementwise, Site
@@ -106,6 +106,7 @@ class Remainder(Arithmetic):
     """What a quotient that is rounded towards zero leaves. An integer zero leaves all."""
 
     name = "remainder"
+    libm_name = "fmod"
     blends = False
     stays_finite = False
 
@@ -125,11 +126,6 @@ class Remainder(Arithmetic):
         peak = INT32.limits.peak if b.low <= 0 <= b.high else max(-b.low, b.high) - 1
         rest = lanes.call("remainder", a, b)
         return rest.within(max(min(a.low, 0), -peak), min(max(a.high, 0), peak))
-
-    def in_wide(self, lanes: Lanes, dtype: DType, *operands: Expr) -> Expr:
-        if dtype is FLOAT64:
-            return lanes.libm("fmod", *operands)
-        return super().in_wide(lanes, dtype, *operands)
 
 
 class Extreme(Elementwise):
@@ -183,6 +179,7 @@ class Maximum(Extreme):
 
 class Absolute(Elementwise):
     name = "abs"
+    libm_name = "fabs"
     arity = 1
     compute = np.abs
     zero_if = ZeroIf.ALL
@@ -194,11 +191,6 @@ class Absolute(Elementwise):
     def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
         (x,) = operands
         return requantise.at_least(lanes, x, subtract.in_int32(lanes, Expr.number(0), x))
-
-    def in_wide(self, lanes: Lanes, dtype: DType, *operands: Expr) -> Expr:
-        if dtype is FLOAT64:
-            return lanes.libm("fabs", *operands)
-        return super().in_wide(lanes, dtype, *operands)
 
 
 add, subtract, multiply, divide, remainder = Add(), Subtract(), Multiply(), Divide(), Remainder()

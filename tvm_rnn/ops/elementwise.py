@@ -43,6 +43,8 @@ class Elementwise(Op):
     arity: ClassVar[int]
     #: Its meaning on arrays that broadcast.
     compute: ClassVar[Any]
+    #: The function of <math.h> that computes it in float64, in place of a routine.
+    libm_name: ClassVar[str | None] = None
 
     def __call__(self, first: Value, *others: Value | float) -> Value:
         """A number takes the type of the first operand."""
@@ -86,6 +88,8 @@ class Elementwise(Op):
 
     def in_wide(self, lanes: Lanes, dtype: DType, *operands: Expr) -> Expr:
         """In a type that lanes do not hold, such as int64. By default, a routine of its name."""
+        if dtype is FLOAT64 and self.libm_name:
+            return lanes.libm(self.libm_name, *operands)
         held = dtype if dtype in (FLOAT64, UINT64) else INT64
         y = lanes.call(f"{self.name}_{held}", *operands)
         return y if held is dtype or self.result_type(dtype) is BOOL else converted(y, dtype)

@@ -43,10 +43,6 @@ class Foreign(Op):
     stays_finite = False
     role: str
 
-    @property
-    def caption(self) -> str:
-        return self.role
-
 
 class RelaxFunction(Foreign):
     #: In JSON. Its `main` takes the inputs that are not constant.

@@ -34,10 +34,6 @@ class Dense(Op):
     role: str = field(default="dense", kw_only=True)
 
     @property
-    def caption(self) -> str:
-        return self.role
-
-    @property
     def is_rowwise(self) -> bool:
         """Whether a row of the result depends on no other row of the input."""
         return True

@@ -67,11 +67,8 @@ def from_relax(mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None
         )
     if INTERFACE_ATTR not in main.attrs:
         outputs = [f"output{i}" for i in range(len(graph.outputs))]
-        return Model(
-            graph,
-            [Port(str(param.name)) for param in main.params],
-            [Port(name) for name in (outputs if len(outputs) > 1 else ["output"])],
-        )
+        inputs = [Port(str(param.name)) for param in main.params]
+        return Model(graph, inputs, [*map(Port, outputs if len(outputs) > 1 else ["output"])])
     interface = json.loads(str(main.attrs[INTERFACE_ATTR]))
     return Model(
         graph,

@@ -33,7 +33,7 @@ def _pair(call: Call) -> list[Value]:
 @converts("GreaterOrEqual", lambda a, b: ops.less_equal(b, a))
 @converts("And", lambda a, b: ops.select(_truth(a), b, constant(False)))
 @converts("Or", lambda a, b: ops.select(_truth(a), constant(True), b))
-@converts("Xor", lambda a, b: _not(ops.equal(_truth(a), b)))
+@converts("Xor", lambda a, b: ops.equal(ops.equal(_truth(a), b), False))
 def _of_two(function: Callable[[Value, Value], Value], call: Call) -> Value:
     return function(*_pair(call))
 
@@ -128,10 +128,6 @@ def _truth(x: Value) -> Value:
     return x
 
 
-def _not(x: Value) -> Value:
-    return ops.equal(x, False)
-
-
 @converts("Where")
 def _where(call: Call) -> Value:
     condition, (a, b) = call.value(0), alike([call.value(1), call.value(2)])
@@ -172,6 +168,6 @@ CONVERTERS |= {
     "Abs": lambda call: ops.absolute(call.value(0)),
     "Sign": lambda call: composites.sign(call.value(0)),
     "Mean": lambda call: ops.divide(_combined(ops.add, call), len(call.items)),
-    "Not": lambda call: _not(_truth(call.value(0))),
+    "Not": lambda call: ops.equal(_truth(call.value(0)), False),
     "CastLike": lambda call: _cast_to(call, str(call.value(1).dtype)),
 }

@@ -33,7 +33,7 @@ def _permute_dims(call: ForeignCall) -> Value:
 
 
 @IN_ANY_TYPE.register("split")
-def _split(call: ForeignCall) -> Value | list[Value]:
+def _split(call: ForeignCall) -> list[Value]:
     axis = int(call.attrs.axis)
     return ops.split(call.args[0], axis, [part.shape[axis] for part in call.results])
 

@@ -10,7 +10,7 @@ from tflite import ActivationFunctionType as Activation
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts, quant_of
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, NUMBER_TYPES, PLAIN_TYPES, Call, converts
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import Quant, composites
@@ -53,7 +53,7 @@ def _clamp(x: Value, bounds: tuple[float | None, float | None], quant: Quant) ->
 
 
 def finish(call: Call, x: Value) -> Value:
-    quant = quant_of(call.result) if call.quants() else Quant()
+    quant = call.result.quant if call.quants() else Quant()
     return activate(x, call.option("FusedActivationFunction"), quant)
 
 
@@ -70,7 +70,7 @@ def operands(call: Call, dtypes: Sequence[DType], count: int = 2) -> list[Value]
 @converts("MAXIMUM", ops.maximum)
 def _binary(op: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
-    a, _ = inputs = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
+    a, _ = inputs = operands(call, NUMBER_TYPES)
     quants = call.quants(0, 1)
     if quants and isinstance(op, ops.Extreme):
         # The reference compares stored values, which is only right on one scale.
@@ -86,7 +86,7 @@ def _binary(op: ops.Elementwise, call: Call) -> Value:
 @converts("ADD_N")
 def _add_n(call: Call) -> Value:
     """float32, int8 and integers."""
-    parts = operands(call, (FLOAT32, INT8, *INTEGER_TYPES), len(call.operator.inputs) or 1)
+    parts = operands(call, (*PLAIN_TYPES, INT8), len(call.operator.inputs) or 1)
     if call.result.dtype != INT8:
         return reduce(ops.add, parts)
     *sources, target = call.quants(*range(len(parts)))
@@ -107,7 +107,7 @@ def centred(x: Value, quant: Quant, gain: int = 1) -> Value:
 @converts("SQUARED_DIFFERENCE")
 def _squared_difference(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
-    a, b = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
+    a, b = operands(call, NUMBER_TYPES)
     quants = call.quants(0, 1)
     if not quants:
         difference = ops.subtract(a, b)
@@ -128,11 +128,11 @@ def _squared_difference(call: Call) -> Value:
 @converts("SQUARE", lambda x: ops.multiply(x, x))
 def _of_plain_number(function: Callable[[Value], Value], call: Call) -> Value:
     """float32 and integers."""
-    return function(*operands(call, (FLOAT32, *INTEGER_TYPES), 1))
+    return function(*operands(call, PLAIN_TYPES, 1))
 
 
 def require_output(call: Call, expected: Quant) -> None:
-    found = quant_of(call.result)
+    found = call.result.quant
     require(
         math.isclose(found.scale, expected.scale, rel_tol=2e-3)
         and found.zero_point == expected.zero_point,
@@ -192,4 +192,4 @@ def _convert(call: Call) -> Value:
     types = (*ARITHMETIC_TYPES, UINT8)
     require(dtype in types, f"its output is {dtype}; supported: {', '.join(map(str, types))}")
     x = x if x.is_constant and dtype == FLOAT32 else call.value(0, types)
-    return ops.convert(x, call.quant(0), quant_of(call.result), dtype)
+    return ops.convert(x, call.quant(0), call.result.quant, dtype)

@@ -10,10 +10,6 @@ from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops.linear import Linear
 
 
-def _state(call: Call, index: int) -> Value:
-    return ops.opaque(call.value(index, [FLOAT32]))
-
-
 def _products(
     call: Call, h: Value, weights_at: int, bias_at: int, gates: int
 ) -> list[tuple[Value, Linear]]:
@@ -34,7 +30,7 @@ def _products(
 @converts("GRUBlockCell")
 def _gru(call: Call) -> list[Value]:
     """Flex or custom; float32."""
-    h = _state(call, 1)
+    h = ops.opaque(call.value(1, [FLOAT32]))
     reset, update = _products(call, h, 2, 4, 2)
     from_x, from_h = zip(update, reset, *_products(call, h, 3, 5, 1), strict=True)
     new = cells.gru(h, from_x, from_h, reset_after=False)
@@ -44,7 +40,7 @@ def _gru(call: Call) -> list[Value]:
 @converts("LSTMBlockCell")
 def _lstm(call: Call) -> list[Value]:
     """Flex or custom; float32, with peepholes, forget bias and clip."""
-    c, h = _state(call, 1), _state(call, 2)
+    c, h = (ops.opaque(call.value(index, [FLOAT32])) for index in (1, 2))
     products = zip((INPUT, CANDIDATE, FORGET, OUTPUT), _products(call, h, 3, 7, 4), strict=True)
     sums = {gate: ops.add(from_x, layer(h)) for gate, (from_x, layer) in products}
     sums[FORGET] = ops.add(sums[FORGET], call.option("forget_bias", 1.0))

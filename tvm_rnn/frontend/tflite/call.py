@@ -1,6 +1,5 @@
 """One operator of the file, as its converter sees it."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,37 +9,14 @@ from tvm_rnn.frontend.counters import Bound, Counters
 from tvm_rnn.frontend.shapes import expect, integers, require, require_count
 from tvm_rnn.frontend.tflite.reader import Operator, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Scope
-from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, UINT32, DType
+from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64, UINT32, DType
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant
 
 ARITHMETIC_TYPES = (FLOAT32, INT8, INT16)
-#: The integers that are plain numbers, never quantised.
-INTEGER_TYPES = (INT32, INT64, UINT32)
-
-
-def quant_of(tensor: Tensor) -> Quant:
-    if tensor.dtype.is_float:
-        return Quant()
-    name = f"tensor {tensor.name!r}"
-    require(tensor.dtype is not BOOL, f"{name} is {tensor.dtype}")
-    require(len(tensor.scales), f"{name} is {tensor.dtype} but has no scale")
-    require(len(set(tensor.scales)) == 1, f"{name} has a scale per channel, but is not a weight")
-    scale = float(tensor.scales[0])
-    zero_point = int(tensor.zero_points[0]) if len(tensor.zero_points) else 0
-    usable = math.isfinite(scale) and (scale > 0 or (scale == 0 and tensor.data is not None))
-    require(usable, f"{name} has the scale {scale}")
-    low, high = tensor.dtype.limits
-    require(low <= zero_point <= high, f"{name} has the zero point {zero_point}")
-    return Quant(scale, zero_point)
-
-
-def is_quantised(tensor: Tensor) -> bool:
-    return bool(tensor.dtype in (INT8, UINT8, INT16) and len(tensor.scales))
-
-
-def stored_zero(tensor: Tensor) -> int:
-    return quant_of(tensor).zero_point if is_quantised(tensor) else 0
+#: Plain numbers, which are never quantised.
+PLAIN_TYPES = (FLOAT32, INT32, INT64, UINT32)
+NUMBER_TYPES = (*ARITHMETIC_TYPES, INT32, INT64, UINT32)
 
 
 @dataclass(frozen=True)
@@ -97,7 +73,7 @@ class Call:
         return self.scope.context.loops.counters
 
     def quant(self, index: int) -> Quant:
-        return quant_of(self.tensor(index))
+        return self.tensor(index).quant
 
     def option(self, name: str, default: Any = 0) -> Any:
         return self.operator.options.get(name, default)
@@ -111,7 +87,7 @@ class Call:
         """Of these inputs and then the result, or nothing for an operator that is not quantised."""
         if self.result.dtype not in (INT8, INT16):
             return []
-        return [*map(self.quant, indices), quant_of(self.result)]
+        return [*map(self.quant, indices), self.result.quant]
 
 
 Converter = Callable[[Call], Item | Sequence[Item]]

@@ -79,23 +79,16 @@ def _transposed(call: Call) -> Value:
     return finish(call, windows.convolve_transposed(x, layer, replace(window, pads=pads)))
 
 
-def _pooled(call: Call) -> tuple[Value, Window]:
-    x = _image(call)
-    size = [call.option("FilterHeight"), call.option("FilterWidth")]
-    return x, _window(call, size, x.shape[1:3])
-
-
-@converts("MAX_POOL_2D")
-def _max_pool(call: Call) -> Value:
+@converts("MAX_POOL_2D", ops.maximum)
+@converts("AVERAGE_POOL_2D", ops.add)
+def _pool(combine: ops.Elementwise, call: Call) -> Value:
     """float32, int8 and int16x8."""
-    return finish(call, windows.pool(ops.maximum, *_pooled(call)))
-
-
-@converts("AVERAGE_POOL_2D")
-def _average_pool(call: Call) -> Value:
-    """float32, int8 and int16x8."""
-    x, window = _pooled(call)
-    total, counts = windows.pool(ops.add, x, window), windows.window_counts(x, window)
+    x, size = _image(call), [call.option("FilterHeight"), call.option("FilterWidth")]
+    window = _window(call, size, x.shape[1:3])
+    y = windows.pool(combine, x, window)
+    if combine is ops.maximum:
+        return finish(call, y)
+    counts = windows.window_counts(x, window)
     if x.dtype == FLOAT32:
-        return finish(call, ops.multiply(total, constant(1 / counts, FLOAT32)))
-    return finish(call, Int(total).over_rounding(Int.of(counts)).saturated(x.dtype))
+        return finish(call, ops.multiply(y, constant(1 / counts, FLOAT32)))
+    return finish(call, Int(y).over_rounding(Int.of(counts)).saturated(x.dtype))

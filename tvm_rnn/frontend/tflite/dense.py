@@ -1,6 +1,5 @@
 """Weights as the file stores them, and the converters of matrix products."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import finish
-from tvm_rnn.frontend.tflite.call import Call, converts, quant_of
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.ops import Quant
@@ -53,9 +52,7 @@ def linear_of(
         return replace(layer, mode=Dynamic(symmetric=not call.option("AsymmetricQuantizeInputs")))
     narrow_bias = bias_at is not None and call.has(bias_at) and call.tensor(bias_at).dtype == INT32
     round_once = x.dtype == INT16 and not narrow_bias
-    return replace(
-        layer, mode=Integer(call.quant(x_at), quant_of(call.result), x.dtype, round_once)
-    )
+    return replace(layer, mode=Integer(call.quant(x_at), call.result.quant, x.dtype, round_once))
 
 
 def _bias(call: Call, index: int | None, x: Value, rows: int) -> Array:
@@ -97,27 +94,22 @@ def _product(call: Call, a: Value, b: Value, bias: Value | None = None) -> Value
     """Of the first two inputs, where no matrix kernel applies."""
     require(a.dtype == b.dtype, f"a product of {a.dtype} and {b.dtype} needs one constant matrix")
     quants = call.quants(0, 1)
+    left, right, target = quants or [Quant()] * 3
+    factor = Multiplier.of(left.scale * right.scale / target.scale)
     if a.dtype == INT16:
         require(bias is None, "a product of two int16 tensors cannot have a bias")
-        return _int16_product(a, b, quants)
+        require(not any(q.zero_point for q in quants), "int16 tensors must have the zero point 0")
+        return _int16_product(a, b, factor)
     total = matmul(a, b, [quant.zero_point for quant in quants[:2]])
     if bias is not None:
         require(bias.dtype == total.dtype, f"its bias is {bias.dtype}, not {total.dtype}")
         total = ops.add(total, bias)
-    if not quants:
-        return total
-    return requantise(total, _factor(*quants), quants[-1], INT8)
+    return requantise(total, factor, target, INT8) if quants else total
 
 
-def _factor(left: Quant, right: Quant, target: Quant) -> Multiplier:
-    return Multiplier.of(left.scale * right.scale / target.scale)
-
-
-def _int16_product(a: Value, b: Value, quants: Sequence[Quant]) -> Value:
+def _int16_product(a: Value, b: Value, factor: Multiplier) -> Value:
     """Its sums need 64 bits, which only TVM's own C generator has."""
-    require(not any(q.zero_point for q in quants), "int16 tensors must have the zero point 0")
     matmul(a, b)  # checks the shapes
-    factor = _factor(*quants)
     bits = max(15 - int(factor.shift), 1)
 
     def body(_: Any, operands: list[Any]) -> Any:

@@ -7,7 +7,7 @@ from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.functions import function
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
-from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, converts
+from tvm_rnn.frontend.tflite.call import PLAIN_TYPES, Call, converts
 from tvm_rnn.frontend.tflite.integers import Int, of_stored, one_over_one_plus
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
@@ -15,7 +15,7 @@ from tvm_rnn.ops import Quant, composites
 
 
 def _operands(call: Call) -> list[Value]:
-    a, b = operands(call, (FLOAT32, *INTEGER_TYPES))
+    a, b = operands(call, PLAIN_TYPES)
     require(b.dtype == FLOAT32 or not b.is_constant or b.array.all(), "it divides by zero")
     return [a, b]
 

@@ -10,7 +10,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend import functions
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts, quant_of
+from tvm_rnn.frontend.tflite.call import NUMBER_TYPES, Call, converts
 from tvm_rnn.frontend.tflite.integers import Int, inverse_root, of_stored
 from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Value, constant
@@ -21,10 +21,15 @@ from tvm_rnn.ops.linear import requantise
 _FLOAT, _FLOAT_OR_INT8 = [FLOAT32], [FLOAT32, INT8]
 
 
-@converts("SIN COS FLOOR CEIL ROUND")
-def _through_tvm(call: Call) -> Value:
+@converts("HARD_SWISH", composites.hard_swish)
+@converts("SIN", partial(functions.function, "sin"))
+@converts("COS", partial(functions.function, "cos"))
+@converts("FLOOR", partial(functions.function, "floor"))
+@converts("CEIL", partial(functions.function, "ceil"))
+@converts("ROUND", partial(functions.function, "round"))
+def _float_only(function: Callable[[Value], Value], call: Call) -> Value:
     """float32."""
-    return functions.function(call.operator.name.lower(), call.operand(0, _FLOAT))
+    return function(call.operand(0, _FLOAT))
 
 
 @converts("CUMSUM")
@@ -59,12 +64,6 @@ def _gelu(call: Call) -> Value:
     return _tabulated(partial(composites.gelu, approximate=bool(call.option("Approximate"))), call)
 
 
-@converts("HARD_SWISH")
-def _hard_swish(call: Call) -> Value:
-    """float32."""
-    return composites.hard_swish(call.operand(0, _FLOAT))
-
-
 @converts("POW")
 def _power(call: Call) -> Value:
     """float32."""
@@ -79,7 +78,7 @@ def _power(call: Call) -> Value:
 @converts("ABS")
 def _abs(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
-    (x,) = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES), 1)
+    (x,) = operands(call, NUMBER_TYPES, 1)
     if not call.quants():
         return ops.absolute(x)
     source, target = call.quants(0)
@@ -114,7 +113,7 @@ def _two_slopes(call: Call, x: Value, below: Value, factors: tuple[float, float]
     """From int32: `below` times the first factor where `x` is negative, or `x` times the second."""
     sides = zip((below, x), factors, strict=True)
     y = Int(by_sign(x, *(ops.rescale(side, Multiplier.of(factor)) for side, factor in sides)))
-    return (y + quant_of(call.result).zero_point).saturated(call.result.dtype)
+    return (y + call.result.quant.zero_point).saturated(call.result.dtype)
 
 
 @converts("LEAKY_RELU")

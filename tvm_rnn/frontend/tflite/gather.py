@@ -5,15 +5,9 @@ import math
 import numpy as np
 
 from tvm_rnn import limits, ops
-from tvm_rnn.frontend.shapes import (
-    as_rows,
-    checked_axis,
-    flat_positions,
-    overwrite,
-    require,
-    require_rank,
-)
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.shapes import checked_axis, require, require_rank
+from tvm_rnn.frontend.tflite.call import NUMBER_TYPES, Call, converts
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Layout, Shape
@@ -79,7 +73,9 @@ def _flat_positions(coordinates: Value, shape: Shape) -> Value:
     *outer, depth = coordinates.shape
     require(depth <= len(shape), f"it has {depth} coordinates for the shape {shape}")
     columns = [ops.take(coordinates, -1, axis) for axis in range(depth)]
-    return ops.broadcast(flat_positions(columns, shape[:depth], from_end=False), tuple(outer))
+    return ops.broadcast(
+        shapes.flat_positions(columns, shape[:depth], from_end=False), tuple(outer)
+    )
 
 
 @converts("GATHER_ND")
@@ -87,13 +83,13 @@ def _gather_nd(call: Call) -> Value:
     """Any type. A run fails if an index is out of range."""
     x, coordinates = call.value(0), _indices(call, 1)
     positions = _flat_positions(coordinates, x.shape)
-    return _take(as_rows(x, coordinates.shape[-1]), positions)
+    return _take(shapes.as_rows(x, coordinates.shape[-1]), positions)
 
 
 @converts("SCATTER_ND")
 def _scatter_nd(call: Call) -> Value:
     """float32, int8, int16x8 and integers. A run fails if an index is out of range."""
-    coordinates, updates = _indices(call, 0), call.operand(1, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
+    coordinates, updates = _indices(call, 0), call.operand(1, NUMBER_TYPES)
     shape = tuple(call.integers(2, "shape"))
     check_shape(shape)
     positions, depth = _flat_positions(coordinates, shape), coordinates.shape[-1]
@@ -126,7 +122,7 @@ def _update_slice(call: Call) -> Value:
     require((room.array >= 0).all(), f"its update {update.shape} is larger than {x.shape}")
     starts = ops.minimum(ops.clamp(ops.saturated(_indices(call, 2)), 0, None), room)
     if starts.is_constant:
-        return overwrite(x, update, starts.array.tolist())
+        return shapes.overwrite(x, update, starts.array.tolist())
     offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()
     positions = ops.add(constant(offsets, INT32), _flat_positions(starts, x.shape))
     return ops.reshape(ops.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)

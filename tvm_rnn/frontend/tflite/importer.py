@@ -1,14 +1,13 @@
 """Import a TensorFlow Lite or circle model."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.converters import register_all
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.call import CONVERTERS as CONVERTERS
-from tvm_rnn.frontend.tflite.call import is_quantised, quant_of
 from tvm_rnn.frontend.tflite.reader import Program, Tensor, read_program
 from tvm_rnn.frontend.tflite.sequences import is_time_major
 from tvm_rnn.frontend.tflite.walker import Walker
@@ -66,7 +65,4 @@ def _sets_steps(
 
 
 def _port(tensor: Tensor) -> Port:
-    if not is_quantised(tensor):
-        return Port(tensor.name)
-    quant = quant_of(tensor)
-    return Port(tensor.name, quant.scale, quant.zero_point)
+    return Port(tensor.name, *astuple(tensor.quant)) if tensor.is_quantised else Port(tensor.name)

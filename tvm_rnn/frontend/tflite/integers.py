@@ -17,7 +17,7 @@ from tvm_rnn.ir.interpreter import evaluate
 
 @dataclass(frozen=True)
 class Int:
-    """An int32 tensor."""
+    """An int32 tensor. Constants fold, so one formula both fills a table and runs on the device."""
 
     value: Value
 
@@ -95,8 +95,7 @@ def of_stored(x: Value, formula: Callable[[Value], Value]) -> Value:
     """An element-wise formula. Of int8 it is run now on every input, and becomes a table."""
     if x.dtype != INT8:
         return formula(x)
-    every = Value((256,), INT8)
-    (table,) = evaluate(Graph([every], [formula(every)]), [np.arange(-128, 128)[None]])
+    (table,) = evaluate(Graph([], [formula(constant(np.arange(-128, 128), INT8))]), [])
     return ops.lookup(x, table[0])
 
 

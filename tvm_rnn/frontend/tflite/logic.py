@@ -6,17 +6,11 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require, where
 from tvm_rnn.frontend.tflite.arithmetic import centred
-from tvm_rnn.frontend.tflite.call import (
-    ARITHMETIC_TYPES,
-    INTEGER_TYPES,
-    Call,
-    converts,
-    is_quantised,
-)
+from tvm_rnn.frontend.tflite.call import NUMBER_TYPES, Call, converts
 from tvm_rnn.ir.dtypes import BOOL, UINT8, UINT16
 from tvm_rnn.ir.graph import Value, constant
 
-_TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, UINT8, UINT16, BOOL)
+_TYPES = (*NUMBER_TYPES, UINT8, UINT16, BOOL)
 
 
 @converts("EQUAL", ops.equal)
@@ -28,7 +22,7 @@ _TYPES = (*ARITHMETIC_TYPES, *INTEGER_TYPES, UINT8, UINT16, BOOL)
 def _compare(function: Callable[[Value, Value], Value], call: Call) -> Value:
     """float32, int8, int16x8, integers and bool."""
     pair = [call.value(0, _TYPES), call.value(1, [call.value(0).dtype])]
-    if is_quantised(call.tensor(0)):
+    if call.tensor(0).is_quantised:
         # The reference compares real values in units of 1/256, however fine the scales are.
         for index, quant in enumerate(map(call.quant, (0, 1))):
             pair[index] = ops.rescale(centred(pair[index], quant, 256), Multiplier.of(quant.scale))

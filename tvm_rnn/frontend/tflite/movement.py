@@ -9,14 +9,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.counters import positions, scalar, shifted
 from tvm_rnn.frontend.shapes import checked_axis, one_number, require, require_count
-from tvm_rnn.frontend.tflite.call import (
-    CONVERTERS,
-    Call,
-    converts,
-    is_quantised,
-    quant_of,
-    stored_zero,
-)
+from tvm_rnn.frontend.tflite.call import CONVERTERS, Call, converts
 from tvm_rnn.frontend.tflite.scope import Rows
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import common_shape
@@ -116,10 +109,9 @@ def _unpack(call: Call) -> list[Value]:
 def _parts(call: Call) -> list[Value]:
     """The inputs of a join, each on the scale of the result."""
     parts = [call.value(i, [call.result.dtype]) for i in range(len(call.operator.inputs))]
-    if not is_quantised(call.result):
+    if not call.result.is_quantised:
         return parts
-    target = quant_of(call.result)
-    return [ops.convert(x, call.quant(i), target, x.dtype) for i, x in enumerate(parts)]
+    return [ops.convert(x, call.quant(i), call.result.quant, x.dtype) for i, x in enumerate(parts)]
 
 
 def _replace_rows(call: Call, head: Rows) -> Value:
@@ -157,7 +149,7 @@ def _fill(call: Call) -> Value:
 @converts("ZEROS_LIKE")
 def _zeros_like(call: Call) -> Value:
     x = call.value(0)
-    return constant(np.full(x.shape, stored_zero(call.result), x.dtype))
+    return constant(np.full(x.shape, call.result.stored_zero, x.dtype))
 
 
 @converts("RANGE")

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,11 +14,13 @@ import numpy as np
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.problems import printable
+from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.custom_options import read_custom_options
-from tvm_rnn.frontend.tflite.tables import Flatbuffer, Table
-from tvm_rnn.ir.dtypes import UINT64, DType
+from tvm_rnn.frontend.tflite.tables import Table
+from tvm_rnn.ir.dtypes import BOOL, INT8, INT16, UINT8, UINT64, DType
 from tvm_rnn.ir.graph import Array, reachable
 from tvm_rnn.ir.layout import Shape
+from tvm_rnn.ops import Quant
 
 _NUMPY_TYPES = {str(each) for each in DType if each is not UINT64}
 #: How the flatbuffers library and NumPy report an offset, an index or a size that is wrong.
@@ -55,6 +58,30 @@ class Tensor:
         if self.type_name not in _NUMPY_TYPES:
             raise TvmRnnError(f"tensor {self.name!r} {self.defect}")
         return DType.of(self.type_name)
+
+    @property
+    def quant(self) -> Quant:
+        if self.dtype.is_float:
+            return Quant()
+        name = f"tensor {self.name!r}"
+        require(self.dtype is not BOOL, f"{name} is {self.dtype}")
+        require(len(self.scales), f"{name} is {self.dtype} but has no scale")
+        require(len(set(self.scales)) == 1, f"{name} has a scale per channel, but is not a weight")
+        scale = float(self.scales[0])
+        zero_point = int(self.zero_points[0]) if len(self.zero_points) else 0
+        usable = math.isfinite(scale) and (scale > 0 or (scale == 0 and self.data is not None))
+        require(usable, f"{name} has the scale {scale}")
+        low, high = self.dtype.limits
+        require(low <= zero_point <= high, f"{name} has the zero point {zero_point}")
+        return Quant(scale, zero_point)
+
+    @property
+    def is_quantised(self) -> bool:
+        return bool(self.dtype in (INT8, UINT8, INT16) and len(self.scales))
+
+    @property
+    def stored_zero(self) -> int:
+        return self.quant.zero_point if self.is_quantised else 0
 
 
 @dataclass(eq=False, slots=True)
@@ -179,8 +206,7 @@ class _Reader:
     """Many tables may point at the same bytes, so a file's size does not bound what it holds."""
 
     def __init__(self, schema: _Schema, content: bytes) -> None:
-        self._schema, self._content, self._file = schema, content, Flatbuffer(content)
-        self._model = self._file.table(0)
+        self._schema, self._content, self._model = schema, content, Table(content, 0, {})
         self._buffers = self._model.pointers(_BUFFERS)
         self._types = {n: name.lower() for n, name in _enum_names(schema, "TensorType").items()}
         self._option_kinds = _enum_names(schema, "BuiltinOptions")
@@ -223,11 +249,7 @@ class _Reader:
         return self._content[start:stop]
 
     def _integers(self, table: Table, field: int) -> tuple[int, ...]:
-        return (
-            tuple(memoryview(self._bytes(table, field, 4)).cast("i"))
-            if table.offsets[field]
-            else ()
-        )
+        return tuple(memoryview(self._bytes(table, field, 4)).cast("i"))
 
     def _numbers(self, table: Table | None, field: int, dtype: type[np.generic]) -> Array:
         if table is None or not table.offsets[field]:
@@ -241,7 +263,7 @@ class _Reader:
         return found
 
     def _operator_name(self, index: int) -> tuple[str, str | None]:
-        table = self._file.table(self._model.pointers(_OPERATOR_CODES)[index])
+        table = self._model.follow(self._model.pointers(_OPERATOR_CODES)[index])
         code = self._generated("OperatorCode", table)
         number = code.BuiltinCode() or code.DeprecatedBuiltinCode()  # circle's own are negative
         builtins = _enum_names(self._schema, "BuiltinOperator")
@@ -254,7 +276,7 @@ class _Reader:
         return name if operator in builtins.values() else operator, custom_code
 
     def _data(self, index: int, dtype: str, shape: Shape) -> Array | None:
-        buffer = self._file.table(self._buffers[index])
+        buffer = self._model.follow(self._buffers[index])
         if (start := buffer.number(_OFFSET, "<Q")) > 1:  # large models keep their data at the end
             stop = start + buffer.number(_SIZE, "<Q")
         else:

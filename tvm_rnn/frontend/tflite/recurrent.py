@@ -8,7 +8,7 @@ from tflite import ActivationFunctionType as Activation
 from tvm_rnn import ops
 from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, converts, quant_of
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.lstm_steps import UNIDIRECTIONAL, Positions, float_step, integer_step
 from tvm_rnn.frontend.tflite.sequences import gate_weights, over_time, squash
 from tvm_rnn.ir.dtypes import FLOAT32, INT16
@@ -29,9 +29,9 @@ def _lstm(call: Call, at: Positions, inputs: list[Value], backward: bool = False
             h, c = float_step(call, at, rows, *states)
             return h, (h, c)
         h, c = integer_step(call, rows[0], *states)
-        return ops.convert(h, call.quant(at.state), quant_of(call.result), h.dtype), (h, c)
+        return ops.convert(h, call.quant(at.state), call.result.quant, h.dtype), (h, c)
 
-    return over_time(call, step, inputs, [at.state, at.state + 1], _time_major(call), backward)
+    return over_time(call, step, inputs, [at.state, at.state + 1], backward)
 
 
 def _rnn(
@@ -49,11 +49,7 @@ def _rnn(
         h = squash(call, total)
         return h, [h]
 
-    return over_time(call, step, inputs, [first + 3], _time_major(call), backward)
-
-
-def _time_major(call: Call) -> bool:
-    return bool(call.option("TimeMajor"))
+    return over_time(call, step, inputs, [first + 3], backward)
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM")
@@ -135,8 +131,8 @@ def _circle_gru(call: Call) -> Value:
         return h, [h]
 
     # It also writes [time, 1, features] without setting time_major, which the state gives away.
-    time_major = _time_major(call) or (state.size == units and x.shape[1:2] == (1,))
-    y = over_time(call, step, [x], [5], time_major)
+    time_major = call.option("TimeMajor") or (state.size == units and x.shape[1:2] == (1,))
+    y = over_time(call, step, [x], [5], time_major=time_major)
     if call.option("ReturnSequences"):
         return y
     return ops.slice_axis(y, 0 if time_major else 1, slice(-1, None))

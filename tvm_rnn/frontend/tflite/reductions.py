@@ -11,14 +11,13 @@ from tvm_rnn.arithmetic.tables import int8_softmax_exponentials
 from tvm_rnn.frontend.reductions import mean, position, reduced
 from tvm_rnn.frontend.shapes import checked_axis, require, squeeze
 from tvm_rnn.frontend.tflite.arithmetic import finish, require_output
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, converts
+from tvm_rnn.frontend.tflite.call import NUMBER_TYPES, PLAIN_TYPES, Call, converts
 from tvm_rnn.frontend.tflite.integers import Int, logarithm
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, INT32, DType
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant, statistics
 from tvm_rnn.ops.linear import requantise
 
-_NUMBERS = (*ARITHMETIC_TYPES, *INTEGER_TYPES)
 _MIN_NORM = 1e-6
 
 
@@ -36,7 +35,7 @@ def _shaped(call: Call, y: Value, axes: Sequence[int]) -> Value:
 @converts("MEAN", True)
 def _sum(average: bool, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
-    x, axes = _operand(call, _NUMBERS)
+    x, axes = _operand(call, NUMBER_TYPES)
     count = math.prod(x.shape[axis] for axis in axes) if average else 1
     require(count, "it averages no elements")
     if not call.quants():
@@ -54,7 +53,7 @@ def _sum(average: bool, call: Call) -> Value:
 @converts("REDUCE_MIN", ops.minimum)
 def _extreme(combine: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
-    x, axes = _operand(call, _NUMBERS)
+    x, axes = _operand(call, NUMBER_TYPES)
     require(len(set(call.quants(0))) < 2, "its input and output must share scale and zero point")
     return _shaped(call, reduced(combine, x, axes), axes)
 
@@ -70,7 +69,7 @@ def _logical(combine: ops.Elementwise, call: Call) -> Value:
 @converts("REDUCE_PROD")
 def _product(call: Call) -> Value:
     """float32 and integers."""
-    x, axes = _operand(call, (FLOAT32, *INTEGER_TYPES))
+    x, axes = _operand(call, PLAIN_TYPES)
     return _shaped(call, reduced(ops.multiply, x, axes), axes)
 
 
@@ -78,7 +77,7 @@ def _product(call: Call) -> Value:
 @converts("ARG_MIN", ops.minimum)
 def _position(combine: ops.Elementwise, call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
-    x = call.value(0, _NUMBERS)
+    x = call.value(0, NUMBER_TYPES)
     axis = checked_axis(call.integer(1, "axis"), len(x.shape))
     return ops.cast(ops.take(position(combine, x, axis), axis, 0), call.result.dtype)
 

@@ -51,11 +51,11 @@ def over_time(
     step: Step,
     inputs: Sequence[Value],
     states_at: Sequence[int],
-    time_major: bool,
     backward: bool = False,
+    time_major: bool = False,
 ) -> Value:
     """The output of every step, laid out as the inputs are. Variable states are updated."""
-    order = (0, 1, 2) if time_major else (1, 0, 2)
+    order = (0, 1, 2) if time_major or call.option("TimeMajor") else (1, 0, 2)
     for x in inputs:
         require(len(x.shape) == 3 and x.size, f"its input has the shape {x.shape}, not three axes")
         require(x.shape[:2] == inputs[0].shape[:2], "its inputs differ in steps or batch size")

@@ -9,7 +9,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import round_half_away
 from tvm_rnn.frontend import shapes
 from tvm_rnn.frontend.shapes import one_number, require, require_rank
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, converts, stored_zero
+from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, converts
 from tvm_rnn.frontend.tflite.integers import Int
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -29,12 +29,8 @@ def _pads(call: Call, index: int, axes: int) -> list[tuple[int, int]]:
 def _pad(call: Call) -> Value:
     """Any type; constant widths and value."""
     x = call.value(0)
-    value = (
-        one_number(call.fixed(2, "value").array, "value")
-        if call.has(2)
-        else stored_zero(call.result)
-    )
-    return windows.pad(x, _pads(call, 1, len(x.shape)), value)
+    value = call.fixed(2, "value").array if call.has(2) else np.array(call.result.stored_zero)
+    return windows.pad(x, _pads(call, 1, len(x.shape)), one_number(value, "value"))
 
 
 @converts("MIRROR_PAD")
@@ -156,7 +152,7 @@ def _blocks(call: Call) -> list[int]:
 def _space_to_batch(call: Call) -> Value:
     blocks = _blocks(call)
     rank = len(blocks)
-    x = windows.pad(call.value(0), [(0, 0), *_pads(call, 2, rank)], stored_zero(call.result))
+    x = windows.pad(call.value(0), [(0, 0), *_pads(call, 2, rank)], call.result.stored_zero)
     space = [n // block for n, block in zip(x.shape[1:], blocks, strict=False)]
     rest = x.shape[rank + 1 :]
     split = [n for pair in zip(space, blocks, strict=True) for n in pair]

@@ -12,33 +12,26 @@ _SIGNED, _UNSIGNED, _SHORT = (struct.Struct(f"<{code}").unpack_from for code in 
 _MAX_FIELDS = 32  # more than any table of the schema has
 
 
-class Flatbuffer:
-    def __init__(self, content: bytes) -> None:
-        self.content = content
-        self._layouts: dict[int, tuple[int, ...]] = {}
-
-    def table(self, pointer: int) -> Table:
-        """The table that the offset at this position points to. That of the root is at 0."""
-        position = pointer + _UNSIGNED(self.content, pointer)[0]
-        vtable = position - _SIGNED(self.content, position)[0]
-        if vtable not in self._layouts:
-            if vtable < 0:
-                raise ValueError("a table is described before the file's start")
-            count = min(max(_SHORT(self.content, vtable)[0] // 2 - 2, 0), _MAX_FIELDS)
-            stated = struct.unpack_from(f"<{count}H", self.content, vtable + 4)
-            self._layouts[vtable] = stated + (0,) * (_MAX_FIELDS - count)
-        return Table(self, position, self._layouts[vtable])
-
-
 class Table:
     """A field that is left out reads as zero, empty or None."""
 
-    __slots__ = ("_content", "_file", "offsets", "position")
+    __slots__ = ("_content", "_layouts", "offsets", "position")
 
-    def __init__(self, file: Flatbuffer, position: int, offsets: tuple[int, ...]) -> None:
-        self._file, self._content = file, file.content
-        self.position = position
-        self.offsets = offsets  # of each field, or 0
+    def __init__(self, content: bytes, pointer: int, layouts: dict[int, tuple[int, ...]]) -> None:
+        """`pointer` is where its offset lies: 0 for the root. A file's tables share `layouts`."""
+        self._content, self._layouts = content, layouts
+        self.position: int = pointer + _UNSIGNED(content, pointer)[0]
+        vtable = self.position - _SIGNED(content, self.position)[0]
+        if vtable not in layouts:
+            if vtable < 0:
+                raise ValueError("a table is described before the file's start")
+            count = min(max(_SHORT(content, vtable)[0] // 2 - 2, 0), _MAX_FIELDS)
+            stated = struct.unpack_from(f"<{count}H", content, vtable + 4)
+            layouts[vtable] = stated + (0,) * (_MAX_FIELDS - count)
+        self.offsets = layouts[vtable]  # of each field, or 0
+
+    def follow(self, pointer: int) -> Table:
+        return Table(self._content, pointer, self._layouts)
 
     def number(self, field: int, code: str) -> int:
         """`code` is as for `struct`."""
@@ -47,7 +40,7 @@ class Table:
 
     def child(self, field: int) -> Table | None:
         offset = self.offsets[field]
-        return self._file.table(self.position + offset) if offset else None
+        return self.follow(self.position + offset) if offset else None
 
     def span(self, field: int, item_size: int) -> tuple[int, int]:
         """Where the items of a vector or a string start and stop."""
@@ -65,7 +58,7 @@ class Table:
         return range(*self.span(field, 4), 4)
 
     def children(self, field: int) -> Iterator[Table]:
-        return map(self._file.table, self.pointers(field))
+        return map(self.follow, self.pointers(field))
 
     def inline_bytes(self) -> bytes:
         """The table's own fields, without what they point to."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tvm_rnn.frontend.shapes import expect, require
-from tvm_rnn.frontend.tflite.call import Call, converts, stored_zero
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.reader import Operator, Subgraph, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Variable
 from tvm_rnn.ir.graph import Value, constant
@@ -63,7 +63,7 @@ def _read(call: Call) -> Value:
     variable, tensor = _variable(call), call.result
     if variable.current is None:
         if variable.power_on is None:
-            variable.power_on = np.full(tensor.shape, stored_zero(tensor), tensor.dtype)
+            variable.power_on = np.full(tensor.shape, tensor.stored_zero, tensor.dtype)
         variable.current = constant(variable.power_on)
         if variable.is_written:
             variable.start = variable.current = Value(*variable.current.type)

@@ -8,7 +8,11 @@ from tvm_rnn.frontend.import_budget import ImportBudget, expanded_size
 from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, CONVERTERS, Call
+from tvm_rnn.frontend.tflite.call import (
+    ARITHMETIC_TYPES,
+    CONVERTERS,
+    Call,
+)
 from tvm_rnn.frontend.tflite.reader import Operator, Program, Tensor
 from tvm_rnn.frontend.tflite.scope import Context, Item, Scope
 from tvm_rnn.ir.graph import Value

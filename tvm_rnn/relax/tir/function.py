@@ -134,9 +134,8 @@ class _Printer:
         # Only now: an exception that passes through structural_map corrupts TVM's heap.
         if self._needs_runtime:
             raise TvmRnnError("it needs TVM's runtime")
-        if unusual := self._dtypes - {
-            str(each) for each in DType if each not in (FLOAT16, FLOAT64)
-        }:
+        usual = {str(each) for each in DType if each not in (FLOAT16, FLOAT64)}
+        if unusual := self._dtypes - usual:
             raise TvmRnnError(f"it computes in {min(unusual)}, which is not supported")
         function = tirx.PrimFunc(
             list(self._pointers.values()), body, ir.TupleType([]), self._function.attrs
