@@ -113,10 +113,10 @@ def _int16_product(a: Value, b: Value, factor: Multiplier) -> Value:
     bits = max(15 - int(factor.shift), 1)
 
     def body(_: Any, operands: list[Any]) -> Any:
-        op, wide = relax.op, partial(relax.const, dtype=INT64)
-        total = op.multiply(op.matmul(*operands, INT64), wide(int(factor.short_mantissa)))
+        op, wide = relax.op, partial(relax.const, dtype=str(INT64))
+        total = op.multiply(op.matmul(*operands, str(INT64)), wide(int(factor.short_mantissa)))
         y = op.right_shift(op.add(op.right_shift(total, wide(bits - 1)), wide(1)), wide(1))
-        return op.astype(op.maximum(op.minimum(y, wide(2**15 - 1)), wide(-(2**15))), INT16)
+        return op.astype(op.maximum(op.minimum(y, wide(2**15 - 1)), wide(-(2**15))), str(INT16))
 
     return foreign("matmul", [a, b], body)[0]
 
