@@ -316,6 +316,7 @@ def test_what_has_no_float64_form_computes_in_float32(tmp_path):
         net = Net()
         x = cast(net, net.input((4, 1, 3)), "double" if dtype == "f8" else "float")
         x = net.Conv(x, net.random(1, 1, 2).astype(dtype))
+        x = net.MaxPool(x, kernel_shape=[2], pads=[1, 0])
         weights = (net.random(1, 15, n).astype(dtype) for n in (2, 5))
         y = net.Softmax(net.GRU(x, *weights, hidden_size=5))
         y = net.LayerNormalization(y, net.random(5).astype(dtype), epsilon=0.1)

@@ -16,7 +16,6 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.limits import check_shape
@@ -159,7 +158,7 @@ def _phase(
 
 def pool(combine: ops.Elementwise, x: Value, window: Window) -> Value:
     """The `maximum` or `add` over each window, without its padding. Integer sums are int32."""
-    lowest = -math.inf if x.dtype == FLOAT32 else np.iinfo(x.dtype).min
+    lowest = -math.inf if x.dtype.is_float else x.dtype.limits.low
     patches = windows(x, window, lowest if combine is ops.maximum else 0)
     return ops.reduce(combine, [patches], range(-len(window.size) - 1, -1))
 
