@@ -112,8 +112,9 @@ def test_the_c_stands_alone_and_has_no_doubles(tmp_path, compiler):
     head = "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n#define RNN_KERNEL\n"
     head += "#define RNN_NO_UNROLL\n#define RNN_STRIDED_LOOP\n#define RNN_UNFUSED(x) (x)\n"
     bodies = [body for body, _ in CASES.values()] + [lambda x: x]
-    functions = (compile_foreign(function_of(b)).define(f"f{i}") for i, b in enumerate(bodies))
-    text = "".join(print_function(function, "") for function in functions)
+    functions = [compile_foreign(function_of(b)).define(f"f{i}") for i, b in enumerate(bodies)]
+    text = "".join(table.text() for function in functions for table in function.tables)
+    text += "".join(print_function(function, "") for function in functions)
     (tmp_path / "f.c").write_text(head + text)
     flags = [*STRICT, "-Wdouble-promotion", "-Wframe-larger-than=256"]
     call([*compiler, *flags, "-c", tmp_path / "f.c", "-o", tmp_path / "f.o"])
