@@ -6,6 +6,8 @@ module into that form and applies them. The pattern builders exported here are f
 a cell of their own; every submodule is private.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 from tvm.relax.backend import pattern_registry

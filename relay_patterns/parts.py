@@ -4,6 +4,8 @@ TVM's matcher does not revisit a choice between alternatives. So the patterns on
 shape, with a fresh wildcard for each operand, and a check then says whether the operands agree.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,5 +1,7 @@
 """What the compiler made of a model."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -13,6 +13,7 @@ from model_generators.tflite.models import recurrent_model
 from tests.support import oracles
 from tests.support.harness import assert_same, check, compile_to, needs_arm
 from tvm_rnn.driver.choose.lookup import Lookup
+from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.lower.schedule.workloads import Decision, MatvecWorkload
 from tvm_rnn.support.files import data_directory
 from tvm_rnn.targets.variants import CURVE_METHODS, PASS_VERSION, VARIANTS
@@ -133,7 +134,7 @@ def test_the_last_configuration_has_every_unusual_setting(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
 def test_the_curves_with_small_tables_on_every_input(tmp_path, monkeypatch, dtype):
-    knob, (_, methods) = next(item for item in CURVE_METHODS.items() if dtype in item[1][0])
+    knob, (_, methods) = next(item for item in CURVE_METHODS.items() if DType(dtype) in item[1][0])
     choosing(monkeypatch, lambda space: next(c for c in space if c.get(knob) == methods[-1]))
     graph, results, x = Graph(), [], np.linspace(-30, 30, 4001, dtype="f")
     if dtype != "float32":

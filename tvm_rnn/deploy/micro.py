@@ -1,5 +1,7 @@
 """Projects that a user keeps: creating, building, flashing and running them, a step at a time."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shutil

@@ -1,5 +1,7 @@
 """The Project API templates that come with this package."""
 
+from __future__ import annotations
+
 from pathlib import Path
 
 from tvm_rnn.errors import TvmRnnError

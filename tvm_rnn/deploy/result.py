@@ -1,5 +1,7 @@
 """What running an archive gives back."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal

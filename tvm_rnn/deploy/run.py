@@ -1,5 +1,7 @@
 """Running an archive on a board, and measuring it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,5 +1,7 @@
 """The whole pipeline, from a model to an archive."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields

@@ -1,5 +1,7 @@
 """Add an archive's model to a directory that a firmware project builds."""
 
+from __future__ import annotations
+
 import os
 import re
 from dataclasses import dataclass

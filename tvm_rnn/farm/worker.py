@@ -1,5 +1,7 @@
 """The worker: it keeps one board on offer at the tracker, and starts a process for each job."""
 
+from __future__ import annotations
+
 import contextlib
 import ipaddress
 import json

@@ -1,5 +1,7 @@
 """Recognise a model file by its content, and import it."""
 
+from __future__ import annotations
+
 import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,5 +1,7 @@
 """Compile a model as far as its C, and say what it would take."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path

@@ -1,5 +1,7 @@
 """What inspecting a model gives back. Sizes are in bytes, and costs are for one invocation."""
 
+from __future__ import annotations
+
 from dataclasses import asdict, dataclass
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Reading what a Model Library Format archive says about its model."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import math

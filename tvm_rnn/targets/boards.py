@@ -1,5 +1,7 @@
 """The stock boards and users' board files, for the compiler and the Project API servers alike."""
 
+from __future__ import annotations
+
 import json
 import os
 import re

@@ -1,5 +1,7 @@
 """What a run of the tuner found."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """`tune_model`: from a model and a board to a file of records."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import os

@@ -1,5 +1,7 @@
 """What validating a model gives back."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 from tvm_rnn.deploy.result import RunResult

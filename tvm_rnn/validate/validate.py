@@ -1,5 +1,7 @@
 """Compile, run on a board, and compare with the reference."""
 
+from __future__ import annotations
+
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping

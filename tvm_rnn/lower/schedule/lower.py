@@ -104,7 +104,10 @@ class _Lowering:
         for group in groups:
             node = group[0]
             if is_pass_node(node):
-                if members := [member for member in group if member not in self._addends]:
+                members = [member for member in group if member not in self._addends]
+                if all(type(x.op) is ops.Dense and x.output.dtype.is_float for x in members):
+                    self._plain_products(members)
+                else:
                     self._pass(members)
             else:
                 self._single[type(node.op)](node)
@@ -150,8 +153,6 @@ class _Lowering:
         return Ref(ref.buffer, ref.layout.broadcast(shape))
 
     def _pass(self, nodes: list[Node]) -> None:
-        if all(type(node.op) is ops.Dense and node.output.dtype.is_float for node in nodes):
-            return self._plain_products(nodes)
         shape, members = nodes[0].output.shape, set(nodes)
         reads: dict[Value, Ref] = {}
         for node in nodes:

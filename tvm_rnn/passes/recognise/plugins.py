@@ -1,5 +1,7 @@
 """Cells that other packages add, through the entry-point group `tvm_rnn.cells`."""
 
+from __future__ import annotations
+
 import re
 import textwrap
 from collections.abc import Callable, Mapping
