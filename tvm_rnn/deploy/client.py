@@ -52,13 +52,14 @@ class ServerInfo:
 
 
 class ProjectClient:
-    """The methods of one running server."""
+    """The methods of the running server of `directory`, a template or a generated project."""
 
-    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self._requests, self._replies = requests, replies
+    def __init__(self, directory: Path, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self.directory, self._requests, self._replies = directory, requests, replies
         self._id = 0
+        self.info = self.query_info()  # which a server may expect first
 
-    def info(self) -> ServerInfo:
+    def query_info(self) -> ServerInfo:
         info = self.call("server_info_query", tvm_version=_TVM_VERSION)
         try:
             if info["protocol_version"] != _PROTOCOL_VERSION:
@@ -148,7 +149,7 @@ def start_server(directory: Path) -> Iterator[ProjectClient]:
         raise ServerError(
             "building and running firmware needs Linux or macOS. On Windows, use WSL."
         )
-    command, directory = _server_command(directory), directory.absolute()
+    command = _server_command(directory)
     server_reads, client_writes = os.pipe()
     client_reads, server_writes = os.pipe()
     requests, replies = os.fdopen(client_writes, "wb"), os.fdopen(client_reads, "rb")
@@ -168,14 +169,17 @@ def start_server(directory: Path) -> Iterator[ProjectClient]:
         finally:
             os.close(server_reads)
             os.close(server_writes)
-        yield ProjectClient(requests, replies)
+        yield ProjectClient(directory, requests, replies)
     finally:
         # Closing the pipes is what tells a server to stop.
         with contextlib.suppress(BrokenPipeError):
             requests.close()
         replies.close()
         if server is not None:
-            _wait_for_exit(server)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(_EXIT_WAIT_SECONDS)
+            server.kill()  # which does nothing once it has ended
+            server.wait()
 
 
 def _server_command(directory: Path) -> list[str]:
@@ -197,11 +201,3 @@ def _server_environment(directory: Path) -> dict[str, str]:
         search = [os.environ.get("PYTHONPATH"), str(data_directory("project_api"))]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
     return environment
-
-
-def _wait_for_exit(server: subprocess.Popen[bytes]) -> None:
-    try:
-        server.wait(_EXIT_WAIT_SECONDS)
-    except subprocess.TimeoutExpired:
-        server.kill()
-        server.wait()

@@ -1,9 +1,10 @@
 """Projects that a user keeps: creating, building, flashing and running them, a step at a time."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,31 +12,20 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from tvm_rnn.deploy import replacement
 from tvm_rnn.deploy.client import ProjectClient, ServerInfo, start_server
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_model
 from tvm_rnn.deploy.options import Option, OptionValues, checked_values, options_of
 from tvm_rnn.deploy.platforms import PLATFORMS, template_directory
-from tvm_rnn.deploy.project import Progress, Project, no_progress
-from tvm_rnn.deploy.replacement import (
-    MANIFEST,
-    SETTINGS,
-    has_build,
-    read_manifest,
-    read_record,
-    require_replaceable,
-    scratch_place,
-    update_build,
-    update_project,
-    vacated,
-)
+from tvm_rnn.deploy.project import Project
 from tvm_rnn.deploy.result import LayerCost, RunResult
 from tvm_rnn.deploy.unrecorded import infer_manifest
-from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.errors import TvmRnnError, on_os_error
 from tvm_rnn.package.archive import read_archive
+from tvm_rnn.support.files import scratch_path
+from tvm_rnn.support.progress import Progress, no_progress
 from tvm_rnn.targets.boards import find_board
-
-__all__ = ["build_project", "create_project", "flash_project", "run_project"]
 
 #: What our own servers record of a finished build.
 _BUILD_OPTIONS = "build/options.json"
@@ -78,8 +68,8 @@ def create_project(
     project, source = Path(os.path.realpath(project_dir)), Path(archive)
     given = dict(project_options or {})
     if os.path.lexists(project):
-        with _reporting(project):
-            require_replaceable(project, force)
+        with _writing_to(project):
+            replacement.require_replaceable(project, force)
     if template.resolve() in project.parents:
         raise TvmRnnError(f"{project} is inside the template. Choose another directory.")
     if platform is not None:
@@ -91,19 +81,18 @@ def create_project(
 
     options = checked_values(template_options(template), given, "generate_project")
     source = source.resolve()
-    with _reporting(project), scratch_place() as fresh:
+    with _writing_to(project), scratch_path() as fresh:
         if platform is None:
             _generate_in_place(template, source, project, options, fresh)
         else:
             _generate(template, source, fresh, options)
-        if (recorded := read_manifest(project / MANIFEST)) is None:
+        if (recorded := replacement.read_manifest(project / replacement.MANIFEST)) is None:
             recorded = infer_manifest(project, template, options)
-        update_project(project, fresh, recorded)
+        replacement.update_project(project, fresh, recorded)
 
 
 def _generate(template: Path, archive: Path, project: Path, options: Mapping[str, object]) -> None:
     with start_server(template) as server:
-        server.info()  # which a server may expect first
         server.generate(archive, project, options)
     with _generated(project):
         pass  # its server starts, and takes itself for a generated project
@@ -116,20 +105,14 @@ def _generate_in_place(
     for needed, role in ((Path.cwd(), "the current directory"), (template, "the template")):
         if needed.resolve().is_relative_to(project):
             raise TvmRnnError(f"replacing {project} would move {role}. Use one outside it.")
-    with vacated(project, destination) as old:
+    with replacement.vacated(project, destination) as old:
         if old and archive.is_relative_to(project):
             archive = old / archive.relative_to(project)
         _generate(template, archive, project, options)
 
 
-@contextlib.contextmanager
-def _reporting(directory: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TvmRnnError(
-            f"cannot write to {directory}: {error.strerror or error}. Choose another directory."
-        ) from error
+def _writing_to(directory: Path) -> contextlib.AbstractContextManager[None]:
+    return on_os_error(f"cannot write to {directory}", "Choose another directory.")
 
 
 def build_project(
@@ -157,18 +140,17 @@ def build_project(
     TvmRnnError
         For an unusable project or option, a missing tool, or a failed build.
     """
-    build = Path(project_dir, "build")
-    with _generated(Path(project_dir), platform) as (_, info):
-        options = checked_values(info.options, project_options or {}, "build")
-    if has_build(Path(project_dir)) and not force:
+    project, build = Path(project_dir), Path(project_dir, "build")
+    with _generated(project, platform) as server:
+        options = checked_values(server.info.options, project_options or {}, "build")
+    if replacement.has_build(project) and not force:
         raise TvmRnnError(f"there is already a build in {project_dir}. Add -f to build again.")
-    with _reporting(build), scratch_place() as fresh:
+    with _writing_to(build), scratch_path() as fresh:
         # In this order the server has stopped, even when interrupted, before `build` is restored.
-        with vacated(build, fresh), start_server(Path(project_dir)) as server:
-            server.info()  # which a server may expect first
+        with replacement.vacated(build, fresh), start_server(project) as server:
             server.build(options)
         if fresh.is_dir():
-            update_build(Path(os.path.realpath(build)), fresh)
+            replacement.update_build(Path(os.path.realpath(build)), fresh)
 
 
 def flash_project(
@@ -193,9 +175,9 @@ def flash_project(
     TvmRnnError
         For an unusable project or option, a missing tool, or a board that cannot be reached.
     """
-    with _generated(Path(project_dir), platform) as (server, info):
-        _require_build(Path(project_dir), info)
-        server.flash(checked_values(info.options, project_options or {}, "flash"))
+    with _generated(Path(project_dir), platform) as server:
+        _require_build(server)
+        server.flash(checked_values(server.info.options, project_options or {}, "flash"))
 
 
 def run_project(
@@ -230,50 +212,44 @@ def run_project(
         For an unusable project, input or option, or firmware that does not answer or crashes.
     """
     directory, plan = Path(project_dir), Plan(time, profile, repeat, number)
-    with _generated(directory) as (server, info):
-        settings = read_record(directory / SETTINGS)
+    with _generated(directory) as server:
+        settings = replacement.read_record(directory / replacement.SETTINGS)
         _refuse_demo(directory, settings)
-        _require_build(directory, info)
+        _require_build(server)
         methods = ["open_transport", "flash"] if profile else ["open_transport"]
-        options = checked_values(info.options, project_options or {}, *methods)
+        options = checked_values(server.info.options, project_options or {}, *methods)
         if profile and "layer_hooks" not in options:
             raise TvmRnnError(f"{directory} has no option layer_hooks. Run it without profiling.")
-        archive = read_archive(directory / info.archive)
+        archive = read_archive(directory / server.info.archive)
         feed = load_feed(archive, inputs, fill_mode, plan)
-        board = settings.get("board", info.platform)
-        project = Project(archive, directory, server, options, board, progress or no_progress)
-
-        built_with = read_record(directory / _BUILD_OPTIONS)
-        hooked = bool(built_with.get("layer_hooks"))
-        result = measure_model(project, project.connect(), feed, plan, layer_hooks=hooked)
-        if profile and not hooked:
-            result = replace(result, layers=_profile_a_copy(project, built_with, feed, plan))
+        board = settings.get("board", server.info.platform)
+        project = Project(archive, server, options, board, progress or no_progress)
+        result = measure_model(project, project.connect(), feed, plan)
+        if profile and not result.layers:
+            result = replace(result, layers=_profile_a_copy(project, feed, plan))
     return result
 
 
 def template_options(template: Path) -> list[Option]:
     with start_server(template) as server:
-        info = server.info()
-    if not info.is_template:
-        raise TvmRnnError(f"{template} is a generated project. Give the template that made it.")
-    return info.options
+        if not server.info.is_template:
+            raise TvmRnnError(f"{template} is a generated project. Give the template that made it.")
+        return server.info.options
 
 
 def run_options(project: Path) -> list[Option]:
-    with _generated(project) as (_, info):
-        return options_of(info.options, "open_transport")
+    with _generated(project) as server:
+        return options_of(server.info.options, "open_transport")
 
 
 @contextlib.contextmanager
-def _generated(
-    project: Path, platform: str | None = None
-) -> Iterator[tuple[ProjectClient, ServerInfo]]:
+def _generated(project: Path, platform: str | None = None) -> Iterator[ProjectClient]:
     if not project.is_dir():
         raise TvmRnnError(
             f"{project} is not a directory. Give a project made by `tvmc micro create-project`."
         )
     with start_server(project) as server:
-        info = server.info()
+        info = server.info
         if info.is_template:
             raise TvmRnnError(
                 f"{project} is a template, or has lost its model.tar. "
@@ -284,18 +260,18 @@ def _generated(
                 f"{project} is a project of the platform {info.platform}, not {platform}. "
                 f"Give {_platform_arguments(info)} instead."
             )
-        yield server, info
+        yield server
 
 
 def _platform_arguments(info: ServerInfo) -> str:
     return info.platform if info.platform in PLATFORMS else "template --template-dir DIR"
 
 
-def _require_build(project: Path, info: ServerInfo) -> None:
-    if not has_build(project):
+def _require_build(server: ProjectClient) -> None:
+    if not replacement.has_build(project := server.directory):
         raise TvmRnnError(
             f"there is no build in {project}. "
-            f"Run `tvmc micro build {project} {_platform_arguments(info)}` first."
+            f"Run `tvmc micro build {project} {_platform_arguments(server.info)}` first."
         )
 
 
@@ -308,29 +284,28 @@ def _refuse_demo(project: Path, settings: dict[str, Any]) -> None:
         )
 
 
-def _profile_a_copy(
-    project: Project, built_with: dict[str, Any], feed: Feed, plan: Plan
-) -> tuple[LayerCost, ...]:
+def _profile_a_copy(project: Project, feed: Feed, plan: Plan) -> tuple[LayerCost, ...]:
     """Leave both the user's build and the firmware on the board as they were."""
+    original = project.server.directory
+    built_with = replacement.read_record(original / _BUILD_OPTIONS)
 
     def not_needed(parent: str, names: list[str]) -> list[str]:
         broken_links = [name for name in names if not Path(parent, name).exists()]
-        return broken_links + (["build", ".git"] if Path(parent) == project.directory else [])
+        return broken_links + (["build", ".git"] if Path(parent) == original else [])
 
     project.server.close_transport()
-    with tempfile.TemporaryDirectory(prefix="tvm-rnn-") as parent:
-        directory = Path(parent, "project")
+    with scratch_path() as directory:
         try:
-            shutil.copytree(project.directory, directory, ignore=not_needed)
+            shutil.copytree(original, directory, ignore=not_needed)
             directory.chmod(0o700)  # the original may be read-only
         except OSError as error:
             raise TvmRnnError(
-                f"cannot copy {project.directory} to profile it. Build it with "
+                f"cannot copy {original} to profile it. Build it with "
                 "--project-option layer_hooks=true, and flash it."
             ) from error
         with contextlib.ExitStack() as afterwards, start_server(directory) as server:
             options = {**project.options, **built_with, "layer_hooks": True}
-            copy = replace(project, directory=directory, server=server, options=options)
+            copy = replace(project, server=server, options=options)
             copy.build()
             afterwards.callback(project.flash)
             copy.flash()

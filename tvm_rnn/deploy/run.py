@@ -1,5 +1,7 @@
 """Running an archive on a board, and measuring it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,12 +12,11 @@ from numpy.typing import ArrayLike
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan, load_feed, measure_layers, measure_model
 from tvm_rnn.deploy.options import OptionValues
-from tvm_rnn.deploy.project import Progress, temporary_project
+from tvm_rnn.deploy.project import temporary_project
 from tvm_rnn.deploy.result import RunResult
 from tvm_rnn.package.archive import Archive, read_archive
+from tvm_rnn.support.progress import Progress
 from tvm_rnn.targets.boards import Board, find_board
-
-__all__ = ["RunResult", "run_archive"]
 
 
 def run_archive(
@@ -80,10 +81,9 @@ def run_feed(
     progress: Progress | None,
 ) -> RunResult:
     with temporary_project(model, board, options, progress) as project:
-        hooked = plan.profile and not plan.time
-        device = project.start(layer_hooks=hooked)
-        result = measure_model(project, device, feed, plan, layer_hooks=hooked)
-        if plan.profile and not hooked:
+        device = project.start(layer_hooks=plan.profile and not plan.time)
+        result = measure_model(project, device, feed, plan)
+        if plan.profile and not result.layers:
             device = project.start(layer_hooks=True)
             result = replace(result, layers=measure_layers(project, device, feed, plan))
     return result

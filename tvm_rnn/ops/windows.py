@@ -16,11 +16,9 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.limits import check_shape
-from tvm_rnn.ops import indexing
 from tvm_rnn.ops.linear import Dynamic, Linear
 
 Pads = Sequence[tuple[int, int]]  # before and after, for each axis
@@ -70,7 +68,7 @@ def pad(x: Value, pads: Pads, value: float = 0, mode: str = "constant") -> Value
         else:
             order = np.pad(np.arange(x.shape[axis]), widths, mode)  # type: ignore[call-overload]
             ends = order[: widths[0]], order[len(order) - widths[1] :]
-            sides = [indexing.gather(x, constant(end), axis) for end in ends]
+            sides = [ops.gather(x, constant(end), axis) for end in ends]
         x = ops.concat([sides[0], x, sides[1]], axis)
     return x
 
@@ -160,13 +158,14 @@ def _phase(
 
 def pool(combine: ops.Elementwise, x: Value, window: Window) -> Value:
     """The `maximum` or `add` over each window, without its padding. Integer sums are int32."""
-    lowest = -math.inf if x.dtype == FLOAT32 else np.iinfo(x.dtype).min
+    lowest = -math.inf if x.dtype.is_float else x.dtype.limits.low
     patches = windows(x, window, lowest if combine is ops.maximum else 0)
     return ops.reduce(combine, [patches], range(-len(window.size) - 1, -1))
 
 
-def window_counts(x: Value, window: Window) -> Array:
-    """How many elements of each window lie inside the input, shaped to divide a pooled sum."""
-    ones = constant(np.ones((1, *x.shape[1:-1], 1), np.int32))
+def window_counts(x: Value, window: Window, counted: Pads = ()) -> Array:
+    """How many elements of each window lie in the input or in its `counted` padding."""
+    ones = pad(constant(np.ones((1, *x.shape[1:-1], 1), np.int32)), [(0, 0), *counted], 1)
+    window = replace(window, pads=np.subtract(window.pads, counted or 0).tolist())
     counts = windows(ones, window, 0).array.sum(tuple(range(-len(window.size) - 1, -1)))
     return np.asarray(counts.flat[0] if (counts == counts.flat[0]).all() else counts, np.int32)

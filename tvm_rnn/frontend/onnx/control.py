@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 
 from tvm_rnn import ops
 from tvm_rnn.frontend.loops import Loop, LoopResults, Trip, holds
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.deferred import Deferred, Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.reader import Body
 from tvm_rnn.frontend.shapes import checked_axis, flipped, require, require_count
 from tvm_rnn.ir.graph import Value, constant
-from tvm_rnn.ops import indexing
 
 #: From the trip's number and the states, to the condition, the next states and further results.
 _Body = Callable[[Value, list[Item]], list[Item]]
 
 
+@converts("If")
 def _if(call: Call) -> tuple[Item, ...]:
     """The condition must follow from shapes and constants."""
     branches = [call.required(name, Body) for name in ("else_branch", "then_branch")]
@@ -51,6 +51,7 @@ def _convert(
     return call.loops.convert(Loop(built(states), changing, trip, trips))
 
 
+@converts("Loop")
 def _loop(call: Call) -> tuple[Item, ...]:
     """The trips must follow from shapes and constants."""
     body = call.required("body", Body)
@@ -73,6 +74,7 @@ def _loop(call: Call) -> tuple[Item, ...]:
     return (*results.finals, *results.sequences)
 
 
+@converts("Scan")
 def _scan(call: Call) -> tuple[Item, ...]:
     """Along any axes, in either direction."""
     require(call.opset >= 9, "it needs opset 9 or later")
@@ -99,16 +101,11 @@ def _scan(call: Call) -> tuple[Item, ...]:
     changing = _changing(body, body.inputs[:count], body.outputs)
 
     def trip(number: Value, current: list[Item]) -> list[Item]:
-        rows = [indexing.gather(x, number, axis) for x, axis in reads]
+        rows = [ops.gather(x, number, axis) for x, axis in reads]
         return [constant(True), *call.run(body, [*current, *rows])]
 
     states = [call.item(k) for k in range(count)]
     _, finals, stacks = _convert(call, states, changing, trip, lengths.pop())
     for y, (axis, backwards) in zip(stacks, settings("output", len(stacks)), strict=True):
-        order = list(range(1, len(y.shape)))
-        order.insert(checked_axis(axis, len(y.shape)), 0)
-        finals.append(ops.transpose(flipped(y, 0, backwards), order))
+        finals.append(ops.move_axis(flipped(y, 0, backwards), 0, checked_axis(axis, len(y.shape))))
     return tuple(finals)
-
-
-CONVERTERS: dict[str, Converter] = {"If": _if, "Loop": _loop, "Scan": _scan}

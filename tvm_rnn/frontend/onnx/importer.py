@@ -10,27 +10,13 @@ import onnx
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.converters import register_all
 from tvm_rnn.frontend.import_budget import ImportBudget
 from tvm_rnn.frontend.inputs import InputOptions
 from tvm_rnn.frontend.loops import LoopImporter
-from tvm_rnn.frontend.onnx import (
-    activations,
-    arithmetic,
-    constants,
-    control,
-    convolution,
-    fallback,
-    gathering,
-    movement,
-    products,
-    quantised,
-    reader,
-    recurrent,
-    reductions,
-    resize,
-    sequences,
-)
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx import reader
+from tvm_rnn.frontend.onnx.call import CONVERTERS as CONVERTERS
+from tvm_rnn.frontend.onnx.call import Call
 from tvm_rnn.frontend.onnx.deferred import Item, Product, tensor_of
 from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
 from tvm_rnn.frontend.onnx.reader import Body, Operator
@@ -39,22 +25,7 @@ from tvm_rnn.frontend.shapes import require
 from tvm_rnn.ir.dtypes import FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 
-CONVERTERS: dict[str, Converter] = {
-    **recurrent.CONVERTERS,
-    **control.CONVERTERS,
-    **sequences.CONVERTERS,
-    **products.CONVERTERS,
-    **convolution.CONVERTERS,
-    **quantised.CONVERTERS,
-    **activations.CONVERTERS,
-    **arithmetic.CONVERTERS,
-    **reductions.CONVERTERS,
-    **movement.CONVERTERS,
-    **gathering.CONVERTERS,
-    **resize.CONVERTERS,
-    **constants.CONVERTERS,
-    **fallback.CONVERTERS,
-}
+register_all(__package__)
 
 #: None stands for the result of a node that was refused.
 Scope = ChainMap[str, Item | None]
@@ -77,10 +48,7 @@ def _output(port: onnx.ValueInfoProto, item: Item) -> Value:
         value = tensor_of(item)
     except TvmRnnError as error:
         raise TvmRnnError(f"output {port.name!r}: {error}.") from error
-    if not port.type.tensor_type.elem_type:
-        return value
-    dtype = port_type(port, "output")
-    if value.dtype != dtype:
+    if port.type.tensor_type.elem_type and value.dtype != (dtype := port_type(port, "output")):
         raise reader.damaged(f"output {port.name!r} is {value.dtype}, but declared as {dtype}")
     return value
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.frontend import shapes
-from tvm_rnn.frontend.onnx.call import Call, Converter, alike
+from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, Converter, alike, converts
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count, require_rank
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -42,6 +42,7 @@ def keeping_integers(move: Callable[[Call, Value], Value | list[Value]]) -> Conv
     return convert
 
 
+@converts("Dropout")
 def _dropout(call: Call) -> tuple[Item, ...]:
     """Inference mode only."""
     require(not (call.has(2) and call.array(2, "mode").any()), "training mode is not supported")
@@ -49,6 +50,7 @@ def _dropout(call: Call) -> tuple[Item, ...]:
     return call.item(0), constant(np.ones(call.value(0).shape, bool))
 
 
+@converts("Reshape")
 @keeping_integers
 def _reshape(call: Call, x: Value) -> Value:
     shape = call.integers(1, "shape")
@@ -58,6 +60,7 @@ def _reshape(call: Call, x: Value) -> Value:
     return shapes.reshape(x, shape)
 
 
+@converts("Flatten")
 @keeping_integers
 def _flatten(call: Call, x: Value) -> Value:
     axis = call.option("axis", 1)
@@ -65,11 +68,13 @@ def _flatten(call: Call, x: Value) -> Value:
     return ops.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
+@converts("Squeeze")
 @keeping_integers
 def _squeeze(call: Call, x: Value) -> Value:
     return shapes.squeeze(x, call.numbers("axes", 1))
 
 
+@converts("Unsqueeze")
 @keeping_integers
 def _unsqueeze(call: Call, x: Value) -> Value:
     axes, shape = call.numbers("axes", 1), list(x.shape)
@@ -78,11 +83,13 @@ def _unsqueeze(call: Call, x: Value) -> Value:
     return ops.reshape(x, shape)
 
 
+@converts("Transpose")
 @keeping_integers
 def _transpose(call: Call, x: Value) -> Value:
     return shapes.transpose(x, call.numbers("perm", default=range(len(x.shape))[::-1]))
 
 
+@converts("Slice")
 @keeping_integers
 def _slice(call: Call, x: Value) -> Value:
     """Its bounds must be constant, or follow from the counter of a loop."""
@@ -99,57 +106,52 @@ def _slice(call: Call, x: Value) -> Value:
     return x
 
 
+@converts("Split")
 @keeping_integers
 def _split(call: Call, x: Value) -> list[Value]:
     axis, count = call.axis(x, 0), call.option("num_outputs", len(call.operator.outputs))
     require_count(call.operator.outputs, count, "outputs")
-    length = x.shape[axis]
-    sizes = call.numbers("split", 1) or [-(-length // count)] * (count - 1) + [-1]
-    return ops.split(x, axis, shapes.fill_in(sizes, length, "sum"))
+    sizes = call.numbers("split", 1) or [-(-x.shape[axis] // count)] * (count - 1) + [-1]
+    return shapes.split(x, axis, sizes)
 
 
+@converts("Expand")
 @keeping_integers
 def _expand(call: Call, x: Value) -> Value:
     return ops.broadcast(x, common_shape(x.shape, call.integers(1, "shape")))
 
 
+@converts("Tile")
 @keeping_integers
 def _tile(call: Call, x: Value) -> Value:
     return shapes.tile(x, call.integers(1, "repeats"))
 
 
-def _block_size(call: Call, x: Value) -> int:
+@converts("DepthToSpace SpaceToDepth")
+@keeping_integers
+def _move_blocks(call: Call, x: Value) -> Value:
     require_rank(x, 4)
-    block = call.required("blocksize", int)
+    (batch, _, height, width), block = x.shape, call.required("blocksize", int)
     require(block > 0, f"its blocksize is {block}")
-    return block
-
-
-@keeping_integers
-def _depth_to_space(call: Call, x: Value) -> Value:
-    (batch, channels, height, width), block = x.shape, _block_size(call, x)
-    depth = channels // block**2
+    # Where each part of the channels, and each axis of space, lies once the blocks are in space.
     if call.choice("mode", ("DCR", "CRD")) == "DCR":
-        parts, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
+        channels, order = (block, block, -1), (0, 3, 5, 1, 2, 4)
     else:
-        parts, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
-    y = ops.transpose(shapes.reshape(x, (batch, *parts, height, width)), order)
-    return ops.reshape(y, (batch, depth, height * block, width * block))
+        channels, order = (-1, block, block), (0, 1, 3, 5, 2, 4)
+    if call.operator.kind == "SpaceToDepth":
+        y = shapes.reshape(x, (batch, x.shape[1], height // block, block, width // block, block))
+        return shapes.reshape(ops.transpose(y, order), (batch, -1, height // block, width // block))
+    y = shapes.reshape(x, (batch, *channels, height, width))
+    y = ops.transpose(y, np.argsort(order).tolist())
+    return shapes.reshape(y, (batch, -1, height * block, width * block))
 
 
-@keeping_integers
-def _space_to_depth(call: Call, x: Value) -> Value:
-    (batch, channels, height, width), block = x.shape, _block_size(call, x)
-    y = shapes.reshape(x, (batch, channels, height // block, block, width // block, block))
-    depth_first = call.choice("mode", ("DCR", "CRD")) == "DCR"
-    y = ops.transpose(y, (0, 3, 5, 1, 2, 4) if depth_first else (0, 1, 3, 5, 2, 4))
-    return shapes.reshape(y, (batch, -1, height // block, width // block))
-
-
+@converts("Concat")
 def _concat(call: Call) -> Value:
     return shapes.concat(alike(call.values()), call.required("axis", int))
 
 
+@converts("Pad")
 def _pad(call: Call) -> Value:
     """The widths and the value must be constant."""
     x, widths = call.value(0), call.numbers("pads", 1)
@@ -163,6 +165,7 @@ def _pad(call: Call) -> Value:
     return windows.pad(x, [pads.get(axis, (0, 0)) for axis in range(rank)], value, mode)
 
 
+@converts("Trilu")
 def _trilu(call: Call) -> Value:
     x = call.value(0)
     diagonal = call.integer(1, "diagonal") if call.has(1) else 0
@@ -173,21 +176,4 @@ def _trilu(call: Call) -> Value:
     return ops.select(kept, x, constant(0, x.dtype))
 
 
-CONVERTERS: dict[str, Converter] = {
-    "Identity": lambda call: call.item(0),
-    "Dropout": _dropout,
-    "Reshape": _reshape,
-    "Flatten": _flatten,
-    "Squeeze": _squeeze,
-    "Unsqueeze": _unsqueeze,
-    "Transpose": _transpose,
-    "Slice": _slice,
-    "Split": _split,
-    "Expand": _expand,
-    "Tile": _tile,
-    "DepthToSpace": _depth_to_space,
-    "SpaceToDepth": _space_to_depth,
-    "Concat": _concat,
-    "Pad": _pad,
-    "Trilu": _trilu,
-}
+CONVERTERS["Identity"] = lambda call: call.item(0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.convolution import convolved
 from tvm_rnn.frontend.onnx.deferred import (
     Dequantised,
@@ -19,12 +19,13 @@ from tvm_rnn.frontend.onnx.deferred import (
 )
 from tvm_rnn.frontend.onnx.products import multiplied
 from tvm_rnn.frontend.onnx.reader import held_as, type_name
-from tvm_rnn.frontend.shapes import checked_axis, require
+from tvm_rnn.frontend.shapes import checked_axis, expect, require
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Array, Value, constant
 from tvm_rnn.ops import Quant, linear
 
 _SHIFT = 128
+_NO_MATRIX = "its weights must be a constant matrix"
 _ONE = np.ones((), np.float32)
 
 
@@ -72,6 +73,7 @@ def _operand(call: Call, first: int, axis: int, block: int = 0) -> Dequantised:
     return dequantised(x, *(_spread(call, first + k, x, axis, block) for k in (1, 2)))
 
 
+@converts("DequantizeLinear com.microsoft.DequantizeLinear")
 def _dequantize(call: Call) -> Item:
     """Weights stay int8 if they have one scale, or one per output."""
     call.without_effect("output_dtype")  # short floats are computed in float32
@@ -94,6 +96,7 @@ def _quantised(x: Value, scales: Array, zero_points: Array, dtype: DType) -> Val
     return ops.convert(ops.add(x, constant(zero_points, FLOAT32)), Quant(), Quant(), dtype)
 
 
+@converts("QuantizeLinear com.microsoft.QuantizeLinear")
 def _quantize(call: Call) -> Value:
     """To int8, uint8 or int16."""
     call.without_effect("saturate", "precision")  # they concern other floats than float32
@@ -110,10 +113,12 @@ def _requantised(call: Call, y: Item) -> Value:
     return _quantised(tensor_of(y), scale, zero_point, DType.of(zero_point.dtype))
 
 
+@converts("QLinearMatMul")
 def _qlinear_matmul(call: Call) -> Value:
     return _requantised(call, multiplied(_operand(call, 0, -2), _operand(call, 3, -1)))
 
 
+@converts("QLinearConv")
 def _qlinear_conv(call: Call) -> Value:
     x, kernel = _operand(call, 0, 1), _operand(call, 3, 0)
     y = convolved(call, x, kernel)
@@ -122,6 +127,7 @@ def _qlinear_conv(call: Call) -> Value:
     return _requantised(call, y)
 
 
+@converts("DynamicQuantizeLinear")
 def _dynamic_quantize(call: Call) -> tuple[Item, ...]:
     """Only in front of MatMulInteger or ConvInteger, as ONNX Runtime's quantiser writes it."""
     x = call.real(0)
@@ -137,18 +143,13 @@ def _dynamic_source(call: Call, integers: int, zero_point: int) -> Value:
     return source
 
 
-def _as_product(item: Item) -> Product:
-    if not isinstance(item, Product):
-        raise TvmRnnError("its weights must be a constant matrix")
-    return item
-
-
 def _dynamic_sums(call: Call, axis: int, multiply: Callable[[Value, Item], Item]) -> Item:
     x, stored = _dynamic_source(call, 0, 2), call.value(1)
     kernel = dequantised(stored, _ONE, _spread(call, 3, stored, axis))
-    return DynamicSums(x, _as_product(multiply(x, kernel)))
+    return DynamicSums(x, expect(multiply(x, kernel), Product, _NO_MATRIX))
 
 
+@converts("MatMulInteger")
 def _matmul_integer(call: Call) -> Item:
     if isinstance(call.item(0), DynamicPart):
         return _dynamic_sums(call, -1, multiplied)
@@ -159,6 +160,7 @@ def _matmul_integer(call: Call) -> Item:
     return linear.matmul(a.stored, b.stored, [int(a.zero_points), int(b.zero_points)])
 
 
+@converts("ConvInteger")
 def _conv_integer(call: Call) -> Item:
     """Only after DynamicQuantizeLinear."""
     return _dynamic_sums(call, 0, lambda x, kernel: convolved(call, x, kernel))
@@ -178,10 +180,11 @@ def scaled(a: Item, b: Item) -> Item | None:
 def _fused_product(call: Call, x: Value, scale: int, zero_point: int, bias: int) -> Item:
     stored = call.value(1)
     kernel = dequantised(stored, *(_spread(call, k, stored, -1) for k in (scale, zero_point)))
-    y = _as_product(multiplied(x, kernel))
+    y = expect(multiplied(x, kernel), Product, _NO_MATRIX)
     return y.plus(call.array(bias, "bias")) if call.has(bias) else y
 
 
+@converts("com.microsoft.MatMulIntegerToFloat")
 def _matmul_integer_to_float(call: Call) -> Item:
     """Only after DynamicQuantizeLinear."""
     x, scale = _dynamic_source(call, 0, 4), call.item(2)
@@ -192,16 +195,6 @@ def _matmul_integer_to_float(call: Call) -> Item:
     return _fused_product(call, x, 3, 5, 6)
 
 
-CONVERTERS: dict[str, Converter] = {
-    "QuantizeLinear": _quantize,
-    "DequantizeLinear": _dequantize,
-    "com.microsoft.QuantizeLinear": _quantize,
-    "com.microsoft.DequantizeLinear": _dequantize,
-    "QLinearMatMul": _qlinear_matmul,
-    "QLinearConv": _qlinear_conv,
-    "DynamicQuantizeLinear": _dynamic_quantize,
-    "MatMulInteger": _matmul_integer,
-    "ConvInteger": _conv_integer,
-    "com.microsoft.DynamicQuantizeMatMul": lambda call: _fused_product(call, call.real(0), 2, 3, 4),
-    "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
-}
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_matmul(call: Call) -> Item:
+    return _fused_product(call, call.real(0), 2, 3, 4)

@@ -13,15 +13,14 @@ from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.cells import CANDIDATE, FORGET, INPUT, OUTPUT
 from tvm_rnn.frontend.onnx import weights
 from tvm_rnn.frontend.onnx.activations import RECURRENT
-from tvm_rnn.frontend.onnx.call import Call, Converter
+from tvm_rnn.frontend.onnx.call import Call, converts
 from tvm_rnn.frontend.onnx.deferred import Dequantised, Item, tensor_of
 from tvm_rnn.frontend.onnx.quantised import dequantised
 from tvm_rnn.frontend.shapes import flipped, require, require_rank
 from tvm_rnn.ir.dtypes import FLOAT32, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Shape
-from tvm_rnn.ops import indexing, linear
-from tvm_rnn.ops.scan import ScanBuilder
+from tvm_rnn.ops import linear
 
 # Positions among the operator's inputs.
 _X, _W, _R, _BIAS, _LENGTHS, _FIRST_STATE = range(6)
@@ -37,7 +36,7 @@ class _Direction:
 
     layer: _Layer
     number: int
-    scan: ScanBuilder
+    scan: ops.ScanBuilder
     activations: Sequence[cells.Activation]
 
     def vectors(self, position: int, what: str, count: int) -> list[Value]:
@@ -130,11 +129,8 @@ class _Layer:
             require(str(name).lower() in known, f"the activation {name} is not supported")
             activation = known[name.lower()]
             # Each takes the next unused number, if it needs one.
-            parameters = [
-                given[key].pop(0) if given[key] else default
-                for key, default in activation.defaults.items()
-            ]
-            functions.append(activation.bound(parameters))
+            parameters = {key: given[key].pop(0) for key in activation.keywords if given[key]}
+            functions.append(partial(activation, **parameters))
         return functions
 
     def _mask(self) -> Value | None:
@@ -146,7 +142,7 @@ class _Layer:
             lengths.shape == (self.batch,) and lengths.dtype in (INT32, INT64),
             f"its sequence_lens are not {self.batch} integers",
         )
-        lengths = indexing.within(lengths, 0, self.steps)
+        lengths = ops.within(lengths, 0, self.steps)
         if lengths.is_constant and lengths.array.min() == self.steps:
             return None
         times = constant(np.arange(self.steps).reshape(-1, 1, 1), INT32)
@@ -164,7 +160,7 @@ class _Layer:
         for direction in range(count):
             own = functions[direction * each : (direction + 1) * each]
             starts = [ops.take(state, 0, direction) for state in initial]
-            d = _Direction(self, direction, ScanBuilder(self.steps), own)
+            d = _Direction(self, direction, ops.ScanBuilder(self.steps), own)
             results.append(self._run(d, step, starts, mask))
         sequences, *finals = zip(*results, strict=True)
         y = ops.stack(sequences, 1)
@@ -198,10 +194,12 @@ class _Layer:
         return [ordered(sequence), *finals]
 
 
+@converts("RNN")
 def _rnn(call: Call) -> tuple[Item, ...]:
     return _Layer(call, 1).build(lambda d, x, old: [d.activated(0, *d.sums(x, *old))], ["Tanh"])
 
 
+@converts("GRU")
 def _gru(call: Call) -> tuple[Item, ...]:
     reset_after = call.flag("linear_before_reset")
 
@@ -212,6 +210,7 @@ def _gru(call: Call) -> tuple[Item, ...]:
     return _Layer(call, 3).build(step, ["Sigmoid", "Tanh"])
 
 
+@converts("LSTM")
 def _lstm(call: Call, matrices: Sequence[Item] = ()) -> tuple[Item, ...]:
     def step(d: _Direction, x: Value, old: list[Value]) -> list[Value]:
         sums = dict(zip(_LSTM_GATES, d.sums(x, old[0]), strict=True))
@@ -230,6 +229,7 @@ def _lstm(call: Call, matrices: Sequence[Item] = ()) -> tuple[Item, ...]:
     return _Layer(call, 4, matrices).build(step, ["Sigmoid", "Tanh", "Tanh"], states=2)
 
 
+@converts("com.microsoft.DynamicQuantizeLSTM")
 def _dynamic_lstm(call: Call) -> tuple[Item, ...]:
     """The input is quantised step by step, which is finer than in ONNX Runtime."""
 
@@ -240,11 +240,3 @@ def _dynamic_lstm(call: Call) -> tuple[Item, ...]:
         return dequantised(stored, *(p.reshape(stored.shape[0], -1, 1) for p in parameters))
 
     return _lstm(call, [matrix(_W, _W_SCALE), matrix(_R, _R_SCALE)])
-
-
-CONVERTERS: dict[str, Converter] = {
-    "LSTM": _lstm,
-    "GRU": _gru,
-    "RNN": _rnn,
-    "com.microsoft.DynamicQuantizeLSTM": _dynamic_lstm,
-}

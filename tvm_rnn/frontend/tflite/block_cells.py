@@ -4,14 +4,10 @@ from tvm_rnn import ops
 from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.cells import CANDIDATE, FORGET, INPUT, OUTPUT
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops.linear import Linear
-
-
-def _state(call: Call, index: int) -> Value:
-    return ops.opaque(call.value(index, [FLOAT32]))
 
 
 def _products(
@@ -31,18 +27,20 @@ def _products(
     return [(from_x.outputs(rows)(x), from_h.outputs(rows)) for rows in each]
 
 
+@converts("GRUBlockCell")
 def _gru(call: Call) -> list[Value]:
     """Flex or custom; float32."""
-    h = _state(call, 1)
+    h = ops.opaque(call.value(1, [FLOAT32]))
     reset, update = _products(call, h, 2, 4, 2)
     from_x, from_h = zip(update, reset, *_products(call, h, 3, 5, 1), strict=True)
     new = cells.gru(h, from_x, from_h, reset_after=False)
     return [new.reset, new.update, new.candidate, new.h]
 
 
+@converts("LSTMBlockCell")
 def _lstm(call: Call) -> list[Value]:
     """Flex or custom; float32, with peepholes, forget bias and clip."""
-    c, h = _state(call, 1), _state(call, 2)
+    c, h = (ops.opaque(call.value(index, [FLOAT32])) for index in (1, 2))
     products = zip((INPUT, CANDIDATE, FORGET, OUTPUT), _products(call, h, 3, 7, 4), strict=True)
     sums = {gate: ops.add(from_x, layer(h)) for gate, (from_x, layer) in products}
     sums[FORGET] = ops.add(sums[FORGET], call.option("forget_bias", 1.0))
@@ -55,6 +53,3 @@ def _lstm(call: Call) -> list[Value]:
     new = cells.lstm(c, sums, peepholes, activate, ops.tanh, call.option("cell_clip", 3.0))
     i, f, g, o = new.gates
     return [i, new.c, f, o, g, new.squashed, new.h]
-
-
-CONVERTERS: dict[str, Converter] = {"GRUBlockCell": _gru, "LSTMBlockCell": _lstm}

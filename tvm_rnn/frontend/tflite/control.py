@@ -1,13 +1,13 @@
 """Loops, and branches that are chosen at compile time."""
 
-from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.loops import Loop, Trip, holds
-from tvm_rnn.frontend.shapes import require_count
-from tvm_rnn.frontend.tflite.call import Call, Converter
+from tvm_rnn.frontend.shapes import expect, require_count
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.scope import Item
 from tvm_rnn.ir.graph import Value
 
 
+@converts("WHILE")
 def _while(call: Call) -> list[Item]:
     """The number of trips must not depend on run-time values."""
     context = call.scope.context
@@ -18,10 +18,7 @@ def _while(call: Call) -> list[Item]:
         require_count(items, len(tensors), "inputs for its subgraphs")
 
     def goes_on(current: list[Item]) -> Value:
-        (result,) = context.call(condition, current)
-        if not isinstance(result, Value):
-            raise TvmRnnError("its condition is not a tensor")
-        return result
+        return expect(context.call(condition, current)[0], Value, "its condition is not a tensor")
 
     def trip(_: Value, current: list[Item]) -> Trip:
         later = context.call(body, current)
@@ -35,10 +32,8 @@ def _while(call: Call) -> list[Item]:
     return items
 
 
+@converts("IF")
 def _if(call: Call) -> list[Item]:
     """The condition must not depend on run-time values."""
     branch = "ThenSubgraphIndex" if holds(call.value(0)) else "ElseSubgraphIndex"
     return call.scope.context.call(call.option(branch), call.items()[1:])
-
-
-CONVERTERS: dict[str, Converter] = {"WHILE": _while, "IF": _if}

@@ -2,26 +2,25 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.functions import function
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.arithmetic import centred, finish, operands
-from tvm_rnn.frontend.tflite.call import INTEGER_TYPES, Call, Converter
-from tvm_rnn.frontend.tflite.integers import Int, one_over_one_plus
-from tvm_rnn.ir.dtypes import FLOAT32, INT16
+from tvm_rnn.frontend.tflite.call import PLAIN_TYPES, Call, converts
+from tvm_rnn.frontend.tflite.integers import Int, of_stored, one_over_one_plus
+from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import Quant, composites
 
 
 def _operands(call: Call) -> list[Value]:
-    a, b = operands(call, (FLOAT32, *INTEGER_TYPES))
+    a, b = operands(call, PLAIN_TYPES)
     require(b.dtype == FLOAT32 or not b.is_constant or b.array.all(), "it divides by zero")
     return [a, b]
 
 
+@converts("DIV")
 def _divide(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
     if call.quants():
@@ -36,10 +35,7 @@ def _divide_quantised(call: Call) -> Value:
     left, right, target = call.quants(0, 1)
 
     def of(x: Value, quant: Quant, formula: Callable[[Int], Int]) -> Int:
-        if dtype == INT16:
-            return formula(Int(centred(x, quant)))
-        table = formula(Int.of(np.arange(-128, 128) - quant.zero_point)).value.array
-        return Int(ops.lookup(x, table))
+        return Int(of_stored(x, lambda stored: formula(Int(centred(stored, quant))).value))
 
     def top_bit(n: Int) -> Int:
         return n.count_reached([2**bits for bits in range(16)]) - 1
@@ -68,6 +64,7 @@ def _divide_quantised(call: Call) -> Value:
     return (bits.if_below(32, doubled.over_rounding(2), 0) + target.zero_point).saturated(dtype)
 
 
+@converts("FLOOR_DIV")
 def _floor_divide(call: Call) -> Value:
     """float32 and integers."""
     a, b = _operands(call)
@@ -82,13 +79,7 @@ def _floor_divide(call: Call) -> Value:
     return ops.subtract(whole, ops.cast(is_above, a.dtype))
 
 
+@converts("FLOOR_MOD")
 def _floor_remainder(call: Call) -> Value:
     """float32 and integers."""
     return composites.floor_remainder(*_operands(call))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "DIV": _divide,
-    "FLOOR_DIV": _floor_divide,
-    "FLOOR_MOD": _floor_remainder,
-}

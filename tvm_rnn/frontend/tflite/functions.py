@@ -8,72 +8,63 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
-from tvm_rnn.frontend import activations, functions
+from tvm_rnn.frontend import functions
 from tvm_rnn.frontend.tflite.arithmetic import centred, operands
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter, quant_of
-from tvm_rnn.frontend.tflite.integers import Int, inverse_root
+from tvm_rnn.frontend.tflite.call import NUMBER_TYPES, Call, converts
+from tvm_rnn.frontend.tflite.integers import Int, inverse_root, of_stored
 from tvm_rnn.ir.dtypes import FLOAT32, INT8
-from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ops import Quant, composites, statistics
+from tvm_rnn.ir.graph import Value, constant
+from tvm_rnn.ops import composites, statistics
 from tvm_rnn.ops.composites import by_sign
 from tvm_rnn.ops.linear import requantise
 
 _FLOAT, _FLOAT_OR_INT8 = [FLOAT32], [FLOAT32, INT8]
-_EVERY_INT8 = np.arange(-128, 128)
 
 
-def _float_only(name: str, call: Call) -> Value:
+@converts("HARD_SWISH", composites.hard_swish)
+@converts("SIN", partial(functions.function, "sin"))
+@converts("COS", partial(functions.function, "cos"))
+@converts("FLOOR", partial(functions.function, "floor"))
+@converts("CEIL", partial(functions.function, "ceil"))
+@converts("ROUND", partial(functions.function, "round"))
+def _float_only(function: Callable[[Value], Value], call: Call) -> Value:
     """float32."""
-    return functions.function(name, call.operand(0, _FLOAT))
+    return function(call.operand(0, _FLOAT))
 
 
+@converts("CUMSUM")
 def _cumulative_sum(call: Call) -> Value:
     """float32, along a constant axis."""
     x, axis = call.operand(0, _FLOAT), call.integer(1, "axis")
     return functions.cumulative_sum(x, axis, call.option("Reverse"), bool(call.option("Exclusive")))
 
 
-def _lookup(x: Value, steps: Array, target: Quant) -> Value:
-    """`steps` holds the results for every int8 input, before the zero point and saturation."""
-    return ops.lookup(x, np.clip(steps + target.zero_point, -128, 127).astype(np.int8))
-
-
+@converts("ELU", composites.elu)
+@converts("SQRT", ops.sqrt, truncates=True)  # as LiteRT does
+@converts("EXP", ops.exp)
+@converts("LOG", ops.log)
 def _tabulated(function: Callable[[Value], Value], call: Call, truncates: bool = False) -> Value:
     """float32 and int8."""
     x = call.operand(0, _FLOAT_OR_INT8)
     if x.dtype == FLOAT32:
         return function(x)
     source, target = call.quants(0)
-    real = function(constant((_EVERY_INT8 - source.zero_point) * source.scale, FLOAT32)).array
+    inputs = (np.arange(-128, 128) - source.zero_point) * source.scale
+    real = function(constant(inputs, FLOAT32)).array
     with np.errstate(over="ignore"):
         scale = np.float32(target.scale)
         steps = np.trunc(real / scale) if truncates else real * (1 / scale)
-    steps = np.clip(np.nan_to_num(steps, nan=-256), -256, 256)
-    return _lookup(x, round_half_away(steps), target)
+    steps = round_half_away(np.clip(np.nan_to_num(steps, nan=-256), -256, 256))
+    return ops.lookup(x, np.clip(steps + target.zero_point, *INT8.limits).astype(INT8))
 
 
+@converts("GELU")
 def _gelu(call: Call) -> Value:
     """float32 and int8."""
     return _tabulated(partial(composites.gelu, approximate=bool(call.option("Approximate"))), call)
 
 
-def _hard_swish(call: Call) -> Value:
-    """float32."""
-    return activations.hard_swish(call.operand(0, _FLOAT))
-
-
-def _square(call: Call) -> Value:
-    """float32 and integers."""
-    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
-    return ops.multiply(x, x)
-
-
-def _sign(call: Call) -> Value:
-    """float32 and integers."""
-    (x,) = operands(call, (FLOAT32, *INTEGER_TYPES), 1)
-    return composites.sign(x)
-
-
+@converts("POW")
 def _power(call: Call) -> Value:
     """float32."""
     x, exponent = operands(call, _FLOAT)
@@ -84,18 +75,22 @@ def _power(call: Call) -> Value:
     return functions.function("power", x, exponent)
 
 
+@converts("ABS")
 def _abs(call: Call) -> Value:
     """float32, int8, int16x8 and integers."""
-    (x,) = operands(call, (*ARITHMETIC_TYPES, *INTEGER_TYPES), 1)
+    (x,) = operands(call, NUMBER_TYPES, 1)
     if not call.quants():
         return ops.absolute(x)
     source, target = call.quants(0)
     factor = Multiplier.of(source.scale / target.scale)
-    if x.dtype == INT8:
-        return _lookup(x, factor.apply(np.abs(_EVERY_INT8 - source.zero_point)), target)
-    return requantise(ops.absolute(centred(x, source)), factor, target, x.dtype)
+
+    def formula(stored: Value) -> Value:
+        return requantise(ops.absolute(centred(stored, source)), factor, target, x.dtype)
+
+    return of_stored(x, formula)
 
 
+@converts("RSQRT")
 def _rsqrt(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
@@ -104,65 +99,48 @@ def _rsqrt(call: Call) -> Value:
     source, target = call.quants(0)
     factor = Multiplier.of(1 / (math.sqrt(source.scale) * target.scale))
     factor = Multiplier(factor.mantissa, factor.shift - 20)
-    # Zero gives the largest value, and so does a negative input, which the reference refuses.
-    if x.dtype == INT8:
-        n = _EVERY_INT8 - source.zero_point
-        roots = inverse_root(Int.of(np.maximum(n, 1))).value.array
-        return _lookup(x, np.where(n > 0, factor.apply(roots), 256), target)
-    wide = Int(centred(x, source))
-    steps = Int(ops.rescale(inverse_root(wide.clamped(1, None)).value, factor))
-    return wide.if_below(1, 2**15, steps + target.zero_point).saturated(x.dtype)
+
+    def formula(stored: Value) -> Value:
+        # Zero gives the largest value, and so does a negative input, which the reference refuses.
+        wide = Int(centred(stored, source))
+        steps = Int(ops.rescale(inverse_root(wide.clamped(1, None)).value, factor))
+        return wide.if_below(1, 2**15, steps + target.zero_point).saturated(x.dtype)
+
+    return of_stored(x, formula)
 
 
 def _two_slopes(call: Call, x: Value, below: Value, factors: tuple[float, float]) -> Value:
     """From int32: `below` times the first factor where `x` is negative, or `x` times the second."""
     sides = zip((below, x), factors, strict=True)
     y = Int(by_sign(x, *(ops.rescale(side, Multiplier.of(factor)) for side, factor in sides)))
-    return (y + quant_of(call.result).zero_point).saturated(call.result.dtype)
+    return (y + call.result.quant.zero_point).saturated(call.result.dtype)
 
 
+@converts("LEAKY_RELU")
 def _leaky_relu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x, alpha = call.operand(), call.option("Alpha")
     if x.dtype == FLOAT32:
-        return activations.leaky_relu(x, alpha)
+        return composites.leaky_relu(x, alpha)
     source, target = call.quants(0)
     below, above = source.scale * alpha / target.scale, source.scale / target.scale
-    if x.dtype == INT8:
-        n = _EVERY_INT8 - source.zero_point
-        steps = np.where(n < 0, Multiplier.of(below).apply(n), Multiplier.of(above).apply(n))
-        return _lookup(x, steps, target)
-    wide = centred(x, source)
-    signed = wide if below >= 0 else ops.multiply(wide, -1)
-    return _two_slopes(call, wide, signed, (abs(below), above))
+
+    def formula(stored: Value) -> Value:
+        wide = centred(stored, source)
+        signed = wide if below >= 0 else ops.multiply(wide, -1)
+        return _two_slopes(call, wide, signed, (abs(below), above))
+
+    return of_stored(x, formula)
 
 
+@converts("PRELU")
 def _prelu(call: Call) -> Value:
     """float32, int8 and int16x8."""
     x = call.operand()
     if x.dtype == FLOAT32:
-        return activations.leaky_relu(x, call.value(1, _FLOAT))
+        return composites.leaky_relu(x, call.value(1, _FLOAT))
     source, slope, target = call.quants(0, 1)
     wide = centred(x, source)
     below = ops.multiply(wide, centred(call.value(1, [INT8, x.dtype]), slope))
     factors = source.scale * slope.scale / target.scale, source.scale / target.scale
     return _two_slopes(call, wide, below, factors)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "LEAKY_RELU": _leaky_relu,
-    "PRELU": _prelu,
-    "ELU": partial(_tabulated, composites.elu),
-    "GELU": _gelu,
-    "HARD_SWISH": _hard_swish,
-    "ABS": _abs,
-    "SIGN": _sign,
-    "SQUARE": _square,
-    "POW": _power,
-    "CUMSUM": _cumulative_sum,
-    "RSQRT": _rsqrt,
-    "SQRT": partial(_tabulated, ops.sqrt, truncates=True),  # as LiteRT does
-    "EXP": partial(_tabulated, ops.exp),
-    "LOG": partial(_tabulated, ops.log),
-    **{op.upper(): partial(_float_only, op) for op in ("sin", "cos", "floor", "ceil", "round")},
-}

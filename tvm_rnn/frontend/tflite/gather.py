@@ -5,20 +5,13 @@ import math
 import numpy as np
 
 from tvm_rnn import limits, ops
-from tvm_rnn.frontend.shapes import (
-    as_rows,
-    checked_axis,
-    flat_positions,
-    overwrite,
-    require,
-    require_rank,
-)
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, INTEGER_TYPES, Call, Converter
+from tvm_rnn.frontend import shapes
+from tvm_rnn.frontend.shapes import checked_axis, require, require_rank
+from tvm_rnn.frontend.tflite.call import NUMBER_TYPES, Call, converts
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, INT64
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.limits import check_shape
-from tvm_rnn.ops import indexing
 
 
 def _indices(call: Call, index: int) -> Value:
@@ -27,9 +20,10 @@ def _indices(call: Call, index: int) -> Value:
 
 def _take(x: Value, indices: Value, axis: int = 0) -> Value:
     require(not indices.is_constant or (indices.array >= 0).all(), "an index is out of range")
-    return indexing.gather(x, indices, axis, from_end=False)
+    return ops.gather(x, indices, axis, from_end=False)
 
 
+@converts("GATHER")
 def _gather(call: Call) -> Value:
     """Any type. A run fails if an index is out of range."""
     x, indices = call.value(0), _indices(call, 1)
@@ -55,6 +49,7 @@ def _gather(call: Call) -> Value:
     return gather(x, indices, 0)
 
 
+@converts("EMBEDDING_LOOKUP")
 def _embedding(call: Call) -> Value:
     """Any type; a hybrid table stays int8. A run fails if an index is out of range."""
     indices, table, tensor = _indices(call, 0), call.value(1), call.tensor(1)
@@ -78,19 +73,23 @@ def _flat_positions(coordinates: Value, shape: Shape) -> Value:
     *outer, depth = coordinates.shape
     require(depth <= len(shape), f"it has {depth} coordinates for the shape {shape}")
     columns = [ops.take(coordinates, -1, axis) for axis in range(depth)]
-    return ops.broadcast(flat_positions(columns, shape[:depth], from_end=False), tuple(outer))
+    return ops.broadcast(
+        shapes.flat_positions(columns, shape[:depth], from_end=False), tuple(outer)
+    )
 
 
+@converts("GATHER_ND")
 def _gather_nd(call: Call) -> Value:
     """Any type. A run fails if an index is out of range."""
     x, coordinates = call.value(0), _indices(call, 1)
     positions = _flat_positions(coordinates, x.shape)
-    return _take(as_rows(x, coordinates.shape[-1]), positions)
+    return _take(shapes.as_rows(x, coordinates.shape[-1]), positions)
 
 
+@converts("SCATTER_ND")
 def _scatter_nd(call: Call) -> Value:
     """float32, int8, int16x8 and integers. A run fails if an index is out of range."""
-    coordinates, updates = _indices(call, 0), call.operand(1, (*ARITHMETIC_TYPES, *INTEGER_TYPES))
+    coordinates, updates = _indices(call, 0), call.operand(1, NUMBER_TYPES)
     shape = tuple(call.integers(2, "shape"))
     check_shape(shape)
     positions, depth = _flat_positions(coordinates, shape), coordinates.shape[-1]
@@ -103,15 +102,16 @@ def _scatter_nd(call: Call) -> Value:
         )
         if len(np.unique(positions.array)) == positions.size:
             zeros = constant(np.zeros((count, width), updates.dtype))
-            return ops.reshape(indexing.scatter(zeros, positions, updates), shape)
+            return ops.reshape(ops.scatter(zeros, positions, updates), shape)
     # Updates of the same row add up.
-    positions = indexing.within(positions, 0, count - 1)
+    positions = ops.within(positions, 0, count - 1)
     rows = constant(np.arange(count).reshape(count, 1), INT32)
     hits = ops.equal(ops.reshape(positions, (positions.size, 1, 1)), rows)
     terms = [ops.cast(hits, updates.dtype), ops.reshape(updates, (positions.size, 1, width))]
     return ops.reshape(ops.cast(ops.reduce(ops.add, terms, [0]), updates.dtype), shape)
 
 
+@converts("DYNAMIC_UPDATE_SLICE")
 def _update_slice(call: Call) -> Value:
     """Any type."""
     x = call.value(0)
@@ -120,18 +120,9 @@ def _update_slice(call: Call) -> Value:
     require(call.value(2).shape == (len(x.shape),), "it needs one start for each axis")
     room = constant([n - m for n, m in zip(x.shape, update.shape, strict=True)], INT32)
     require((room.array >= 0).all(), f"its update {update.shape} is larger than {x.shape}")
-    starts = ops.minimum(ops.clamp(indexing.saturated(_indices(call, 2)), 0, None), room)
+    starts = ops.minimum(ops.clamp(ops.saturated(_indices(call, 2)), 0, None), room)
     if starts.is_constant:
-        return overwrite(x, update, starts.array.tolist())
+        return shapes.overwrite(x, update, starts.array.tolist())
     offsets = Layout(update.shape, Layout.packed(x.shape).strides).indices()
     positions = ops.add(constant(offsets, INT32), _flat_positions(starts, x.shape))
-    return ops.reshape(indexing.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)
-
-
-CONVERTERS: dict[str, Converter] = {
-    "GATHER": _gather,
-    "GATHER_ND": _gather_nd,
-    "EMBEDDING_LOOKUP": _embedding,
-    "SCATTER_ND": _scatter_nd,
-    "DYNAMIC_UPDATE_SLICE": _update_slice,
-}
+    return ops.reshape(ops.scatter(ops.reshape(x, [x.size]), positions, update), x.shape)

@@ -1,52 +1,19 @@
 """Import a TensorFlow Lite or circle model."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from tvm_rnn.errors import TvmRnnError
+from tvm_rnn.frontend.converters import register_all
 from tvm_rnn.frontend.inputs import DeclaredInput, InputOptions
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite import (
-    arithmetic,
-    block_cells,
-    control,
-    convolution,
-    dense,
-    division,
-    functions,
-    gather,
-    lists,
-    logic,
-    movement,
-    recurrent,
-    reductions,
-    spatial,
-    variables,
-)
-from tvm_rnn.frontend.tflite.call import Converter, is_quantised, quant_of
+from tvm_rnn.frontend.tflite.call import CONVERTERS as CONVERTERS
 from tvm_rnn.frontend.tflite.reader import Program, Tensor, read_program
 from tvm_rnn.frontend.tflite.sequences import is_time_major
 from tvm_rnn.frontend.tflite.walker import Walker
 from tvm_rnn.ir.graph import Array, Graph, Model, Port, Value
 
-#: The first line of a converter's docstring is its entry in the documented table of operators.
-CONVERTERS: dict[str, Converter] = {
-    **recurrent.CONVERTERS,
-    **block_cells.CONVERTERS,
-    **control.CONVERTERS,
-    **variables.CONVERTERS,
-    **lists.CONVERTERS,
-    **dense.CONVERTERS,
-    **convolution.CONVERTERS,
-    **arithmetic.CONVERTERS,
-    **division.CONVERTERS,
-    **functions.CONVERTERS,
-    **reductions.CONVERTERS,
-    **logic.CONVERTERS,
-    **gather.CONVERTERS,
-    **spatial.CONVERTERS,
-    **movement.CONVERTERS,
-}
+register_all(__package__)
 
 _TRIAL_BATCH = 16
 
@@ -62,7 +29,7 @@ def import_tflite(content: bytes, options: InputOptions, signature: str | None) 
         for t in main.inputs
     ]
     inputs, notes = options.bind(declared)
-    walker = Walker(program, CONVERTERS)
+    walker = Walker(program)
     outputs, context = walker.convert_main(inputs), walker.context
     lengths = context.loop_lengths
     if notes and min(lengths, default=2) < 2 and _sets_steps(program, options, inputs, lengths):
@@ -91,14 +58,11 @@ def _sets_steps(
         else Value(tuple(_TRIAL_BATCH if n < 0 else n for n in tensor.signature), x.dtype)
         for tensor, x in zip(program.main.inputs, inputs, strict=True)
     ]
-    trial = Walker(program, CONVERTERS)
+    trial = Walker(program)
     with suppress(TvmRnnError):  # the loops before a layer that fixes the batch still tell
         trial.convert_main(longer)
     return any(a != b for a, b in zip(lengths, trial.context.loop_lengths, strict=False))
 
 
 def _port(tensor: Tensor) -> Port:
-    if not is_quantised(tensor):
-        return Port(tensor.name)
-    quant = quant_of(tensor)
-    return Port(tensor.name, quant.scale, quant.zero_point)
+    return Port(tensor.name, *astuple(tensor.quant)) if tensor.is_quantised else Port(tensor.name)

@@ -8,7 +8,7 @@ from tflite import ActivationFunctionType as Activation
 from tvm_rnn import ops
 from tvm_rnn.frontend import cells
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, Converter, quant_of
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.lstm_steps import UNIDIRECTIONAL, Positions, float_step, integer_step
 from tvm_rnn.frontend.tflite.sequences import gate_weights, over_time, squash
 from tvm_rnn.ir.dtypes import FLOAT32, INT16
@@ -29,9 +29,9 @@ def _lstm(call: Call, at: Positions, inputs: list[Value], backward: bool = False
             h, c = float_step(call, at, rows, *states)
             return h, (h, c)
         h, c = integer_step(call, rows[0], *states)
-        return ops.convert(h, call.quant(at.state), quant_of(call.result), h.dtype), (h, c)
+        return ops.convert(h, call.quant(at.state), call.result.quant, h.dtype), (h, c)
 
-    return over_time(call, step, inputs, [at.state, at.state + 1], _time_major(call), backward)
+    return over_time(call, step, inputs, [at.state, at.state + 1], backward)
 
 
 def _rnn(
@@ -49,18 +49,16 @@ def _rnn(
         h = squash(call, total)
         return h, [h]
 
-    return over_time(call, step, inputs, [first + 3], _time_major(call), backward)
+    return over_time(call, step, inputs, [first + 3], backward)
 
 
-def _time_major(call: Call) -> bool:
-    return bool(call.option("TimeMajor"))
-
-
+@converts("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _sequence_lstm(call: Call) -> Value:
     """float32 and hybrid with every option; int8 and int16x8 for the plain cell."""
     return _lstm(call, UNIDIRECTIONAL, [call.operand()])
 
 
+@converts("UNIDIRECTIONAL_SEQUENCE_RNN")
 def _sequence_rnn(call: Call) -> Value:
     """float32 and hybrid."""
     return _rnn(call, [1], [call.operand(0, _FLOAT)])
@@ -72,26 +70,28 @@ def _one_step(call: Call) -> list[Value]:
     return [ops.stack([x], 1)]
 
 
+@converts("LSTM")
 def _lstm_cell(call: Call) -> Value:
     """float32 and hybrid with every option; not the basic kernel."""
     require(not call.option("KernelType"), "its basic kernel is not supported")
     return ops.take(_lstm(call, UNIDIRECTIONAL, _one_step(call)), 1, 0)
 
 
+@converts("RNN")
 def _rnn_cell(call: Call) -> Value:
     """float32 and hybrid."""
     return ops.take(_rnn(call, [1], _one_step(call)), 1, 0)
 
 
 def _both_ways(
-    call: Call, auxiliary_at: int, weighted: bool, run: Callable[[list[Value], bool], Value]
+    call: Call, layer: Callable[..., Value], at: Sequence[object], auxiliary_at: int, weighted: bool
 ) -> list[Value]:
     """An auxiliary input with no weights of its own is the input of the backward direction."""
     x = call.operand(0, _FLOAT)
     auxiliary = [call.value(auxiliary_at, _FLOAT)] if _is_given(call, auxiliary_at) else []
     require(auxiliary or not weighted, "it has auxiliary weights, but no auxiliary input")
     inputs = [[x, *auxiliary]] * 2 if weighted else [[x], auxiliary or [x]]
-    outputs = [run(inputs[0], False), run(inputs[1], True)]
+    outputs = [layer(call, at[back], inputs[back], back) for back in (False, True)]
     return [ops.concat(outputs, -1)] if call.option("MergeOutputs") else outputs
 
 
@@ -99,25 +99,21 @@ def _is_given(call: Call, index: int) -> bool:
     return call.has(index) and call.value(index).size > 0
 
 
+@converts("BIDIRECTIONAL_SEQUENCE_LSTM")
 def _bidirectional_lstm(call: Call) -> list[Value]:
     """float32 and hybrid with every option."""
-
-    def run(inputs: list[Value], backward: bool) -> Value:
-        return _lstm(call, _LSTM_DIRECTIONS[backward], inputs, backward)
-
     weighted = _is_given(call, _LSTM_AUXILIARY_INPUT + 1 + cells.FORGET)
-    return _both_ways(call, _LSTM_AUXILIARY_INPUT, weighted, run)
+    return _both_ways(call, _lstm, _LSTM_DIRECTIONS, _LSTM_AUXILIARY_INPUT, weighted)
 
 
+@converts("BIDIRECTIONAL_SEQUENCE_RNN")
 def _bidirectional_rnn(call: Call) -> list[Value]:
     """float32 and hybrid with every option."""
-
-    def run(inputs: list[Value], backward: bool) -> Value:
-        return _rnn(call, [5, 11] if backward else [1, 10], inputs, backward)
-
-    return _both_ways(call, _RNN_AUXILIARY_INPUT, _is_given(call, _RNN_AUXILIARY_INPUT + 1), run)
+    weighted = _is_given(call, _RNN_AUXILIARY_INPUT + 1)
+    return _both_ways(call, _rnn, ([1, 10], [5, 11]), _RNN_AUXILIARY_INPUT, weighted)
 
 
+@converts("GRU")
 def _circle_gru(call: Call) -> Value:
     """circle only; float32 and hybrid."""
     x, state = call.operand(0, _FLOAT), call.value(5, _FLOAT)
@@ -135,19 +131,8 @@ def _circle_gru(call: Call) -> Value:
         return h, [h]
 
     # It also writes [time, 1, features] without setting time_major, which the state gives away.
-    time_major = _time_major(call) or (state.size == units and x.shape[1:2] == (1,))
-    y = over_time(call, step, [x], [5], time_major)
+    time_major = call.option("TimeMajor") or (state.size == units and x.shape[1:2] == (1,))
+    y = over_time(call, step, [x], [5], time_major=time_major)
     if call.option("ReturnSequences"):
         return y
     return ops.slice_axis(y, 0 if time_major else 1, slice(-1, None))
-
-
-CONVERTERS: dict[str, Converter] = {
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": _sequence_lstm,
-    "BIDIRECTIONAL_SEQUENCE_LSTM": _bidirectional_lstm,
-    "LSTM": _lstm_cell,
-    "UNIDIRECTIONAL_SEQUENCE_RNN": _sequence_rnn,
-    "BIDIRECTIONAL_SEQUENCE_RNN": _bidirectional_rnn,
-    "RNN": _rnn_cell,
-    "GRU": _circle_gru,
-}

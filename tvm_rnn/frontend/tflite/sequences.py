@@ -11,7 +11,6 @@ from tvm_rnn.frontend.tflite.reader import Subgraph, Tensor
 from tvm_rnn.ir.graph import Value
 from tvm_rnn.ops import Quant
 from tvm_rnn.ops.linear import Linear
-from tvm_rnn.ops.scan import ScanBuilder
 
 #: From one row of each input and the states, to the step's output and the next states.
 Step = Callable[[list[Value], list[Value]], tuple[Value, Sequence[Value]]]
@@ -52,11 +51,11 @@ def over_time(
     step: Step,
     inputs: Sequence[Value],
     states_at: Sequence[int],
-    time_major: bool,
     backward: bool = False,
+    time_major: bool = False,
 ) -> Value:
     """The output of every step, laid out as the inputs are. Variable states are updated."""
-    order = (0, 1, 2) if time_major else (1, 0, 2)
+    order = (0, 1, 2) if time_major or call.option("TimeMajor") else (1, 0, 2)
     for x in inputs:
         require(len(x.shape) == 3 and x.size, f"its input has the shape {x.shape}, not three axes")
         require(x.shape[:2] == inputs[0].shape[:2], "its inputs differ in steps or batch size")
@@ -64,16 +63,14 @@ def over_time(
     steps, batch, _ = sequences[0].shape
     call.scope.context.loop_lengths.append(steps)
 
-    scan, initial = ScanBuilder(steps), [call.value(index) for index in states_at]
+    scan, initial = ops.ScanBuilder(steps), [call.value(index) for index in states_at]
     for state in initial:
         require(state.size and state.size % batch == 0, f"its state is not for a batch of {batch}")
         scan.add_state(ops.reshape(state, (batch, state.size // batch)))
     output, updates = step([*map(scan.row, sequences)], [state.current for state in scan.states])
     for old, new in zip(scan.step.inputs, updates, strict=False):
-        require(
-            (old.shape, old.dtype) == (new.shape, new.dtype),
-            f"its state is {old.dtype} {old.shape}, not {new.dtype} {new.shape}",
-        )
+        cause = f"its state is {old.dtype} {old.shape}, not {new.dtype} {new.shape}"
+        require(old.type == new.type, cause)
     scan.set_step_outputs([*updates, output])
 
     *finals, outputs = scan.build()

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.shapes import require
-from tvm_rnn.frontend.tflite.call import Call, Converter, stored_zero
+from tvm_rnn.frontend.shapes import expect, require
+from tvm_rnn.frontend.tflite.call import Call, converts
 from tvm_rnn.frontend.tflite.reader import Operator, Subgraph, Tensor
 from tvm_rnn.frontend.tflite.scope import Item, Variable
 from tvm_rnn.ir.graph import Value, constant
@@ -31,6 +30,7 @@ def _assigned_names(subgraphs: Mapping[int, Subgraph]) -> set[object]:
     return assigned
 
 
+@converts("VAR_HANDLE")
 def _handle(call: Call) -> Variable:
     context, name = call.scope.context, _name(call.operator)
     if context.assigned_names is None:
@@ -40,12 +40,10 @@ def _handle(call: Call) -> Variable:
 
 
 def _variable(call: Call) -> Variable:
-    item = call.item(0)
-    if not isinstance(item, Variable):
-        raise TvmRnnError("its first input is not a variable's handle")
-    return item
+    return expect(call.item(0), Variable, "its first input is not a variable's handle")
 
 
+@converts("CALL_ONCE")
 def _call_once(call: Call) -> list[Item]:
     """Gives the variables' power-on values, which must be constant."""
     context = call.scope.context
@@ -59,36 +57,26 @@ def _call_once(call: Call) -> list[Item]:
     return []
 
 
+@converts("READ_VARIABLE")
 def _read(call: Call) -> Value:
     """State that carries between runs."""
     variable, tensor = _variable(call), call.result
     if variable.current is None:
         if variable.power_on is None:
-            variable.power_on = np.full(tensor.shape, stored_zero(tensor), tensor.dtype)
+            variable.power_on = np.full(tensor.shape, tensor.stored_zero, tensor.dtype)
         variable.current = constant(variable.power_on)
         if variable.is_written:
-            variable.start = variable.current = Value(
-                variable.current.shape, variable.current.dtype
-            )
+            variable.start = variable.current = Value(*variable.current.type)
     return variable.current
 
 
+@converts("ASSIGN_VARIABLE")
 def _assign(call: Call) -> list[Item]:
     """The variable must keep its shape and type."""
     call.scope.context.loops.need_unrolling("it assigns a variable inside a loop")
     variable, new = _variable(call), call.value(1)
     if old := variable.start:
-        require(
-            (old.shape, old.dtype) == (new.shape, new.dtype),
-            f"it puts {new.dtype} {new.shape} in a variable of {old.dtype} {old.shape}",
-        )
+        cause = f"it puts {new.dtype} {new.shape} in a variable of {old.dtype} {old.shape}"
+        require(old.type == new.type, cause)
     variable.current = new
     return []
-
-
-CONVERTERS: dict[str, Converter] = {
-    "CALL_ONCE": _call_once,
-    "VAR_HANDLE": _handle,
-    "READ_VARIABLE": _read,
-    "ASSIGN_VARIABLE": _assign,
-}

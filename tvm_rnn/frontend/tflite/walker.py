@@ -1,15 +1,18 @@
 """Convert the operators of a file in the order in which they would run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.frontend.calls import expanded_size
-from tvm_rnn.frontend.import_budget import ImportBudget
+from tvm_rnn.frontend.import_budget import ImportBudget, expanded_size
 from tvm_rnn.frontend.loops import LoopImporter
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require, require_count
-from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, Call, Converter
+from tvm_rnn.frontend.tflite.call import (
+    ARITHMETIC_TYPES,
+    CONVERTERS,
+    Call,
+)
 from tvm_rnn.frontend.tflite.reader import Operator, Program, Tensor
 from tvm_rnn.frontend.tflite.scope import Context, Item, Scope
 from tvm_rnn.ir.graph import Value
@@ -23,8 +26,8 @@ class _CalleeRefusedError(Exception):
 
 
 class Walker:
-    def __init__(self, program: Program, converters: Mapping[str, Converter]) -> None:
-        self._converters, self._problems, budget = converters, Problems(), ImportBudget()
+    def __init__(self, program: Program) -> None:
+        self._problems, budget = Problems(), ImportBudget()
         self.context = Context(program, self._call, budget, LoopImporter(budget, self._problems))
         self._places = {
             operator: f"{index} of subgraph {number}" if number else str(index)
@@ -40,8 +43,8 @@ class Walker:
         size = expanded_size(program.entry, self._callees)
         limits.check_total(size, limits.MAX_UNROLLED, "operators once its calls are expanded")
         self._report_unknown_operators()
-        main, scope = program.main, Scope(self.context)
-        scope.items.update(zip(main.inputs, inputs, strict=True))
+        main = program.main
+        scope = Scope(self.context, dict(zip(main.inputs, inputs, strict=True)))
         unknown: set[Tensor] = set()
         for operator in main.operators:
             if unknown.isdisjoint(operator.inputs) and self._convert(scope, operator):
@@ -62,7 +65,7 @@ class Walker:
 
     def _report_unknown_operators(self) -> None:
         for operator, where in self._places.items():
-            if operator.name in self._converters:
+            if operator.name in CONVERTERS:
                 continue
             cause = "this operator is not supported"
             if (operator.custom_code or "").startswith("Flex"):
@@ -72,8 +75,7 @@ class Walker:
     def _call(self, number: int, arguments: Sequence[Item]) -> list[Item]:
         subgraph = self.context.callee(number)
         require_count(arguments, len(subgraph.inputs), f"arguments for subgraph {number}")
-        scope = Scope(self.context)
-        scope.items.update(zip(subgraph.inputs, arguments, strict=True))
+        scope = Scope(self.context, dict(zip(subgraph.inputs, arguments, strict=True)))
         for operator in subgraph.operators:
             if not self._convert(scope, operator):
                 raise _CalleeRefusedError
@@ -81,7 +83,7 @@ class Walker:
 
     def _convert(self, scope: Scope, operator: Operator) -> bool:
         """Whether it worked. If not, the reason is among the problems."""
-        if operator.name not in self._converters:
+        if operator.name not in CONVERTERS:
             return False
         with self._problems.catching(operator.label, self._places[operator], operator.title):
             try:
@@ -103,7 +105,7 @@ class Walker:
         if latest and latest[0] == inputs and operator.name not in _STATEFUL:
             self.context.budget.converted()
             return latest[1]
-        converted = self._converters[operator.name](call)
+        converted = CONVERTERS[operator.name](call)
         results = list(converted) if isinstance(converted, Sequence) else [converted]
         self.context.budget.converted(item for item in results if item not in inputs)
         require_count(operator.outputs, len(results), "outputs")
