@@ -46,7 +46,9 @@ _MANY_COLUMNS = 700
 _SCALARS = {Kind.INT: "int32", Kind.LONG: "int64", Kind.FLOAT: "float32", Kind.DOUBLE: "float64"}
 _LANES = {"i32": "int32", "f32": "float32"}
 _ONLY_SCALARS = ("rnn_scale_doubled", "rnn_in_register")
-_ONLY_VECTORS = re.compile(r"_some_|_spaced_|_scale$|(scale|round|doubled)_by$|_signed|d_doubled|narrow|widen|_high$")
+_ONLY_VECTORS = re.compile(
+    r"_some_|_spaced_|_scale$|(scale|round|doubled)_by$|_signed|d_doubled|narrow|widen|_high$"
+)
 _UNIT, _RESULT, _RESULTS, _REALS = map(Variable, ("i", "to", "results", "data_float32"))
 
 

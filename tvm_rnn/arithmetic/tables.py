@@ -92,7 +92,7 @@ def int16_sigmoid_lines() -> tuple[NDArray[np.int32], NDArray[np.int16]]:
 
 def int16_sigmoid_pairs() -> NDArray[np.int32]:
     """Those lines, with each intercept before its slope."""
-    return np.stack(int16_sigmoid_lines(), axis=1).reshape(-1)
+    return np.stack(int16_sigmoid_lines(), axis=1).astype(np.int32).reshape(-1)
 
 
 def float_tanh_points() -> NDArray[np.int32]:

@@ -26,9 +26,9 @@ def multiplier(
     """The mantissa and the shift of `wanted`, which is the product of the two, rounded."""
     if not _varies_both_ways(wanted.mantissa):
         return None
-    (column, trip_shift), (row, unit_shift) = np.frexp(per_trip), np.frexp(np.float64(per_unit))
-    high, rest = np.divmod(column * 2**32, 1)
-    high, low, row = (np.uint64(x) for x in (high, rest * 2**32, row * 2**32))
+    (column, trip_shift), (scales, unit_shift) = np.frexp(per_trip), np.frexp(per_unit)
+    whole, rest = np.divmod(column * 2**32, 1)
+    high, low, row = (x.astype(np.uint64) for x in (whole, rest * 2**32, scales * 2**32))
     product = high * row + (low * row >> 32)
     carry = (product >> 63).astype(np.int64)
     mantissa = ((product >> (31 + carry).astype(np.uint64)) + 1) >> 1

@@ -178,7 +178,11 @@ class Lanes:
         """Read once, before the loop: in it, the tables would push them out of a flash's cache."""
         scalars = ((name, x.dtype.kind) for name, x in self.stepwise.items() if x.ndim == 1)
         return [
-            Let("const float" if kind == "f" else "const int32_t", name, Member(STEP, name, uniform=True))
+            Let(
+                "const float" if kind == "f" else "const int32_t",
+                name,
+                Member(STEP, name, uniform=True),
+            )
             for name, kind in scalars
         ]
 

@@ -65,7 +65,7 @@ class Board:
         return flash_timing(self.part, self.clock_hz, self.flash_timing)
 
     @property
-    def on_qemu(self) -> "Board | None":
+    def on_qemu(self) -> Board | None:
         """What the `qemu` platform runs for it. None if its core's cycles have no model.
 
         That is QEMU's machine with the same core, cut down to the sizes of this board's memories.

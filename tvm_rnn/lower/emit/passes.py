@@ -118,7 +118,9 @@ class _PassWriter:
         lanes, cpu, copies = self._lanes, self._cpu, int(self._task.config["unroll"])
         loop = st.Loop("i", Expr.number(lanes.width), body, lanes.step, is_strided=lanes.count == 1)
         if copies > 1 and cpu.loop_bytes:
-            copies = min(copies, int(_CACHE_SHARE * cpu.loop_bytes / Estimator([], cpu).loop_bytes(loop)))
+            copies = min(
+                copies, int(_CACHE_SHARE * cpu.loop_bytes / Estimator([], cpu).loop_bytes(loop))
+            )
         if copies <= 1:
             return loop
         trips, rest = divmod(lanes.width, lanes.count)
@@ -131,15 +133,21 @@ class _PassWriter:
         unit = st.Let("const int32_t", "i", first + copy * lanes.step)
         arrays, halves = self._stores_last(body, copy, whole) if lanes.count > 1 else ([], [body])
         inner = (st.Loop("copy", count, [unit, *half], unroll=whole) for half in halves)
-        return replace(loop, counter="first", body=[*arrays, *inner], step=count * lanes.step, unroll=1)
+        return replace(
+            loop, counter="first", body=[*arrays, *inner], step=count * lanes.step, unroll=1
+        )
 
-    def _stores_last(self, body: st.Block, copy: Expr, count: int) -> tuple[st.Block, list[st.Block]]:
+    def _stores_last(
+        self, body: st.Block, copy: Expr, count: int
+    ) -> tuple[st.Block, list[st.Block]]:
         """Helium overlaps neighbours on different pipes, so compilers should mix the copies' work.
 
         They dare do that only if no store lies between.
         """
         lanes, values = self._lanes, [value for value, _ in self._task.writes]
-        arrays = [st.Declare(lanes.type_of(x.dtype), f"held{k}", count) for k, x in enumerate(values)]
+        arrays = [
+            st.Declare(lanes.type_of(x.dtype), f"held{k}", count) for k, x in enumerate(values)
+        ]
         held = [Element(Variable(array.name), copy) for array in arrays]
         kept = [
             st.Assign(place, lanes.vector(self._terms[value], kind_of(value.dtype)))

@@ -161,7 +161,9 @@ class PassWorkload:
     def space(self, cpu: Target) -> list[Config]:
         whole = list(_combinations(self._knobs(cpu)))
         has_tables = self.stepwise and "dense.int" in self.operators
-        return whole + [{**each, "factored": 1} for each in whole if has_tables and each["unroll"] == 1]
+        return whole + [
+            {**each, "factored": 1} for each in whole if has_tables and each["unroll"] == 1
+        ]
 
     def heuristic(self, cpu: Target) -> Config:
         usual = next(_combinations(self._knobs(cpu)))
