@@ -19,10 +19,9 @@ from tvm_rnn.passes.quantise.samples import windows_of
 from tvm_rnn.passes.recognise.cells import label_matrices, read_cells
 from tvm_rnn.passes.recognise.layers import label_layers
 from tvm_rnn.passes.recognise.partition import partition
-from tvm_rnn.passes.roll import normalise
+from tvm_rnn.passes.roll import integers, normalise
 from tvm_rnn.passes.roll.mapped import roll_mapped
 from tvm_rnn.passes.roll.narrow import narrow_integers
-from tvm_rnn.passes.roll.quantised import align_relus, normalise_integers
 from tvm_rnn.passes.roll.rowwise import pull_producers
 from tvm_rnn.passes.roll.stable import stabilise
 from tvm_rnn.passes.roll.states import merge_equal_states
@@ -141,8 +140,11 @@ PASSES: tuple[Pass, ...] = (
     _on_graph_and_steps(narrow_integers),
     _on_graph_and_steps(normalise.merge_duplicates),
     _on_graph_and_steps(normalise.split_gates),
-    _on_graph_and_steps(normalise_integers),
-    _on_graph(align_relus),
+    _on_graph_and_steps(integers.cancel_round_trips),
+    _on_graph_and_steps(integers.fuse_conversions),
+    _on_graph_and_steps(integers.tabulate_round_trips),
+    _on_graph_and_steps(integers.fold_constant_products),
+    _on_graph(integers.align_relus),
     _on_graph_and_steps(normalise.merge_duplicates),
     _on_graph(merge_equal_states),
     # One loop for each layer.

@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -235,6 +235,15 @@ def ancestors(values: Sequence[Value], stop: Container[Node | None] = ()) -> lis
     return order
 
 
+def descendants(nodes: Iterable[Node], values: Iterable[Value]) -> Iterator[Node]:
+    """Those of `nodes`, which are in order, that depend on `values` by way of each other."""
+    reached = set(values)
+    for node in nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+            yield node
+
+
 def reachable(starts: Iterable[_T], neighbours: Callable[[_T], Iterable[_T]]) -> list[_T]:
     """The starts, and all that their neighbours lead to. The nearest come first."""
     found = list(dict.fromkeys(starts))
@@ -266,6 +275,13 @@ def rewrite(graph: Graph, rule: Rule, replaced: Mapping[Value, Value] | None = N
     outputs = [new.get(value, value) for value in graph.outputs]
     # The same graph keeps its order of nodes and its users, which are costly to find.
     return graph if outputs == graph.outputs else Graph(graph.inputs, outputs)
+
+
+def rewriting(
+    rule: Callable[[Graph, Node, list[Value]], Sequence[Value] | None],
+) -> Callable[[Graph], Graph]:
+    """Make a pass of a `Rule` that also takes the graph as it was."""
+    return wraps(rule)(lambda graph: rewrite(graph, partial(rule, graph)))
 
 
 def first_change(graph: Graph, attempt: Callable[[Graph, Node], Graph | None]) -> Graph | None:

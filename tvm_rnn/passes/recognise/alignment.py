@@ -155,9 +155,8 @@ def _runs(value: Value) -> list[tuple[Value, Alignment]]:
     seen = {value}
     for later, run in runs:
         # A product is passed over only at the end of a run, where it is a projection.
-        if later.producer is None or isinstance(
-            later.op, ops.Scan | ops.Dense if run.edits else ops.Scan
-        ):
+        barrier = ops.Scan | ops.Dense if run.edits else ops.Scan
+        if later.producer is None or isinstance(later.op, barrier):
             continue
         for x in later.node.inputs:
             if x.producer and x not in seen and len(runs) <= _MAX_EXTRA:

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value, ancestors, descendants
 from tvm_rnn.ops.scan import all_nodes
 
 
@@ -65,21 +65,13 @@ def _label_loop(graph: Graph, loop: Node) -> None:
             node.layer = cell
     _label(step)
     loops = {node for node in graph.nodes if isinstance(node.op, ops.Scan)}
-    before, after = ancestors(loop.inputs[: scan.states], stop=loops), _followers(graph, loop)
+    before = ancestors(loop.inputs[: scan.states], stop=loops)
+    after = list(descendants((node for node in graph.nodes if node not in loops), loop.outputs))
     for layer in dict.fromkeys(node.layer for node in step.nodes):
         if layer and layer.hidden:
             layer.steps = scan.steps
             for side in (before, after):
                 _adopt_steps(graph, layer, step, side)
-
-
-def _followers(graph: Graph, loop: Node) -> list[Node]:
-    """What depends on the loop, up to the next one."""
-    found: dict[Node | None, None] = {loop: None}
-    for node in graph.nodes:
-        if not isinstance(node.op, ops.Scan) and any(x.producer in found for x in node.inputs):
-            found[node] = None
-    return [node for node in found if node and node is not loop]
 
 
 def _adopt_steps(graph: Graph, cell: Layer, step: Graph, nodes: list[Node]) -> None:

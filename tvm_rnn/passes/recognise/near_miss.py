@@ -35,9 +35,8 @@ def find_near_misses(graph: Graph) -> dict[str, NearMiss]:
             continue
         for pattern, shape in _cells():
             found = aligner.align(shape, result)
-            if _is_near(found) and (
-                layer not in nearest or _score(found) > _score(nearest[layer][2])
-            ):
+            is_nearer = layer not in nearest or _score(found) > _score(nearest[layer][2])
+            if is_nearer and _is_near(found):
                 nearest[layer] = pattern, result, found
     explained: set[Node] = set()
     for layer, best in sorted(nearest.items(), key=lambda item: -_score(item[1][2])):

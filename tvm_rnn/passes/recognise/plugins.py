@@ -17,7 +17,7 @@ import relay_patterns  # noqa: F401  (our patterns are registered first, so that
 from tvm_rnn import ops
 from tvm_rnn.code.foreign import plugin_function
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Array, Graph, Value
+from tvm_rnn.ir.graph import Array, Graph, Value, reachable
 from tvm_rnn.ops.foreign import CFunction, c_definition, custom_kernel
 from tvm_rnn.relax.from_relax import Composite
 from tvm_rnn.relax.to_relax import undefined_operators
@@ -142,18 +142,14 @@ def _with_kernel(cell: CustomCell, composite: Composite, cpu: Target) -> list[Va
 def _check_operands_suffice(
     operands: Mapping[str, Value], results: Mapping[str, Value], arguments: list[Value]
 ) -> None:
-    seen, pending = set(operands.values()), list(results.values())
-    while pending:
-        value = pending.pop()
-        if value in seen or value.is_constant:
-            continue
-        if value in arguments:
+    outside = {*operands.values(), *arguments}
+    read = reachable(results.values(), lambda x: x.node.inputs if x.op and x not in outside else [])
+    for x in read:
+        if x in arguments and x not in operands.values() and not x.is_constant:
             raise TvmRnnError(
-                f"the step reads a tensor of shape {list(value.shape)} that no operand covers. "
+                f"the step reads a tensor of shape {list(x.shape)} that no operand covers. "
                 "Name every wildcard of the pattern, or a part that contains it"
             )
-        seen.add(value)
-        pending += value.node.inputs
 
 
 def _described(values: Mapping[str, Value]) -> dict[str, CellTensor]:

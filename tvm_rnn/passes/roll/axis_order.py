@@ -7,30 +7,27 @@ join their passes.
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
+from tvm_rnn.ir.graph import Graph, Node, Value, rewriting
 
 
-def sink_transposes(graph: Graph) -> Graph:
-    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        movable = (isinstance(node.op, ops.Concat) and not _feeds_windows(graph, node.output)) or (
-            isinstance(node.op, ops.Elementwise) and not isinstance(node.op, ops.Rescale)
-        )
-        variable = [x for x in inputs if not x.is_constant]
-        if not movable or not variable or (node.layer and node.layer.hidden):
-            return ops.rebuild(node, inputs)
-        rank = len(node.output.shape)
-        padded = [ops.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in inputs]
-        order = _stored_order(padded[inputs.index(max(variable, key=lambda x: x.size))])
-        if order is None:
-            return ops.rebuild(node, inputs)
-        operands = [ops.transpose(x, order) for x in padded]
-        if isinstance(node.op, ops.Concat):
-            result = ops.concat(operands, order.index(node.op.axis))
-        else:
-            (result,) = node.clone(operands)
-        return [ops.transpose(result, np.argsort(order).tolist())]
-
-    return rewrite(graph, rule)
+@rewriting
+def sink_transposes(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
+    is_join = isinstance(node.op, ops.Concat) and not _feeds_windows(graph, node.output)
+    is_elementwise = isinstance(node.op, ops.Elementwise) and not isinstance(node.op, ops.Rescale)
+    variable = [x for x in inputs if not x.is_constant]
+    if not (is_join or is_elementwise) or not variable or (node.layer and node.layer.hidden):
+        return ops.rebuild(node, inputs)
+    rank = len(node.output.shape)
+    padded = [ops.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in inputs]
+    order = _stored_order(padded[inputs.index(max(variable, key=lambda x: x.size))])
+    if order is None:
+        return ops.rebuild(node, inputs)
+    operands = [ops.transpose(x, order) for x in padded]
+    if isinstance(node.op, ops.Concat):
+        result = ops.concat(operands, order.index(node.op.axis))
+    else:
+        (result,) = node.clone(operands)
+    return [ops.transpose(result, np.argsort(order).tolist())]
 
 
 def _feeds_windows(graph: Graph, value: Value) -> bool:

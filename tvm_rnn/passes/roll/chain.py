@@ -1,12 +1,15 @@
 """A run of matched steps, and the loop that replaces it."""
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
+from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, stepwise_constant
 from tvm_rnn.ops.scan import ScanBuilder
-from tvm_rnn.passes.roll.match import Step, merge_instances, same_value
+from tvm_rnn.passes.roll.match import Step, same_value
 
 #: No cell has more operators. The limit also bounds the depth of the matcher's calls.
 MAX_STEP_NODES = 2048
@@ -58,11 +61,27 @@ def loop_of(chain: Chain) -> tuple[ScanBuilder, dict[Value, Value]]:
         else:
             inner[leaf] = scan.row(ops.stack(values))
     for node in chain.template:
-        operands = [None if x.is_constant else inner[x] for x in node.inputs]
-        inner[node.output] = merge_instances(node, operands, [s.instances[node] for s in steps])
+        inner[node.output] = _merged(node, inner, [step.instances[node] for step in steps])
     for leaf, state in states.items():
         state.update = inner[chain.updates[leaf]]
     return scan, inner
+
+
+def _merged(node: Node, inner: dict[Value, Value], instances: list[Node]) -> Value:
+    """One operator for all steps, with a table for whatever differs."""
+    operands = []
+    for x, *values in zip(node.inputs, *(each.inputs for each in instances), strict=True):
+        if not x.is_constant:
+            operands.append(inner[x])
+        elif all(same_value(values[0], value) for value in values):
+            operands.append(values[0])
+        else:
+            operands.append(stepwise_constant(np.stack([value.array for value in values])))
+    tables: dict[str, Any] = {
+        name: stepwise_constant(np.stack([each.op.attributes[name] for each in instances])).array
+        for name in node.op.stepwise_ranks
+    }
+    return node.clone(operands, replace(node.op, **tables))[0]
 
 
 def replace_with_loop(graph: Graph, chain: Chain) -> Graph | None:

@@ -5,7 +5,7 @@ harmless: an addition that passes one operand through, or a product whose bias i
 the exporter computed. The result is the same to the bit.
 """
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,22 +17,18 @@ from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Node, Value, constant
 from tvm_rnn.ir.operator import Op, ZeroIf
 from tvm_rnn.ops import Quant
-from tvm_rnn.passes.roll.match import Instance, Matcher, Step, same_value
+from tvm_rnn.passes.roll.match import Matcher, Reading, Step, same_value, zeros_like
 
 _Op = TypeVar("_Op", bound=Op)
-
-
-def _zeros_like(value: Value) -> Value:
-    return constant(np.zeros(value.shape, value.dtype))
 
 
 def _is_zero(node: Node, zeros: Container[Value]) -> bool:
     zero = [x in zeros for x in node.inputs]
     if isinstance(node.op, ops.Dense):
         return zero[0] and node.inputs[2].is_zero
-    return (
-        any(zero) if node.op.zero_if is ZeroIf.ANY else node.op.zero_if is ZeroIf.ALL and all(zero)
-    )
+    if node.op.zero_if is ZeroIf.ANY:
+        return any(zero)
+    return node.op.zero_if is ZeroIf.ALL and all(zero)
 
 
 def _without_zero_points(op: _Op) -> _Op:
@@ -44,20 +40,15 @@ def _without_zero_points(op: _Op) -> _Op:
 class FoldedMatcher(Matcher):
     """`states` are those at zero. The next of the `later` steps lends any parameters that idle."""
 
-    def __init__(
-        self, template: Sequence[Node], states: Sequence[Value], later: Sequence[Step]
-    ) -> None:
+    def __init__(self, template: list[Node], states: list[Value], later: list[Step]) -> None:
         super().__init__(template)
         self._states = states
         self._second, self._third = later[0], later[:2][-1]
         self._zero = set(states)
         self._biases: set[Value] = set()  # products of a zero vector, of which the bias remains
         for node in template:
-            if (
-                isinstance(node.op, ops.Dense)
-                and node.inputs[0] in self._zero
-                and node.inputs[2].is_constant
-            ):
+            is_product = isinstance(node.op, ops.Dense) and node.inputs[2].is_constant
+            if is_product and node.inputs[0] in self._zero:
                 self._biases.add(node.output)
             if _is_zero(node, self._zero):
                 self._zero.add(node.output)
@@ -67,7 +58,7 @@ class FoldedMatcher(Matcher):
         if step is None:
             return None
         for state in self._states:
-            step.values[state] = _zeros_like(state)
+            step.values[state] = zeros_like(state)
         zeros = set(self._states)
         for node in self.template:
             if node not in step.instances:
@@ -93,21 +84,21 @@ class FoldedMatcher(Matcher):
             row = replace(layout, offset=2 * layout.offset - third.op.layout.offset)
             if third.node.inputs == [sequence] and row.within(sequence.size, 0):
                 return ops.view(sequence, row)
-        return _zeros_like(leaf)
+        return zeros_like(leaf)
 
-    def _idle(self, node: Node) -> Instance:
+    def _idle(self, node: Node) -> Node:
         """Parameters for an operator that the exporter removed. Zeros stay stored as 0."""
         borrowed = self._second.instances[node]
         if node.output not in self._zero:
             return borrowed
-        constants = list(borrowed.constants)
+        inputs = list(borrowed.inputs)
         if isinstance(node.op, ops.Dense):
-            constants[2] = _zeros_like(node.inputs[2])
-        return Instance(constants, _without_zero_points(borrowed.op))
+            inputs[2] = zeros_like(node.inputs[2])
+        return Node(_without_zero_points(borrowed.op), inputs)
 
     def _match(self, expected: Value, found: Value, step: Step) -> Step | None:
         if expected in self._zero and found.is_zero and expected.producer not in step.instances:
-            step.values[expected] = _zeros_like(expected)
+            step.values[expected] = zeros_like(expected)
             return step
         if expected in self._states:
             return None
@@ -118,9 +109,7 @@ class FoldedMatcher(Matcher):
                 found = constant(np.broadcast_to(found.array.reshape(-1), expected.shape))
         return super()._match(expected, found, step)
 
-    def _readings(
-        self, node: Node, found: Value
-    ) -> Iterator[tuple[Instance, list[tuple[Value, Value]]]]:
+    def _readings(self, node: Node, found: Value) -> Iterator[Reading]:
         if node.output in self._biases:
             if found.is_constant and (instance := self._bias_giving(node, found)):
                 yield instance, []
@@ -130,35 +119,31 @@ class FoldedMatcher(Matcher):
             for kept in (0, 1) if isinstance(node.op, ops.Add) else (0,):
                 yield from self._passed_through(node, kept, found)
 
-    def _passed_through(
-        self, node: Node, kept: int, found: Value
-    ) -> Iterator[tuple[Instance, list[tuple[Value, Value]]]]:
+    def _passed_through(self, node: Node, kept: int, found: Value) -> Iterator[Reading]:
         """Read a sum as one operand: the other is zero, or went into the bias of a product."""
         dropped = node.inputs[1 - kept]
-        in_bias = isinstance(found.op, ops.Dense) and (
-            dropped.is_constant or dropped in self._biases
-        )
+        is_fixed = dropped.is_constant or dropped in self._biases
+        in_bias = is_fixed and isinstance(found.op, ops.Dense)
         if node.inputs[kept].is_constant or not (in_bias or dropped in self._zero):
             return
         pairs = [(node.inputs[kept], found)]
-        constants = list(self._second.instances[node].constants)
+        inputs = list(self._second.instances[node].inputs)
         if isinstance(node.op, ops.Quantised):
             quants = [Quant(), Quant(), Quant()]
             quants[1 - kept] = Quant(0)
-            yield Instance(constants, node.op.with_quants(*quants)), pairs
-            return
-        if dropped.is_constant:
-            constants[1 - kept] = _zeros_like(dropped)
-        yield Instance(constants, node.op), [*pairs, (dropped, _zeros_like(dropped))]
+            yield Node(node.op.with_quants(*quants), inputs), pairs
+        else:
+            inputs[1 - kept] = zeros_like(dropped)
+            yield Node(node.op, inputs), [*pairs, (dropped, inputs[1 - kept])]
 
-    def _bias_giving(self, node: Node, found: Value) -> Instance | None:
+    def _bias_giving(self, node: Node, found: Value) -> Node | None:
         """Parameters with which a product of the zero vector gives these stored values."""
         rows = found.array.reshape(-1, found.shape[-1])
         if (rows != rows[0]).any():
             return None
         wanted, op = rows[0], self._second.instances[node].op
         if found.dtype is FLOAT32 or not isinstance(op, ops.QuantisedDense):
-            return Instance([None, node.inputs[1], constant(wanted)], op)
+            return Node(op, [*node.inputs[:2], constant(wanted)])
         op, multiplier = _without_zero_points(op), op.factor
         rescale, mantissa = multiplier.apply, multiplier.mantissa
         if op.round_once:
@@ -167,4 +152,4 @@ class FoldedMatcher(Matcher):
         bias = round_half_away(np.clip(wanted / factor, -(2**29), 2**29))
         if (rescale(bias) != wanted).any():
             return None
-        return Instance([None, node.inputs[1], constant(bias, node.inputs[2].dtype)], op)
+        return Node(op, [*node.inputs[:2], constant(bias, node.inputs[2].dtype)])

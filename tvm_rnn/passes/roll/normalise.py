@@ -14,7 +14,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.ir.dtypes import FLOAT32
-from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite, stepwise_constant
+from tvm_rnn.ir.graph import Graph, Node, Value, constant, rewrite, rewriting, stepwise_constant
 from tvm_rnn.ir.layout import Layout, Shape
 
 Columns = tuple[int, int]  # start and stop on the last axis
@@ -81,9 +81,7 @@ def _wanted_columns(graph: Graph) -> dict[Value, list[Columns]]:
     outputs = set(graph.outputs)
     for node in reversed(graph.nodes):
         value = node.outputs[0]
-        if (
-            not isinstance(node.op, ops.Dense) and not isinstance(node.op, ops.Elementwise)
-        ) or value in outputs:
+        if not isinstance(node.op, ops.Dense | ops.Elementwise) or value in outputs:
             continue
         each = [demands(value, user) for user in graph.users[value]] if value.shape else [None]
         if None in each:
@@ -109,37 +107,29 @@ def merge_duplicates(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def reveal_constants(graph: Graph) -> Graph:
-    return rewrite(
-        graph,
-        lambda node, inputs: (
-            inputs if isinstance(node.op, ops.Opaque) else ops.rebuild(node, inputs)
-        ),
-    )
+@rewriting
+def reveal_constants(_: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
+    return inputs if isinstance(node.op, ops.Opaque) else ops.rebuild(node, inputs)
 
 
-def chain_products(graph: Graph) -> Graph:
+@rewriting
+def chain_products(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
     """Fold float sums of matrix products and constants into one chain with one bias."""
-
-    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if not isinstance(node.op, ops.Add) or node.output.dtype != FLOAT32:
+    if not isinstance(node.op, ops.Add) or node.output.dtype != FLOAT32:
+        return None
+    if moved := _bias_moved_inwards(graph, node, inputs):
+        return [moved]
+    terms, biases = [], []
+    for old, new in zip(node.inputs, inputs, strict=True):
+        if _is_float_product(new, node.output.shape) and graph.is_private(old):
+            more, bias = ops.dense_terms(new.node)
+            terms += more
+            biases.append(bias)
+        elif new.is_row:
+            biases.append(new)
+        else:
             return None
-        if moved := _bias_moved_inwards(graph, node, inputs):
-            return [moved]
-        shape = node.output.shape
-        terms, biases = [], []
-        for old, new in zip(node.inputs, inputs, strict=True):
-            if _is_float_product(new, shape) and graph.is_private(old):
-                more, bias = ops.dense_terms(new.node)
-                terms += more
-                biases.append(bias)
-            elif new.is_row:
-                biases.append(new)
-            else:
-                return None
-        return [_chain(terms, biases)] if terms else None
-
-    return rewrite(graph, rule)
+    return [_chain(terms, biases)] if terms else None
 
 
 def _bias_moved_inwards(graph: Graph, node: Node, inputs: list[Value]) -> Value | None:
@@ -148,9 +138,8 @@ def _bias_moved_inwards(graph: Graph, node: Node, inputs: list[Value]) -> Value 
         is_sum = isinstance(total.op, ops.Add) and isinstance(old.op, ops.Add)
         if not (bias.is_row and is_sum and graph.is_private(old)):
             continue
-        for old_part, part, rest in zip(
-            old.node.inputs, total.node.inputs, total.node.inputs[::-1], strict=True
-        ):
+        parts = total.node.inputs
+        for old_part, part, rest in zip(old.node.inputs, parts, parts[::-1], strict=True):
             if _is_float_product(part, node.output.shape) and graph.is_private(old_part):
                 terms, own = ops.dense_terms(part.node)
                 return ops.add(_chain(terms, [own, bias]), rest)

@@ -4,8 +4,10 @@ That gives a cell back the input product which an exporter hoisted, and it spare
 whole sequence between the operator and the loop.
 """
 
+from dataclasses import replace
+
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
+from tvm_rnn.ir.graph import Graph, Node, Value, rewriting
 from tvm_rnn.ir.layout import Layout
 from tvm_rnn.ops.scan import ScanBuilder
 
@@ -17,58 +19,43 @@ def _with_width(layout: Layout, old: int, new: int) -> Layout | None:
         return None
     if any(n % old for n in (*outer, layout.offset, layout.step)):
         return None
-    return Layout(
-        (*layout.shape[:-1], new),
-        (*(stride // old * new for stride in outer), 1),
-        layout.offset // old * new,
-        layout.step // old * new,
-        layout.steps,
-    )
+    *strides, offset, step = (n // old * new for n in (*outer, layout.offset, layout.step))
+    return Layout((*layout.shape[:-1], new), (*strides, 1), offset, step, layout.steps)
 
 
 def pull_producers(graph: Graph) -> Graph:
     """Compute a loop's input sequence one step at a time, inside the loop."""
+    while (pulled := _pull_nearest(graph)) is not graph:
+        graph = pulled
+    return graph
 
-    def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
-        if not isinstance(node.op, ops.Scan):
-            return None
-        scan = ScanBuilder.of(node, inputs)
-        old = dict(zip(scan.captured, node.inputs[len(scan.states) :], strict=True))
-        for inner, outer in old.items():
-            users = graph.users[outer]
-            shared = len(users) > 1 and (
-                isinstance(outer.op, ops.Dense)
-                or any(not isinstance(u.op, ops.Scan) for u in users)
-            )
-            if not shared and outer not in graph.outputs and _pull(scan, inner):
-                pulled.append(node)
-        return scan.build() if node in pulled else None
 
-    while True:
-        pulled: list[Node] = []
-        graph = rewrite(graph, rule)
-        if not pulled:
-            return graph
+@rewriting
+def _pull_nearest(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
+    if not isinstance(node.op, ops.Scan):
+        return None
+    scan, is_changed = ScanBuilder.of(node, inputs), False
+    for inner, outer in ScanBuilder.of(node).captured.items():
+        users = graph.users[outer]
+        only_in_loops = all(isinstance(user.op, ops.Scan) for user in users)
+        may_repeat = only_in_loops and not isinstance(outer.op, ops.Dense)
+        if (len(users) == 1 or may_repeat) and outer not in graph.outputs:
+            is_changed |= _pull(scan, inner)
+    return scan.build() if is_changed else None
 
 
 def _pull(scan: ScanBuilder, inner: Value) -> bool:
     step, outer = scan.step, scan.captured[inner]
-    views = step.users[inner]
-    if (
-        outer.producer is None
-        or inner in step.outputs
-        or any(not isinstance(v.op, ops.View) for v in views)
-    ):
+    if outer.producer is None or not ops.is_only_viewed(step, inner):
         return False
     computed: dict[Layout, Value] = {}
     replaced = {}
-    for view in views:
-        layout = ops.View.of(view).layout
+    for view, layout in ops.views_of(step, inner).items():
         if not layout.step or layout.size * scan.steps > outer.size:
             return False
         if (part := _part_inside(scan, outer.node, layout, computed)) is None:
             return False
-        replaced[view.output] = part
+        replaced[view] = part
     scan.set_step_outputs(ops.substitute(step, replaced).outputs)
     return True
 
@@ -87,11 +74,8 @@ def _part_inside(
             ]
             (computed[layout],) = node.clone(operands)
         return computed[layout]
-    is_embedding = (
-        isinstance(node.op, ops.Gather)
-        and node.inputs[0].is_constant
-        and len(node.inputs[0].shape) == 2
-    )
+    table = node.inputs[0]
+    is_embedding = isinstance(node.op, ops.Gather) and table.is_constant and len(table.shape) == 2
     if not (is_embedding or ops.is_rowwise(node)) or not layout.shape:
         return None
     x, width = node.inputs[is_embedding], node.output.shape[-1]
@@ -99,18 +83,13 @@ def _part_inside(
     stop = start + layout.shape[-1]
     if stop > width or (stop - start > 1 and layout.strides[-1] != 1):
         return None
-    rows = Layout(
-        (*layout.shape[:-1], width),
-        (*layout.strides[:-1], 1),
-        layout.offset - start,
-        layout.step,
-        layout.steps,
-    )
+    shape, strides = (*layout.shape[:-1], width), (*layout.strides[:-1], 1)
+    rows = replace(layout, shape=shape, strides=strides, offset=layout.offset - start)
     if (source := _with_width(rows, width, 1 if is_embedding else x.shape[-1])) is None:
         return None
     if rows not in computed:
         operands = [scan.read(x, source), *node.inputs[1:]]
         if is_embedding:
-            operands = [node.inputs[0], ops.reshape(operands[0], rows.shape[:-1])]
+            operands = [table, ops.reshape(operands[0], rows.shape[:-1])]
         (computed[rows],) = node.clone(operands)
     return ops.slice_axis(computed[rows], -1, slice(start, stop))

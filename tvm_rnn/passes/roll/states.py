@@ -6,16 +6,13 @@ A masked Keras layer has such a pair: its last output, and its hidden state.
 from collections.abc import Hashable
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, rewrite
+from tvm_rnn.ir.graph import Graph, Node, Value, rewriting
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.roll.normalise import merge_duplicates
 
 
-def merge_equal_states(graph: Graph) -> Graph:
-    return rewrite(graph, _merged)
-
-
-def _merged(node: Node, inputs: list[Value]) -> list[Value] | None:
+@rewriting
+def merge_equal_states(_: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
     """Suppose that states which start alike stay so, and part those whose updates then differ."""
     if not isinstance(node.op, ops.Scan):
         return None

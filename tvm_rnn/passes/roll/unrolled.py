@@ -8,15 +8,14 @@ Where no matrix reads the state, the last two rows of the layer's result cut out
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Sequence
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Node, Value, ancestors
+from tvm_rnn.ir.graph import Graph, Node, Value, ancestors, descendants
 from tvm_rnn.passes.roll.biases import unfold_biases
 from tvm_rnn.passes.roll.chain import MAX_STEP_NODES, Chain, cut_template, leaves, replace_with_loop
 from tvm_rnn.passes.roll.folded import FoldedMatcher
-from tvm_rnn.passes.roll.match import Instance, Matcher, Step, same_value
+from tvm_rnn.passes.roll.match import Matcher, Step, same_value
 
 #: Element-wise operators are everywhere, so only a few are tried, and only followed a short way.
 _ELEMENTWISE_ANCHORS = 6
@@ -25,12 +24,6 @@ _ELEMENTWISE_REACH = 48
 _MAX_JOINS = 8
 #: No cell has more, so the search for a step does not follow a long stack of dense layers.
 _MAX_MATRICES = 32
-
-
-@dataclass(frozen=True)
-class _Anchor:
-    node: Node
-    only_use: bool = False  # of its matrix
 
 
 def roll_unrolled(graph: Graph) -> Graph:
@@ -45,27 +38,23 @@ def _roll_first_chain(graph: Graph) -> Graph | None:
 
 
 def _chains(graph: Graph) -> Iterator[Chain]:
-    yield from filter(None, map(_chain_of_rows, _long_joins(graph)))
+    joins = [n for n in graph.nodes if isinstance(n.op, ops.Concat) and len(n.inputs) > 2]
+    joins.sort(key=lambda join: -len(join.inputs))
+    yield from filter(None, map(_chain_of_rows, joins[:_MAX_JOINS]))
     tried: set[tuple[Value, bool]] = set()
     unsure = []
-    for anchor in _anchors(graph):
-        for state in (source for x in anchor.node.inputs for source in _computed_sources(x, {})):
-            attempt = state, isinstance(anchor.node.op, ops.Dense)
-            chain = None if attempt in tried else _find_chain(graph, anchor, state)
-            tried.add(attempt)
-            if chain and isinstance(anchor.node.op, ops.Dense):
+    for anchor, is_only_use in _anchors(graph):
+        is_product = isinstance(anchor.op, ops.Dense)
+        find = _folded_pair if is_only_use else _find_chain
+        for state in (source for x in anchor.inputs for source in _computed_sources(x, {})):
+            chain = None if (state, is_product) in tried else find(graph, anchor, state)
+            tried.add((state, is_product))
+            if chain and is_product:
                 yield chain
             elif chain:
                 unsure.append(chain)
     # With no matrix to point at the state, a cut in mid-step fits too, but one time fewer.
     yield from sorted(unsure, key=lambda chain: -len(chain.steps))
-
-
-def _long_joins(graph: Graph) -> list[Node]:
-    joins = [
-        node for node in graph.nodes if isinstance(node.op, ops.Concat) and len(node.inputs) > 2
-    ]
-    return sorted(joins, key=lambda join: -len(join.inputs))[:_MAX_JOINS]
 
 
 def _chain_of_rows(join: Node) -> Chain | None:
@@ -74,34 +63,28 @@ def _chain_of_rows(join: Node) -> Chain | None:
     template = cut_template(last, set(ancestors(rows[-1:])))
     if not template or template[-1].output is not last:
         return None
-    matcher = Matcher(template)
-    if (before := matcher.match({last: rows[-1]})) is None:
+    if (before := Matcher(template).match({last: rows[-1]})) is None:
         return None
     updates = _states_between(template, before)
     for leaf in leaves(template):  # one that is read two steps later is handed on in between
         if (older := before.values[leaf]) is not leaf and not isinstance(older.op, ops.View):
             updates.update({older: leaf} if older in before.values else {})
-    chain = Chain(template, updates, [])
-    if not updates or _has_recurrent_matrix(chain):
+    if not updates or any(_passes_a_matrix(template, *pair) for pair in updates.items()):
         return None
-    return _extend(matcher, chain, rows) if _reads_a_sequence(chain, before) else None
+    is_cell = _reads_a_sequence(template, updates, before)
+    return _extend(template, updates, rows) if is_cell else None
 
 
-def _has_recurrent_matrix(chain: Chain) -> bool:
-    for state, update in chain.updates.items():
-        from_state, from_product = {state}, set[Value]()
-        for node in chain.template:
-            if from_state.intersection(node.inputs):
-                from_state.add(node.output)
-                if isinstance(node.op, ops.Dense) or from_product.intersection(node.inputs):
-                    from_product.add(node.output)
-        if update in from_product:
-            return True
-    return False
+def _passes_a_matrix(template: list[Node], state: Value, update: Value) -> bool:
+    between = set(descendants(template, [state])).intersection(ancestors([update]))
+    return any(isinstance(node.op, ops.Dense) for node in between)
 
 
-def _anchors(graph: Graph) -> Iterator[_Anchor]:
-    """Operators that may read the state in a last step: likelier ones and earlier layers first."""
+def _anchors(graph: Graph) -> Iterator[tuple[Node, bool]]:
+    """Operators that may read the state in a last step, and if each is its matrix's only use.
+
+    Likelier ones and earlier layers come first.
+    """
     depth: dict[Node | None, int] = {None: 0}
     matrices: dict[object, list[Node]] = defaultdict(list)
     others: dict[object, list[Node]] = defaultdict(list)
@@ -122,18 +105,14 @@ def _anchors(graph: Graph) -> Iterator[_Anchor]:
         ordered = [uses for uses in ordered if uses[0] not in remote]
         # The use before the last serves a layer whose last step lacks what nothing reads.
         for back in (1, 2):
-            found = [
-                _Anchor(uses[-back], len(uses) == 1)
-                for uses in ordered
-                if len(uses) >= 2 * back - 1
-            ]
-            yield from sorted(found, key=lambda anchor: depth[anchor.node])
+            used = (uses for uses in ordered if len(uses) >= 2 * back - 1)
+            for uses in sorted(used, key=lambda uses: depth[uses[-back]]):
+                yield uses[-back], len(uses) == 1
     # In cells such as the IndRNN, SRU and minGRU no matrix touches the state.
     for uses in others.values():
         if len(uses) > 1:
-            yield from map(
-                _Anchor, sorted(uses, key=depth.__getitem__)[::-1][:_ELEMENTWISE_ANCHORS]
-            )
+            for node in sorted(uses, key=depth.__getitem__)[::-1][:_ELEMENTWISE_ANCHORS]:
+                yield node, False
 
 
 def _remote_products(graph: Graph, only_uses: set[Node]) -> set[Node]:
@@ -158,9 +137,8 @@ def _computed_sources(value: Value, known: dict[Value, list[Value]]) -> list[Val
         return [] if isinstance(value.op, ops.Scan | None) else [value]
     if value not in known:
         behind = dict.fromkeys(s for x in value.node.inputs for s in _computed_sources(x, known))
-        known[value] = (
-            [value, *behind] if isinstance(value.op, ops.Elementwise) and behind else [*behind]
-        )
+        is_source = isinstance(value.op, ops.Elementwise) and behind
+        known[value] = [value, *behind] if is_source else [*behind]
     return known[value]
 
 
@@ -187,7 +165,7 @@ def _candidate_steps(graph: Graph, anchor: Node, state: Value) -> Iterator[list[
 
 def _itself(template: list[Node]) -> Step:
     values = [*leaves(template), *(node.output for node in template)]
-    return Step({v: v for v in values}, {node: Instance.of(node) for node in template})
+    return Step({v: v for v in values}, {node: node for node in template})
 
 
 def _states_between(template: list[Node], before: Step) -> dict[Value, Value]:
@@ -196,75 +174,61 @@ def _states_between(template: list[Node], before: Step) -> dict[Value, Value]:
     return {leaf: made[leaf] for leaf in leaves(template) if leaf in made}
 
 
-def _find_chain(graph: Graph, anchor: _Anchor, state: Value) -> Chain | None:
-    candidates = _candidate_steps(graph, anchor.node, state)
-    if anchor.only_use:
-        # Two steps, the first one folded. Part of a step can match that too: try the whole first.
-        for template in sorted(candidates, key=len, reverse=True):
-            if chain := _folded_pair(template, state):
+def _find_chain(graph: Graph, anchor: Node, state: Value) -> Chain | None:
+    for template in _candidate_steps(graph, anchor, state):
+        before = Matcher(template).match({template[-1].output: state})
+        if before and (updates := _states_between(template, before)):
+            chain = _extend(template, updates)
+            if isinstance(anchor.op, ops.Dense):
                 return chain
-        return None
-    for template in candidates:
-        matcher = Matcher(template)
-        if before := matcher.match({template[-1].output: state}):
-            if not (updates := _states_between(template, before)):
-                continue
-            chain = _extend(matcher, Chain(template, updates, []))
             is_cell = sum(not isinstance(node.op, ops.View) for node in template) > 1
-            if isinstance(anchor.node.op, ops.Dense) or (
-                is_cell and _reads_a_sequence(chain, chain.steps[0])
-            ):
+            if is_cell and _reads_a_sequence(template, updates, chain.steps[0]):
                 return chain
     return None
 
 
-def _reads_a_sequence(chain: Chain, earlier: Step) -> bool:
+def _reads_a_sequence(template: list[Node], states: Container[Value], earlier: Step) -> bool:
     """Tells a cell from arithmetic that merely repeats, such as an iteration or a long sum."""
-    inputs = (leaf for leaf in leaves(chain.template) if leaf not in chain.updates)
-    return any(
-        isinstance(leaf.op, ops.View) and earlier.values[leaf] is not leaf for leaf in inputs
-    )
+    inputs = (leaf for leaf in leaves(template) if leaf not in states)
+    return any(isinstance(x.op, ops.View) and earlier.values[x] is not x for x in inputs)
 
 
-def _folded_pair(template: list[Node], state: Value) -> Chain | None:
-    states = [leaf for leaf in leaves(template) if isinstance(leaf.op, ops.Elementwise | ops.Dense)]
-    last = _itself(template)
-    first = FoldedMatcher(template, states, [last]).match({template[-1].output: state})
-    if (
-        not states
-        or first is None
-        or set(updates := _states_between(template, first)) != set(states)
-    ):
-        return None
-    return Chain(template, updates, [first, last])
+def _folded_pair(graph: Graph, anchor: Node, state: Value) -> Chain | None:
+    """Two steps, the first one folded. Part of a step can match that too: try the whole first."""
+    for template in sorted(_candidate_steps(graph, anchor, state), key=len, reverse=True):
+        states = [x for x in leaves(template) if isinstance(x.op, ops.Elementwise | ops.Dense)]
+        last = _itself(template)
+        first = FoldedMatcher(template, states, [last]).match({template[-1].output: state})
+        if states and first and set(updates := _states_between(template, first)) == set(states):
+            return Chain(template, updates, [first, last])
+    return None
 
 
-def _extend(matcher: Matcher, chain: Chain, rows: Sequence[Value] | None = None) -> Chain:
+def _extend(template: list[Node], updates: dict[Value, Value], rows: Sequence[Value] = ()) -> Chain:
     """Walk back from the last step for as long as there are steps.
 
     `rows` are the results of the steps before it, where the template does not end in a state.
     """
-    steps = [_itself(chain.template)]
+    steps, plain = [_itself(template)], Matcher(template)
 
     def step_before(matcher: Matcher) -> Step | None:
-        roots = [(update, steps[-1].values[state]) for state, update in chain.updates.items()]
-        if rows is not None:
+        roots = [(update, steps[-1].values[state]) for state, update in updates.items()]
+        if rows:
             if len(steps) > len(rows):
                 return None
-            roots.append((chain.template[-1].output, rows[-len(steps)]))
+            roots.append((template[-1].output, rows[-len(steps)]))
         # Constants are the initial state, and no step's result.
         if all(found.is_constant for _, found in roots):
             return None
         agreed = dict(roots)
         return matcher.match(agreed) if all(same_value(agreed[x], y) for x, y in roots) else None
 
-    while step := step_before(matcher):
+    while step := step_before(plain):
         steps.append(step)
     # A state that only another one feeds, as the imaginary part of a pair, is zero for two steps.
-    states = list(chain.updates)
+    states = list(updates)
     for choices in ([[state] for state in states] if rows and len(states) > 1 else [], [states]):
-        matchers = (FoldedMatcher(chain.template, zeros, steps[:-3:-1]) for zeros in choices)
+        matchers = (FoldedMatcher(template, zeros, steps[:-3:-1]) for zeros in choices)
         if step := next(filter(None, map(step_before, matchers)), None):
             steps.append(step)
-    chain.steps = steps[::-1]
-    return chain
+    return Chain(template, updates, steps[::-1])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Layer, Node, Value, rewrite
+from tvm_rnn.ir.graph import Layer, Node, Value
 from tvm_rnn.ir.layout import Indices
 from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.stream.memory import Clock, Memory
@@ -50,7 +50,7 @@ def one_trip(loop: Node, reads: Mapping[Value, Value], memory: Memory, clock: Cl
         replaced[state.current] = (
             previous if first.is_constant else memory.until(0, first, previous, cell)
         )
-    results = rewrite(scan.step, ops.rebuild, replaced).outputs
+    results = ops.substitute(scan.step, replaced).outputs
     for k, (state, slot) in enumerate(zip(scan.states, slots, strict=True)):
         slot.update = results[k] = memory.on(clock, results[k], replaced[state.current], cell)
     return results

@@ -52,7 +52,7 @@ class Places:
     @property
     def key(self) -> Hashable:
         """Equal for nodes that compute the same function of their operands."""
-        nodes = _chain(self.node) if isinstance(self.node.op, ops.Dense) else [self.node]
+        nodes = ops.dense_chain(self.node) if isinstance(self.node.op, ops.Dense) else [self.node]
         inside = {*self.operands, *(node.outputs[0] for node in nodes)}
 
         def parameter(x: Value) -> Hashable:
@@ -77,16 +77,10 @@ class Places:
             return [call.again(node, operands)]
         if isinstance(node.op, ops.Dense):
             total = ops.dense_terms(node)[1]
-            for term, x in zip(_chain(node), operands, strict=True):
+            for term, x in zip(ops.dense_chain(node), operands, strict=True):
                 (total,) = replace(term, layer=layer).clone([x, term.inputs[1], total])
             return [total]
         if self.broadcasts:
             return [ops.broadcast(node.clone([*operands, *node.inputs[len(operands) :]])[0], kept)]
         new = dict(zip(self.operands, operands, strict=True))
         return node.clone([new.get(x, x) for x in node.inputs])
-
-
-def _chain(dense: Node) -> list[Node]:
-    """The dense nodes that add up to this one, which are scheduled as one product."""
-    addend = dense.inputs[2]
-    return [dense] if addend.is_constant else [*_chain(addend.node), dense]
