@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -145,6 +146,14 @@ def common_shape(*shapes: Sequence[int]) -> Shape:
         result.append(length)
     check_shape(result[::-1])
     return tuple(result[::-1])
+
+
+def unbroadcast(array: NDArray[Any], first_axis: int = 0) -> NDArray[Any]:
+    """With length 1 on each axis, from this one on, along which it does not vary."""
+    for axis in range(first_axis, array.ndim):
+        first = array.take([0], axis)
+        array = first if (array == first).all() else array
+    return array
 
 
 def merge_axes(layouts: Sequence[Layout]) -> list[Layout]:

@@ -11,6 +11,7 @@ from tvm_rnn.arithmetic.noise import Noise, noisiest
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, rewrite
 from tvm_rnn.ops.scan import ScanBuilder, all_nodes
+from tvm_rnn.passes.prune import prune
 from tvm_rnn.passes.quantise.simulate import Batch
 
 
@@ -22,44 +23,44 @@ class Probed:
     results: int
     layers: list[Layer]
 
+    @staticmethod
+    def of(model: Model) -> Probed:
+        ends, probes = _last_nodes(model.graph), dict[Layer, Value]()
+
+        def rule(node: Node, inputs: list[Value]) -> list[Value]:
+            if not isinstance(node.op, ops.Scan):
+                results = node.clone(inputs)
+                probes.update({ends[node]: results[0]} if node in ends else {})
+                return results
+            scan = ScanBuilder.of(node, inputs)
+            watched = {ends[n]: n.outputs[0] for n in scan.step.nodes if n in ends}
+            scan.emitted += watched.values()
+            results = scan.build()
+            probes.update(zip(watched, results[len(node.outputs) :], strict=True))
+            return results[: len(node.outputs)]
+
+        graph, count = rewrite(model.graph, rule), len(model.outputs)
+        outputs = [*graph.outputs[:count], *probes.values(), *graph.outputs[count:]]
+        ports = model.outputs + [Port(layer.name) for layer in probes]
+        probed = replace(model, graph=Graph(graph.inputs, outputs), outputs=ports)
+        return Probed(probed, count, [*probes])
+
     def without_probes(self, model: Model) -> Model:
         outputs = model.graph.outputs
         graph = Graph(model.graph.inputs, outputs[: self.results] + outputs[len(model.outputs) :])
-        return replace(model, graph=graph, outputs=model.outputs[: self.results])
+        return prune(replace(model, graph=graph, outputs=model.outputs[: self.results]))
 
 
-def with_probes(model: Model) -> Probed:
+def _last_nodes(graph: Graph) -> dict[Node, Layer]:
+    """Of each layer, the last that gives floats. A cell's steps behind its loop do not count."""
     last: dict[Layer, Node] = {}
-    looped = set(all_nodes(model.graph)).difference(model.graph.nodes)
-    for node in all_nodes(model.graph):
+    looped = set(all_nodes(graph)).difference(graph.nodes)
+    for node in all_nodes(graph):
         if node.layer and node.outputs[0].dtype == FLOAT32:
-            is_side_step = (
-                node.layer.hidden and last.get(node.layer) in looped and node not in looped
-            )
-            last[node.layer] = last[node.layer] if is_side_step else node
-    probes: dict[Layer, Value] = {}
-
-    def is_last(node: Node) -> bool:
-        return node.layer is not None and last.get(node.layer) is node
-
-    def rule(node: Node, inputs: list[Value]) -> list[Value]:
-        if not isinstance(node.op, ops.Scan):
-            results = node.clone(inputs)
-            probes.update({node.layer: results[0]} if node.layer and is_last(node) else {})
-            return results
-        scan = ScanBuilder.of(node, inputs)
-        watched = {n.layer: n.outputs[0] for n in scan.step.nodes if n.layer and is_last(n)}
-        scan.emitted += watched.values()
-        results = scan.build()
-        probes.update(zip(watched, results[len(node.outputs) :], strict=True))
-        return results[: len(node.outputs)]
-
-    graph, count = rewrite(model.graph, rule), len(model.outputs)
-    outputs = [*graph.outputs[:count], *probes.values(), *graph.outputs[count:]]
-    ports = model.outputs + [Port(layer.name) for layer in probes]
-    return Probed(
-        replace(model, graph=Graph(graph.inputs, outputs), outputs=ports), count, [*probes]
-    )
+            is_behind_loop = last.get(node.layer) in looped and node not in looped
+            if not (node.layer.hidden and is_behind_loop):
+                last[node.layer] = node
+    return {node: layer for layer, node in last.items()}
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,6 @@ def is_classifier(y: Value) -> bool:
         y = y.node.inputs[0]
     if y.size == 1 or y.shape[-1] == 1:
         return isinstance(y.op, ops.Sigmoid)
-    is_log_softmax = isinstance(y.op, ops.Subtract) and isinstance(
-        ops.unreshaped(y.node.inputs[1]).op, ops.Log
-    )
-    return (isinstance(y.op, ops.Softmax | ops.Dense) or is_log_softmax) and y.dtype.is_float
+    if isinstance(y.op, ops.Subtract):  # as the log of a softmax ends
+        return y.dtype.is_float and isinstance(ops.unreshaped(y.node.inputs[1]).op, ops.Log)
+    return y.dtype.is_float and isinstance(y.op, ops.Softmax | ops.Dense)

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from tvm_rnn import ops
 from tvm_rnn.ir.dtypes import FLOAT32, INT32, DType
 from tvm_rnn.ir.graph import Array, Value, constant
-from tvm_rnn.ir.layout import Shape
+from tvm_rnn.ir.layout import Shape, unbroadcast
 from tvm_rnn.ops import Quant
 from tvm_rnn.passes.quantise.formats import FLOAT, Format, Stored
 
@@ -123,9 +123,8 @@ class Affine:
             part = _times(ops.cast(term.value, FLOAT32), term.factor)
             total = part if total is None else ops.add(total, part)
         total = _plus(total, self.offset) if total else _compact(self.offset, FLOAT32)
-        return ops.clamp(
-            total, *(end if math.isfinite(end) else None for end in (self.low, self.high))
-        )
+        limits = (end if math.isfinite(end) else None for end in (self.low, self.high))
+        return ops.clamp(total, *limits)
 
     def _integer(self, target: Format) -> Value:
         steps = Affine(self.shape, self.terms, self.offset) * (1 / target.scale)
@@ -141,9 +140,7 @@ class Affine:
         else:
             y = steps._rounded_sum(target.bits)
         ends = (int(target.encode(np.asarray(end))) for end in (self.low, self.high))
-        limits = (
-            None if end == limit else end for end, limit in zip(ends, target.limits, strict=True)
-        )
+        limits = (None if end == own else end for end, own in zip(ends, target.limits, strict=True))
         return ops.cast(ops.clamp(y, *limits), target.dtype)
 
     def _rounded_float(self, target: Format) -> Value:
@@ -155,9 +152,8 @@ class Affine:
         terms = [term for term in self.terms if term.value.dtype != FLOAT32]
         if floats := tuple(term for term in self.terms if term.value.dtype == FLOAT32):
             held = Format(INT32, 29, 2.0 ** max(bits - 24, 0))
-            terms += Affine.of(
-                Stored(Affine(self.shape, floats, np.zeros(())).at(held), held)
-            ).terms
+            rounded = Affine(self.shape, floats, np.zeros(())).at(held)
+            terms += Affine.of(Stored(rounded, held)).terms
         # Where the sum could leave 32 bits, it is made in coarser steps.
         reach = sum(term.reach for term in terms) + float(np.abs(self.offset).max())
         widest = max([reach, *(4 * term.reach for term in terms if not _is_whole(term.factor))])
@@ -218,10 +214,7 @@ def _int32(x: Value) -> Value:
 
 def _compact(data: ArrayLike, dtype: DType) -> Value:
     """A constant, without the axes along which it does not vary."""
-    array = np.asarray(data, dtype)
-    for axis in range(array.ndim):
-        first = array.take([0], axis)
-        array = first if (array == first).all() else array
+    array = unbroadcast(np.asarray(data, dtype))
     while array.shape[:1] == (1,):
         array = array[0, ...]
     return constant(array)

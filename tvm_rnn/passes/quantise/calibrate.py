@@ -28,18 +28,9 @@ class Calibration:
         self.spans: dict[Value, Span] = defaultdict(Span)
         #: The tensors in which an infinity or a NaN was seen.
         self.unbounded: set[Value] = set()
-        self._vectors: dict[object, dict[Value, None]] = defaultdict(dict)
-        for node in all_nodes(graph):
-            if (
-                isinstance(node.op, ops.Dense)
-                and study_inputs
-                and node.inputs[0].shape[-1] <= _MAX_STUDIED_LENGTH
-            ):
-                self._vectors[node.inputs[1].digest][node.inputs[0]] = None
-        self._multiplied = [
-            node.inputs[0] for node in all_nodes(graph) if isinstance(node.op, ops.Dense)
-        ]
-        self._studied = {x for vectors in self._vectors.values() for x in vectors}
+        self._products = [node for node in all_nodes(graph) if isinstance(node.op, ops.Dense)]
+        vectors = (node.inputs[0] for node in self._products)
+        self._studied = {x for x in vectors if study_inputs and x.shape[-1] <= _MAX_STUDIED_LENGTH}
         self._moments: dict[Value, Moments] = {}
         self._rounded: dict[object, Rounded] = {}
 
@@ -60,7 +51,8 @@ class Calibration:
 
     def widen(self, other: Calibration) -> bool:
         """Take in the ranges of longer runs, unless they show that the model then diverges."""
-        limits = {x: max(_MAX_GROWTH * self.spans[x].peak, 1) for x in self._multiplied}
+        vectors = (node.inputs[0] for node in self._products)
+        limits = {x: max(_MAX_GROWTH * self.spans[x].peak, 1) for x in vectors}
         if other.unbounded - self.unbounded or any(other.spans[x].peak > limits[x] for x in limits):
             return False
         for value, span in other.spans.items():
@@ -77,15 +69,15 @@ class Calibration:
         if (key := (weights.digest, x)) not in self._rounded:
             moments = self._moments[x].normalised(centre, radius)
             found = round_weights(weights.array * radius, moments)
-            self._rounded[key] = replace(
-                found, correction=found.correction + weights.array @ centre
-            )
+            correction = found.correction + weights.array @ centre
+            self._rounded[key] = replace(found, correction=correction)
         return self._rounded[key]
 
     def rounded(self, weights: Value) -> Rounded:
         """The same for every use of a matrix, so that they can still share it."""
         if weights.digest not in self._rounded:
-            seen = [self._moments[x] for x in self._vectors[weights.digest] if x in self._moments]
+            vectors = (n.inputs[0] for n in self._products if n.inputs[1].digest == weights.digest)
+            seen = [self._moments[x] for x in dict.fromkeys(vectors) if x in self._moments]
             with np.errstate(all="ignore"):
                 found = round_weights(weights.array, reduce(add, seen) if seen else None)
             self._rounded[weights.digest] = found

@@ -20,6 +20,9 @@ class Kind(Enum):
     WIDE = (DType.INT32, 28, 64.0)  # states and other vectors between element-wise operators
     FLOAT = (DType.FLOAT32, 0, 0.0)
 
+    def __init__(self, dtype: DType, bits: int, headroom: float) -> None:
+        self.dtype, self.bits, self.headroom = dtype, bits, headroom
+
 
 @dataclass(frozen=True)
 class Span:
@@ -53,19 +56,16 @@ class Format:
     @staticmethod
     def choose(kind: Kind, seen: Span, possible: float = math.inf) -> Format:
         """`possible` is a magnitude that no value can exceed."""
-        dtype, bits, headroom = kind.value
         if kind is Kind.FLOAT:
             return FLOAT
         if not seen.peak > 1e-30:  # nothing was seen but zeros
             peak = possible if 1e-30 < possible < math.inf else 1.0
             seen = Span(-peak, peak)
-        if kind is Kind.INT8:
-            below, above = (
-                max(min(headroom * end, possible), end) for end in (-seen.low, seen.high)
-            )
-            scale = float(np.float32((below + above) / 255))
-            return Format(dtype, bits, scale, round(below / scale) - 128)
-        return Format.symmetric(dtype, bits, max(min(headroom * seen.peak, possible), seen.peak))
+        below, above = (max(min(kind.headroom * x, possible), x) for x in (-seen.low, seen.high))
+        if kind is not Kind.INT8:
+            return Format.symmetric(kind.dtype, kind.bits, max(below, above))
+        scale = float(np.float32((below + above) / 255))
+        return Format(kind.dtype, kind.bits, scale, round(below / scale) - 128)
 
     @staticmethod
     def symmetric(dtype: DType, bits: int, peak: float) -> Format:
@@ -99,3 +99,8 @@ class Stored:
 
     value: Value
     format: Format
+
+    @staticmethod
+    def plain(value: Value) -> Stored:
+        """With numbers that stand for themselves."""
+        return Stored(value, Format(value.dtype))

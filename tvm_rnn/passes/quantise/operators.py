@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from tvm_rnn.ir.operator import IntegerForm
 from tvm_rnn.ops import Quant, indexing
 from tvm_rnn.passes.quantise.affine import Affine, Term, product
 from tvm_rnn.passes.quantise.calibrate import Calibration
-from tvm_rnn.passes.quantise.formats import Format, Kind, Span, Stored
+from tvm_rnn.passes.quantise.formats import Format, Kind, Stored
 from tvm_rnn.passes.quantise.tensors import Computed, Tensor
 from tvm_rnn.passes.quantise.weights import Rounded, round_weights
 
@@ -28,26 +30,20 @@ _MIN_CAST_BITS, _CAST_HEADROOM = 16, 64
 
 @dataclass(frozen=True)
 class Call:
-    """One node of the float graph, with its float operands as tensors and the others as values."""
+    """One node of the float graph, with its operands."""
 
     node: Node
-    operands: Sequence[Tensor | Value]
+    tensors: Sequence[Tensor]
     precision: str
     calibration: Calibration
 
-    def tensor(self, index: int) -> Tensor:
-        operand = self.operands[index]
-        assert isinstance(operand, Tensor)
-        return operand
-
     def value(self, index: int) -> Value:
-        operand = self.operands[index]
-        assert isinstance(operand, Value)
-        return operand
+        """An operand that is not float."""
+        return self.tensors[index].at(Format(self.node.inputs[index].dtype))
 
     def form(self, index: int, limited: bool = False) -> Affine:
         """Another layer's sums are rounded first, so that they need not wait in 32 bits."""
-        tensor = self.tensor(index)
+        tensor = self.tensors[index]
         form = tensor.form()
         is_from_elsewhere = isinstance(tensor, Computed) and tensor.layer is not self.node.layer
         if (is_from_elsewhere and not form.is_float) or len(form.terms) > _MAX_TERMS:
@@ -85,13 +81,11 @@ def has_integer_form(node: Node) -> bool:
 
 
 def _dense(call: Call) -> Affine:
-    source, (old, weights, _), calibration = call.tensor(0), call.node.inputs, call.calibration
+    source, (old, weights, _), calibration = call.tensors[0], call.node.inputs, call.calibration
     ranges = calibration.ranges(old) if call.precision != "int16" else None
     if ranges and source.form().is_float and not source.form().is_limited:
-        source, rounded = (
-            source.normalised(*ranges),
-            calibration.rounded_for_ranges(weights, old, *ranges),
-        )
+        source = source.normalised(*ranges)
+        rounded = calibration.rounded_for_ranges(weights, old, *ranges)
     else:
         rounded = calibration.rounded(weights)
     x, total = call.vectors(source), call.form(2)
@@ -104,9 +98,8 @@ def _dense(call: Call) -> Affine:
         width = weights.shape[1]
         chunk = width if magnitudes.sum(1).max() < 2**31 else 2**24 // -x.format.limits[0]
         for columns in (slice(start, start + chunk) for start in range(0, width, chunk)):
-            sums = ops.integer_product(
-                ops.slice_axis(x.value, -1, columns), part.integers[:, columns]
-            )
+            vectors = ops.slice_axis(x.value, -1, columns)
+            sums = ops.integer_product(vectors, part.integers[:, columns])
             peak = int(magnitudes[:, columns].sum(1).max())
             total += Affine.term(sums, gains, -peak, peak)
     return total
@@ -117,26 +110,25 @@ def _reduction(call: Call) -> Affine:
     count, axes = op.terms(node), range(op.axes)
 
     def summed(parts: Sequence[Stored], gains: Array | float) -> Affine:
-        total = ops.reduce(
-            ops.add, [p.value for p in parts], axes, [p.format.zero_point for p in parts]
-        )
+        zero_points = [p.format.zero_point for p in parts]
+        total = ops.reduce(ops.add, [p.value for p in parts], axes, zero_points)
         peak = count * math.prod(2 ** (p.format.bits - 1) + abs(p.format.zero_point) for p in parts)
         return Affine.term(total, math.prod(p.format.scale for p in parts) * gains, -peak, peak)
 
     if len(node.inputs) == 1:
-        return summed([call.tensor(0).stored(Kind.INT16)], 1.0)
+        return summed([call.tensors[0].stored(Kind.INT16)], 1.0)
     for index in (0, 1):
         weights = call.fixed(1 - index)
         if weights is not None and count < 2**9:  # a depthwise convolution
-            kept = weights.shape[len(axes) :]
+            x, kept = call.vectors(call.tensors[index]), weights.shape[len(axes) :]
             rows, total = weights.reshape(-1, math.prod(kept)).T, Affine.constant(0)
             for part in call.digits(rows, round_weights(rows)):
                 taps = Stored(constant(part.integers.T.reshape(weights.shape)), Format(INT8, 8))
-                total += summed([call.vectors(call.tensor(index)), taps], part.scales.reshape(kept))
+                total += summed([x, taps], part.scales.reshape(kept))
             return total
     bits = min((32 - count.bit_length()) // 2, 15) + 1 - (count.bit_length() % 2 == 0)
-    formats = [Format.symmetric(INT16, bits, 2 * call.tensor(k).span.peak) for k in (0, 1)]
-    return summed([Stored(call.tensor(k).at(held), held) for k, held in enumerate(formats)], 1.0)
+    factors = [x.stored_as(Format.symmetric(INT16, bits, 2 * x.span.peak)) for x in call.tensors]
+    return summed(factors, 1.0)
 
 
 def _sum(call: Call) -> Affine:
@@ -154,10 +146,9 @@ def _multiply(call: Call) -> Affine:
         if any(narrow):
             return Affine.of(tensor.stored(tensor.natural)).terms[0]
         peak = min(_FACTOR_HEADROOM * tensor.span.peak or 1.0, tensor.form().reach)
-        held = Format.symmetric(INT32, _FACTOR_BITS, peak)
-        return Affine.of(Stored(tensor.at(held), held)).terms[0]
+        return Affine.of(tensor.stored_as(Format.symmetric(INT32, _FACTOR_BITS, peak))).terms[0]
 
-    return product(*(narrow[k] or wide(call.tensor(k)) for k in (0, 1)))
+    return product(*(narrow[k] or wide(call.tensors[k]) for k in (0, 1)))
 
 
 def _divide(call: Call) -> Affine:
@@ -171,24 +162,21 @@ def _curve(call: Call) -> Affine:
 
 
 def _softmax(call: Call) -> Affine:
-    x = call.tensor(0).stored(Kind.INT16)
+    x = call.tensors[0].stored(Kind.INT16)
     y = ops.softmax(x.value, ops.Softmax.of(call.node).beta, [Quant(x.format.scale)])
     return Affine.term(y, curves.RESULT_SCALE, 0, 32767)
 
 
-def _alike(call: Call, indices: Sequence[int]) -> tuple[list[Value], Format]:
-    """Some operands in one wide format."""
-    span = Span()
-    for index in indices:
-        span |= call.tensor(index).span
-    held = Format.choose(Kind.WIDE, span)
-    return [call.tensor(index).at(held) for index in indices], held
+def _alike(tensors: Sequence[Tensor]) -> tuple[list[Value], Format]:
+    """In one wide format."""
+    held = Format.choose(Kind.WIDE, reduce(or_, (x.span for x in tensors)))
+    return [x.at(held) for x in tensors], held
 
 
 def _same_format(call: Call) -> Affine:
     """An operator whose result is one of its operands, or its negative."""
     flags = [call.value(0)] if isinstance(call.node.op, ops.Select) else []
-    operands, held = _alike(call, range(len(flags), len(call.operands)))
+    operands, held = _alike(call.tensors[len(flags) :])
     y = ops.Elementwise.of(call.node)(*flags + operands)
     return Affine.term(y, held.scale, held.limits[0], -held.limits[0])
 
@@ -196,19 +184,14 @@ def _same_format(call: Call) -> Affine:
 def _extreme(call: Call) -> Affine:
     for index in (0, 1):
         if (bound := call.fixed(1 - index)) is not None and bound.size == 1:
-            ends = (
-                (bound.item(), math.inf)
-                if isinstance(call.node.op, ops.Maximum)
-                else (-math.inf, bound.item())
-            )
-            return replace(
-                call.form(index, limited=True).limited(*ends), shape=call.node.output.shape
-            )
+            is_floor = isinstance(call.node.op, ops.Maximum)
+            ends = (bound.item(), math.inf) if is_floor else (-math.inf, bound.item())
+            return call.form(index, limited=True).limited(*ends)
     return _same_format(call)
 
 
 def _compare(call: Call) -> Value:
-    return ops.Comparison.of(call.node)(*_alike(call, (0, 1))[0])
+    return ops.Comparison.of(call.node)(*_alike(call.tensors)[0])
 
 
 def _cast(call: Call) -> Affine:

@@ -37,10 +37,8 @@ def quantise(
             made_up = calibrated(random_samples(model, stream, low=0))
         return made_up.result()
     samples = read_samples(model, options.calibration, stream, internal)
-    outliers, is_stream = (
-        split.find_outliers(samples),
-        samples.without_state(model).is_stream(model),
-    )
+    outliers = split.find_outliers(samples)
+    is_stream = samples.without_state(model).is_stream(model)
     ordinary = split.with_held_out(split.without(samples, outliers), is_stream)
     clipping = calibrated(ordinary)
     if not len(outliers):
@@ -52,11 +50,9 @@ def quantise(
     if clipping.noise_on(samples).share < min(keeping.noise_on(samples).share, _MAX_CLIPPED_NOISE):
         clipped = clipping.result()
         note = f"{which}, far outside the others, would saturate: left out of scales and figures"
-        return Quantised(
-            replace(clipped.model, notes=[*clipped.model.notes, note]),
-            replace(clipped.accuracy, outliers=tuple(outliers.tolist())),
-            clipped.samples,
-        )
+        noted = replace(clipped.model, notes=[*clipped.model.notes, note])
+        accuracy = replace(clipped.accuracy, outliers=tuple(outliers.tolist()))
+        return Quantised(noted, accuracy, clipped.samples)
     if options.min_snr is None and (cost := _cost_of_room(keeping, clipping, ordinary)):
         raise TvmRnnError(
             f"{source_of(options.calibration)}: room for {which}, far outside the others, would "
@@ -72,9 +68,8 @@ def _cost_of_room(keeping: Quantiser, clipping: Quantiser, ordinary: Samples) ->
     if lost := [name for name in keeping.float_operators if name not in anyway]:
         return f"keep {lost[0]} in float"
     kept, best = (each.noise_on(ordinary).snr_db for each in (keeping, clipping))
-    return (
-        f"leave those {kept:.0f} dB" if kept < min(best - _MAX_OUTLIER_COST, _AMPLE_SNR) else None
-    )
+    is_too_noisy = kept < min(best - _MAX_OUTLIER_COST, _AMPLE_SNR)
+    return f"leave those {kept:.0f} dB" if is_too_noisy else None
 
 
 def _samples_named(numbers: Array) -> str:

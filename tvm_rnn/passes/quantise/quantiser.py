@@ -4,8 +4,9 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,28 +17,14 @@ from tvm_rnn.ir.dtypes import FLOAT32
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
 from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.prune import prune
-from tvm_rnn.passes.quantise.accuracy import (
-    Comparison,
-    compare,
-    is_classifier,
-    is_label,
-    with_probes,
-)
+from tvm_rnn.passes.quantise.accuracy import Comparison, Probed, compare, is_classifier, is_label
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import Format, Kind, Span
-from tvm_rnn.passes.quantise.operators import has_integer_form
 from tvm_rnn.passes.quantise.options import LADDERS, Quantisation, allowed_noise
 from tvm_rnn.passes.quantise.samples import Samples
 from tvm_rnn.passes.quantise.search import Meter, Precisions, cheapest
-from tvm_rnn.passes.quantise.simulate import (
-    Batch,
-    Runs,
-    joined_runs,
-    quick_runs,
-    simulate,
-    typical_runs,
-)
-from tvm_rnn.passes.quantise.translate import Plan, translate
+from tvm_rnn.passes.quantise.simulate import Runs, joined_runs, quick_runs, simulate, typical_runs
+from tvm_rnn.passes.quantise.translate import PortFormats, Translator
 from tvm_rnn.report import Accuracy, LayerAccuracy, OutputAccuracy, Streaming
 
 #: Of independent samples, accuracy is measured on no more than this. A stream is played whole.
@@ -76,7 +63,7 @@ class Quantiser:
         self._reported = time.monotonic()
         self._sizes = _sizes(model.graph)
         self._floors = self._kept()
-        self._probed = with_probes(model)
+        self._probed = Probed.of(model)
         self._model = self._probed.model
         self._calibration = Calibration(self._model.graph, not samples.is_random)
         self._feeds_back = True
@@ -86,7 +73,8 @@ class Quantiser:
         self._with_outliers = self._as_used(samples) if ordinary else None
         self._labels = [is_label(y) for y in self._model.graph.outputs]
         self._skipped = _meaningless_calls(stream, samples.steps > 1) if stream else 0
-        self._ports = self._port_formats() if options.integer_ports else Plan({})
+        self._play = partial(simulate, skip=self._skipped)
+        self._ports = self._port_formats()
         everything = range(self._probed.results)
         self._results = [o for o in everything if o not in model.pairs.values()] or [*everything]
         self._allowed = [allowed_noise(options.min_snr, o not in self._results) for o in everything]
@@ -100,14 +88,12 @@ class Quantiser:
         return self._translated(self._floors)[1]
 
     def _kept(self) -> Precisions:
-        layers = {layer.name: layer for layer in self._sizes}
-        for name in self._options.keep_precision:
-            if name not in layers:
-                raise TvmRnnError(
-                    f"--keep-precision names {name!r}, but the layers are {', '.join(layers)}."
-                )
-        kept = self._options.keep_precision
-        return {layer: kept.get(name, self._options.mode) for name, layer in layers.items()}
+        kept, names = self._options.keep_precision, [layer.name for layer in self._sizes]
+        if unknown := [name for name in kept if name not in names]:
+            raise TvmRnnError(
+                f"--keep-precision names {unknown[0]!r}, but the layers are {', '.join(names)}."
+            )
+        return {layer: kept.get(layer.name, self._options.mode) for layer in self._sizes}
 
     def _calibrate(self, samples: Samples) -> None:
         """Windows and recorded states also run as one stream, unless the model then diverges."""
@@ -124,11 +110,8 @@ class Quantiser:
 
     def _as_used(self, samples: Samples) -> Samples:
         """Recorded state would hide an error that builds up."""
-        return (
-            samples.without_state(self._model)
-            if self._feeds_back and samples.steps == 1
-            else samples
-        )
+        is_fed_back = self._feeds_back and samples.steps == 1
+        return samples.without_state(self._model) if is_fed_back else samples
 
     def _watch(self, title: str, calibration: Calibration, samples: Samples, runs: Runs) -> None:
         self._progress(f"{title} on {samples.calls:,} invocations")
@@ -142,29 +125,29 @@ class Quantiser:
             self._progress(text)
             self._reported = time.monotonic()
 
-    def _port_formats(self) -> Plan:
+    def _port_formats(self) -> PortFormats:
         """State keeps 16 bits, and one format for both ends so that it can be fed back as it is."""
         graph, spans = self._model.graph, self._calibration.spans
+        inputs = [Format(x.dtype) for x in graph.inputs[: len(self._model.inputs)]]
+        outputs = [Format(y.dtype) for y in graph.outputs[: len(self._model.outputs)]]
+        if not self._options.integer_ports:
+            return inputs, outputs
         kind = Kind.INT8 if self._options.mode == "int8" else Kind.INT16
-        inputs, outputs = (
-            graph.inputs[: len(self._model.inputs)],
-            graph.outputs[: self._probed.results],
-        )
-        ports = {x: Format.choose(kind, spans[x]) for x in inputs if x.dtype == FLOAT32}
-        results = {
-            o: _result_format(kind, y, spans[y])
-            for o, y in enumerate(outputs)
-            if y.dtype == FLOAT32
-        }
+        for i, x in enumerate(graph.inputs[: len(inputs)]):
+            if x.dtype == FLOAT32:
+                inputs[i] = Format.choose(kind, spans[x])
+        for o, y in enumerate(graph.outputs[: self._probed.results]):
+            if y.dtype == FLOAT32:
+                outputs[o] = _result_format(kind, y, spans[y])
         for i, o in self._model.pairs.items():
-            if o in results:
-                shared = Format.choose(Kind.INT16, spans[inputs[i]] | spans[outputs[o]])
-                ports[inputs[i]] = results[o] = shared
-        return Plan({}, ports, results)
+            if outputs[o].bits:
+                both = spans[graph.inputs[i]] | spans[graph.outputs[o]]
+                inputs[i] = outputs[o] = Format.choose(Kind.INT16, both)
+        return inputs, outputs
 
     def noise_on(self, samples: Samples) -> Noise:
         """Of the noisiest result at the precisions that were asked for, on other samples."""
-        model = self._without_probes(self._translated(self._floors)[0])
+        model = self._probed.without_probes(self._translated(self._floors)[0])
         noise = self._compare(model, self._as_used(samples))
         return noisiest(*(noise.overall[o] for o in self._results))
 
@@ -177,9 +160,6 @@ class Quantiser:
         if self._with_outliers is None:
             return noise
         return noise.no_better_than(self._compare(model, self._with_outliers, _MAX_MEASURED))
-
-    def _play(self, model: Model, samples: Samples, runs: Runs) -> Iterator[Batch]:
-        return simulate(model, samples, runs, skip=self._skipped)
 
     def _excess(self, noise: Comparison) -> list[float]:
         """For each output, its noise as a multiple of what is allowed."""
@@ -199,16 +179,15 @@ class Quantiser:
         title, trials = f"Searching for precisions that reach {self._target}", itertools.count(1)
 
         def meter(samples: Samples, runs: Runs) -> Meter:
-            exact = list(self._play(self._without_probes(self._model), samples, runs))
+            exact = list(self._play(self._probed.without_probes(self._model), samples, runs))
 
             def worst_excess(precisions: Precisions) -> float:
                 self._report(f"{title}: trial {next(trials)}")
-                model = self._without_probes(self._translated(precisions)[0])
+                model = self._probed.without_probes(self._translated(precisions)[0])
                 noise = compare(exact, self._play(model, samples, runs), self._labels)
-                is_estimate = runs is not self._measured
-                return max(
-                    self._excess(noise if is_estimate else self._with_outliers_too(model, noise))
-                )
+                if runs is self._measured:  # and not an estimate
+                    noise = self._with_outliers_too(model, noise)
+                return max(self._excess(noise))
 
             return worst_excess
 
@@ -222,19 +201,11 @@ class Quantiser:
     def _target(self) -> str:
         return f"{-10 * math.log10(min(self._allowed)):.4g} dB"
 
-    def _without_probes(self, model: Model) -> Model:
-        return prune(self._probed.without_probes(model))
-
     def _translated(self, precisions: Precisions) -> tuple[Model, list[str]]:
-        model, left = translate(
-            self._model, self._calibration, replace(self._ports, precisions=precisions)
-        )
-        names = (
-            f"{n.op.caption} in {n.layer.name}{' (its values are too large)' * has_integer_form(n)}"
-            for n in reversed(left)
-            if n.layer
-        )
-        return model, list(dict.fromkeys(names))
+        """The model, and the operators that stay float."""
+        translator = Translator(self._calibration, precisions)
+        model = translator.model(self._model, self._ports)
+        return model, list(dict.fromkeys(translator.float_operators))
 
     def _measure(self, model: Model) -> Comparison:
         self._progress("Measuring the accuracy")
@@ -257,9 +228,8 @@ class Quantiser:
                 f"even with every layer in float. Lower --min-snr{advice}."
             )
         accuracy = self._accuracy(precisions, noise, float_operators)
-        return Quantised(
-            self._without_probes(model), accuracy, self._with_outliers or self._samples
-        )
+        played = self._with_outliers or self._samples
+        return Quantised(self._probed.without_probes(model), accuracy, played)
 
     def _raising(self, precisions: Precisions, before: Comparison) -> str:
         o = int(np.argmax(self._excess(before)))
@@ -275,9 +245,8 @@ class Quantiser:
         model, samples, count = self._model, self._samples, self._probed.results
         # Random data set no scale, so none of them is held out.
         noise = comparison.overall if samples.is_random else comparison.held_out
-        played = np.unique(
-            (self._measured.starts[:, None] + np.arange(self._measured.length)) // samples.steps
-        )
+        calls = self._measured.starts[:, None] + np.arange(self._measured.length)
+        played = np.unique(calls // samples.steps)
         tested = len(played) if samples.is_random else int(samples.held_out[played].sum())
         after = dict(zip(self._probed.layers, noise[count:], strict=True))
         feeds = {o: model.inputs[i].name for i, o in model.pairs.items()}
@@ -324,10 +293,8 @@ def _sizes(graph: Graph) -> Counter[Layer]:
             sizes.update({k: n * node.op.steps for k, n in _sizes(node.op.step).items()})
         elif node.layer:
             terms = node.inputs[0].shape[-1] if isinstance(node.op, ops.Dense) else 1
-            sizes[node.layer] += max(
-                node.outputs[0].size * terms,
-                node.inputs[0].size * isinstance(node.op, ops.Reduce),
-            )
+            reduced = node.inputs[0].size if isinstance(node.op, ops.Reduce) else 0
+            sizes[node.layer] += max(node.outputs[0].size * terms, reduced)
     return sizes
 
 

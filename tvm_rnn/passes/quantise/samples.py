@@ -130,8 +130,8 @@ def read_samples(
             if outputs := [model.outputs[o].name for o in model.doubts.get(index, ())]:
                 raise TvmRnnError(f"{lack}, and {describe_doubt(names[index], outputs)}")
             raise TvmRnnError(
-                f"{lack}. Add one of shape {_wanted(model, index)}, or if it is state, name the "
-                f"output that feeds it: --state-pair OUTPUT:{names[index]}"
+                f"{lack}. Add one of shape {_pattern(inputs[index].shape)}, or if it is state, "
+                f"name the output that feeds it: --state-pair OUTPUT:{names[index]}"
             )
         arrays = {}
         for index, array in named.items():
@@ -160,10 +160,6 @@ def source_of(data: Data | None) -> str:
     return os.fspath(data) if isinstance(data, str | os.PathLike) else "the calibration data"
 
 
-def _wanted(model: Model, index: int) -> str:
-    return _pattern(model.graph.inputs[index].shape)
-
-
 def _pattern(shape: tuple[int, ...]) -> str:
     return f"({', '.join(['samples', *map(str, shape)])})"
 
@@ -172,7 +168,8 @@ def _by_input(
     model: Model, names: Mapping[int, str], given: Mapping[str, ArrayLike] | Array
 ) -> dict[int, Array]:
     places = {name: i for i, name in names.items()}
-    wanted = ", ".join(f"{name!r} of shape {_wanted(model, i)}" for i, name in names.items())
+    shapes = [_pattern(x.shape) for x in model.graph.inputs]
+    wanted = ", ".join(f"{name!r} of shape {shapes[i]}" for i, name in names.items())
     if not isinstance(given, Mapping):
         free = [name for i, name in names.items() if i not in state_inputs(model)]
         if len(free) != 1:
@@ -199,14 +196,14 @@ def _shaped(name: str, array: Array, x: Value, window: tuple[int, int] | None) -
     if not array.size:
         raise TvmRnnError(f"{name!r} is empty, with shape {array.shape}. Give {expected}.")
     for shape in shapes:
-        if (whole := with_axes(array, shape)) is not None:
+        if (whole := _with_axes(array, shape)) is not None:
             if shape == x.shape or window is None:
                 return whole[:, None]
             return np.expand_dims(np.moveaxis(whole, window[0] + 1, 1), window[0] + 2)
     raise TvmRnnError(f"{name!r} has shape {array.shape}, but {expected} was expected. Reshape it.")
 
 
-def with_axes(array: Array, shape: tuple[int, ...]) -> Array | None:
+def _with_axes(array: Array, shape: tuple[int, ...]) -> Array | None:
     """As (samples, *shape), where the data may leave out a batch axis, or be a lone sample."""
     if array.ndim and [n for n in array.shape[1:] if n > 1] == [n for n in shape if n > 1]:
         return array.reshape(len(array), *shape)
@@ -218,10 +215,9 @@ def with_axes(array: Array, shape: tuple[int, ...]) -> Array | None:
 
 
 def _check_values(name: str, array: Array, x: Value, is_state: bool) -> None:
-    is_real = x.dtype.is_float
-    if array.dtype.kind not in ("fiu" if is_real else "biu"):
+    if array.dtype.kind not in ("fiu" if x.dtype.is_float else "biu"):
         raise TvmRnnError(f"{name!r} holds {array.dtype}, but {x.dtype} was expected. Convert it.")
-    if not is_real:
+    if not x.dtype.is_float:
         return
     start = 0
     for part in chunks(array):
@@ -241,9 +237,7 @@ def _check_values(name: str, array: Array, x: Value, is_state: bool) -> None:
         )
 
 
-def _aligned(
-    arrays: dict[int, Array], names: Mapping[int, str], windows: Windows
-) -> dict[int, Array]:
+def _aligned(arrays: dict[int, Array], names: dict[int, str], windows: Windows) -> dict[int, Array]:
     """An input that is not a window keeps its value for all the steps of one."""
     steps = max(x.shape[1] for x in arrays.values())
     counts = {(len(x), x.shape[1] if i in windows else steps) for i, x in arrays.items()}

@@ -1,12 +1,12 @@
-"""A float tensor of the old graph, from which each user takes the form or format that suits it.
+"""A tensor of the old graph, from which each user takes the form or format that suits it.
 
 Nothing is made until it is asked for, so a tensor that only a matrix reads exists only in 8 bits.
+One that is not float32 is only ever taken as it is.
 """
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -17,33 +17,39 @@ from tvm_rnn.passes.quantise import saturation
 from tvm_rnn.passes.quantise.affine import Affine
 from tvm_rnn.passes.quantise.formats import FLOAT, Format, Kind, Span, Stored
 
+#: An operator that only chooses among the elements of its operands, in any format.
+Move = Callable[..., Value]
+
 #: Between element-wise operators, a larger tensor than this waits in 16 bits instead of 32.
 _MAX_WIDE = 1024
 
 
-class Tensor(ABC):
+class Tensor:
     #: The kind in which element-wise operators take it from memory.
     natural = Kind.WIDE
-    #: Where it exists whether or not anyone asks: a port, or the result of a float operator.
-    native: Stored | None = None
     layer: Layer | None = None
     role: Role | None = None
 
-    def __init__(self, span: Span, title: str) -> None:
-        self.span, self.title = span, title
+    def __init__(self, span: Span, title: str, native: Stored | None = None) -> None:
+        """`native` exists whether or not anyone asks: a port, or the result of a float operator."""
+        self.span, self.title, self.native = span, title, native
         self._stored: dict[Kind, Stored] = {}
         self._made: dict[Format, Value] = {}
         self._normalised: Tensor | None = None
 
-    @abstractmethod
-    def form(self) -> Affine: ...
+    def form(self) -> Affine:
+        return self.settled()
 
     def stored(self, kind: Kind) -> Stored:
         """In a format of its own choice."""
+        if self.native and self.native.format.dtype == kind.dtype:
+            return self.native
         if kind not in self._stored:
-            is_native = self.native and self.native.format.dtype == kind.value[0]
-            self._stored[kind] = self.native if self.native and is_native else self._store(kind)
+            self._stored[kind] = self._store(kind)
         return self._stored[kind]
+
+    def stored_as(self, target: Format) -> Stored:
+        return Stored(self.at(target), target)
 
     def at(self, target: Format) -> Value:
         if self.native and self.native.format == target:
@@ -63,8 +69,8 @@ class Tensor(ABC):
         return self._normalised
 
     def _store(self, kind: Kind) -> Stored:
-        chosen = Format.choose(kind, self.span, math.inf if self.native else self.form().reach)
-        return Stored(self.at(chosen), chosen)
+        possible = math.inf if self.native else self.form().reach
+        return self.stored_as(Format.choose(kind, self.span, possible))
 
     def _make(self, target: Format) -> Value:
         form = self.form()
@@ -86,15 +92,6 @@ class Computed(Tensor):
         return self._form
 
 
-class Given(Tensor):
-    def __init__(self, span: Span, title: str, native: Stored) -> None:
-        super().__init__(span, title)
-        self.native = native
-
-    def form(self) -> Affine:
-        return self.settled()
-
-
 class Constant(Tensor):
     def __init__(self, value: Value) -> None:
         super().__init__(Span.of(value.array), "a constant")
@@ -105,8 +102,7 @@ class Constant(Tensor):
         return self.settled() if self._value.is_stepwise else Affine.constant(self._value.array)
 
     def _store(self, kind: Kind) -> Stored:
-        chosen = Format.choose(kind, self.span, self.span.peak)
-        return Stored(self.at(chosen), chosen)
+        return self.stored_as(Format.choose(kind, self.span, self.span.peak))
 
     def _make(self, target: Format) -> Value:
         if target == FLOAT:
@@ -123,16 +119,11 @@ class Carried(Tensor):
         self._stored.update(copies)
         self._made.update({copy.format: copy.value for copy in copies.values()})
 
-    def form(self) -> Affine:
-        return self.settled()
-
 
 class Moved(Tensor):
     """Some elements of another tensor, in whichever format that one has."""
 
-    def __init__(
-        self, span: Span, source: Tensor, move: Callable[[Value], Value], whole: bool
-    ) -> None:
+    def __init__(self, span: Span, source: Tensor, move: Move, whole: bool) -> None:
         super().__init__(span, source.title)
         self._source, self._move, self._whole = source, move, whole
         self.natural = source.natural
@@ -151,31 +142,25 @@ class Moved(Tensor):
     def _make(self, target: Format) -> Value:
         if self._whole:
             return self._move(self._source.at(target))
-        own = self.stored(next(kind for kind in Kind if kind.value[0] == target.dtype))
+        own = self.stored(next(kind for kind in Kind if kind.dtype == target.dtype))
         return own.value if own.format == target else super()._make(target)
 
 
 class Joined(Tensor):
     """The elements of several tensors, which must then share a format."""
 
-    def __init__(
-        self, span: Span, parts: Sequence[Tensor], join: Callable[[list[Value]], Value]
-    ) -> None:
+    def __init__(self, span: Span, parts: Sequence[Tensor], join: Move) -> None:
         super().__init__(span, parts[0].title)
         self._parts, self._join = parts, join
         is_wide = all(part.natural is Kind.WIDE for part in parts if not isinstance(part, Constant))
         self.natural = Kind.WIDE if is_wide else Kind.INT16
 
-    def form(self) -> Affine:
-        return self.settled()
-
     def _store(self, kind: Kind) -> Stored:
         # Updating a carried tensor in its own format spares converting all of it.
-        carried = [
-            p for p in self._parts if isinstance(p, Carried) and p.span | self.span == p.span
-        ]
-        chosen = carried[0].stored(kind).format if carried else Format.choose(kind, self.span)
-        return Stored(self.at(chosen), chosen)
+        for part in self._parts:
+            if isinstance(part, Carried) and part.span | self.span == part.span:
+                return self.stored_as(part.stored(kind).format)
+        return self.stored_as(Format.choose(kind, self.span))
 
     def _make(self, target: Format) -> Value:
-        return self._join([part.at(target) for part in self._parts])
+        return self._join(*[part.at(target) for part in self._parts])

@@ -1,7 +1,7 @@
 """Rebuild a float model in integers, with a precision for each layer."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -17,18 +17,13 @@ from tvm_rnn.passes.quantise.affine import Affine
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import FLOAT, Format, Kind, Span, Stored
 from tvm_rnn.passes.quantise.operators import INTEGER_FORMS, Call, has_integer_form
-from tvm_rnn.passes.quantise.tensors import (
-    Carried,
-    Computed,
-    Constant,
-    Given,
-    Joined,
-    Moved,
-    Tensor,
-)
+from tvm_rnn.passes.quantise.search import Precisions
+from tvm_rnn.passes.quantise.tensors import Carried, Computed, Constant, Joined, Moved, Tensor
+from tvm_rnn.passes.quantise.weights import Rounded
 
-#: A float tensor of the old graph becomes a `Tensor`, and any other stays a plain value.
-New = Tensor | Value
+#: The format of each input of a model, and of each output.
+PortFormats = tuple[list[Format], list[Format]]
+
 _FLOAT_PRECISIONS = ("hybrid", "float32")
 #: Beyond this a value stands for infinity, as in an attention mask, and leaves no steps for others.
 _HUGE = 1e8
@@ -38,82 +33,63 @@ _MIN_SCORE = -1024
 _MAX_UNSEEN = 1e4
 
 
-@dataclass(frozen=True)
-class Plan:
-    precisions: Mapping[Layer, str]
-    #: The formats of the inputs and outputs that are not to stay float.
-    ports: Mapping[Value, Format] = field(default_factory=dict)
-    results: Mapping[int, Format] = field(default_factory=dict)
+class Translator:
+    """Each translates once."""
 
-
-def translate(model: Model, calibration: Calibration, plan: Plan) -> tuple[Model, list[Node]]:
-    """The new model, still to be pruned, and the operators that have no integer form."""
-    translator = _Translator(calibration, plan)
-    return translator.model(model), translator.unconverted
-
-
-class _Translator:
-    def __init__(self, calibration: Calibration, plan: Plan) -> None:
-        self._calibration, self._spans, self._plan = calibration, calibration.spans.copy(), plan
-        self._new: dict[Value, New] = {}
+    def __init__(self, calibration: Calibration, precisions: Precisions) -> None:
+        self._calibration, self._precisions = calibration, precisions
+        self._spans = calibration.spans.copy()
+        self._new: dict[Value, Tensor] = {}
         self._updates: set[Value] = set()
         self._last_layer: Layer | None = None
-        self.unconverted: list[Node] = []
+        #: The operators that stay float though their layers do not, each described for the user.
+        self.float_operators: list[str] = []
 
-    def model(self, model: Model) -> Model:
+    def model(self, model: Model, formats: PortFormats) -> Model:
+        """The new model, still to be pruned."""
         graph, ports, results = model.graph, len(model.inputs), len(model.outputs)
-        inputs, input_ports = [], []
-        for x, port in zip(graph.inputs, model.inputs, strict=False):
-            held = self._plan.ports.get(x, Format(x.dtype))
+        inputs = []
+        for x, port, held in zip(graph.inputs, model.inputs, formats[0], strict=False):
             inputs.append(Value(x.shape, held.dtype))
-            self._new[x] = self._given(x, inputs[-1], f"input {port.name!r}", held)
-            input_ports.append(_described(port, held))
+            self._new[x] = Tensor(self._spans[x], f"input {port.name!r}", Stored(inputs[-1], held))
         states = list(zip(graph.inputs[ports:], graph.outputs[results:], strict=True))
         copies = [self._carry(current, update) for current, update in states]
         self._nodes(graph)
 
-        outputs, output_ports, initial_state = [], [], []
-        for index, (y, port) in enumerate(zip(graph.outputs, model.outputs, strict=False)):
-            held = self._plan.results.get(index, Format(y.dtype))
-            outputs.append(label(self._at(y, held), self._last_layer))
-            output_ports.append(_described(port, held))
+        outputs, initial_state = list(map(self._result, graph.outputs, formats[1])), []
         for (_, update), kept, initial in zip(states, copies, model.initial_state, strict=True):
             for copy in kept.values():
                 inputs.append(copy.value)
-                outputs.append(label(self._at(update, copy.format), self._last_layer))
+                outputs.append(self._result(update, copy.format))
                 initial_state.append(copy.format.encode(initial) if copy.format.bits else initial)
         return replace(
             model,
             graph=Graph(inputs, outputs),
-            inputs=input_ports,
-            outputs=output_ports,
+            inputs=list(map(_described, model.inputs, formats[0])),
+            outputs=list(map(_described, model.outputs, formats[1])),
             initial_state=initial_state,
         )
 
-    def _get(self, old: Value) -> New:
+    def _tensor(self, old: Value) -> Tensor:
         if old.is_constant and old not in self._new:
-            self._new[old] = Constant(old) if old.dtype == FLOAT32 else old
+            is_real = old.dtype == FLOAT32
+            self._new[old] = Constant(old) if is_real else Tensor(Span(), "", Stored.plain(old))
         return self._new[old]
 
-    def _tensor(self, old: Value) -> Tensor:
-        new = self._get(old)
-        assert isinstance(new, Tensor)
-        return new
+    def _plain(self, old: Value) -> Value:
+        """In the type that it had."""
+        return self._tensor(old).at(Format(old.dtype))
 
-    def _at(self, old: Value, target: Format = FLOAT) -> Value:
-        new = self._get(old)
-        return new.at(target) if isinstance(new, Tensor) else new
+    def _result(self, old: Value, target: Format) -> Value:
+        return label(self._tensor(old).at(target), self._last_layer)
 
-    def _given(self, old: Value, new: Value, title: str, held: Format = FLOAT) -> New:
-        return Given(self._spans[old], title, Stored(new, held)) if old.dtype == FLOAT32 else new
+    def _define(self, node: Node, results: Sequence[Value]) -> None:
+        for old, new in zip(node.outputs, results, strict=True):
+            self._new[old] = Tensor(self._spans[old], self._title(node), Stored.plain(new))
 
     def _title(self, node: Node) -> str:
         what = "state" if node.outputs[0] in self._updates else node.op.caption
         return f"{what} in {node.layer.name}" if node.layer else what
-
-    def _carried(self, old: Value, span: Span, copies: dict[Kind, Stored], natural: Kind) -> None:
-        is_real = old.dtype == FLOAT32
-        self._new[old] = Carried(span, copies, natural) if is_real else copies[Kind.FLOAT].value
 
     def _carry(self, current: Value, update: Value) -> dict[Kind, Stored]:
         """Define a state, with one set of formats for all time."""
@@ -123,7 +99,7 @@ class _Translator:
         if current.dtype != FLOAT32:
             formats = {Kind.FLOAT: Format(current.dtype)}
         copies = {k: Stored(Value(current.shape, held.dtype), held) for k, held in formats.items()}
-        self._carried(current, span, copies, Kind.WIDE)
+        self._new[current] = Carried(span, copies, Kind.WIDE)
         return copies
 
     def _nodes(self, graph: Graph) -> None:
@@ -134,7 +110,7 @@ class _Translator:
                 self._scan(node)
             elif _is_movement(node):
                 self._new[node.output] = self._moved(node)
-            elif node in in_float:
+            elif node in in_float or self._compares_floats(node):
                 self._unchanged(node)
             else:
                 self._integer(node)
@@ -143,42 +119,37 @@ class _Translator:
         """Those that cannot or shall not be integer, and the cheap ones that feed only them."""
         found: set[Node] = set()
         feeding: set[Node] = set()
-        for node in reversed(graph.nodes):
-            tensors = (*node.inputs, *node.outputs)
+        for node in reversed([node for node in graph.nodes if not isinstance(node.op, ops.Scan)]):
             users = [user for y in node.outputs for user in graph.users[y]]
             is_cheap = not isinstance(node.op, ops.Dense) and not (node.layer and node.layer.hidden)
             only_feeds = bool(users) and is_cheap and feeding.issuperset(users)
-            if isinstance(node.op, ops.Scan) or _is_movement(node):
-                feeding.update([node] if only_feeds and not isinstance(node.op, ops.Scan) else [])
-            elif (
-                all(x.dtype != FLOAT32 for x in tensors)
-                or self._precision(node) in _FLOAT_PRECISIONS
-            ):
+            is_real = any(x.dtype == FLOAT32 for x in (*node.inputs, *node.outputs))
+            if _is_movement(node):
+                feeding.update([node] if only_feeds else [])
+            elif not is_real or self._precision(node) in _FLOAT_PRECISIONS:
                 found.add(node)
-            elif (
-                not has_integer_form(node)
-                or any(map(self._is_unbounded, tensors))
-                or self._is_masking(node)
-            ):
-                found.add(node)
+            elif not has_integer_form(node) or self._is_too_large(node):
                 feeding.add(node)
-                self.unconverted.append(node)
+                why = " (its values are too large)" if has_integer_form(node) else ""
+                assert node.layer
+                self.float_operators.insert(0, f"{node.op.caption} in {node.layer.name}{why}")
             elif only_feeds or _scales_by_float(node):
-                found.add(node)
                 feeding.add(node)
-        return found
+        return found | feeding
 
     def _precision(self, node: Node) -> str:
         assert node.layer
-        return self._plan.precisions[node.layer]
+        return self._precisions[node.layer]
 
     def _is_unbounded(self, x: Value) -> bool:
         if x.is_constant:
             return x.size > 1 and x.dtype == FLOAT32 and not (np.abs(x.array) < _HUGE).all()
         return x in self._calibration.unbounded or self._spans[x].peak > _HUGE
 
-    def _is_masking(self, node: Node) -> bool:
-        """Whether a mask's large number, such as -10000, would take the steps of the scores."""
+    def _is_too_large(self, node: Node) -> bool:
+        """A mask's large number, such as -10000, counts too: it would take the scores' steps."""
+        if any(map(self._is_unbounded, (*node.inputs, *node.outputs))):
+            return True
         if isinstance(node.op, ops.Softmax):
             return bool(self._spans[node.inputs[0]].low * node.op.beta < _MIN_SCORE)
         # Data that mask nothing never show that number in a result.
@@ -188,30 +159,23 @@ class _Translator:
             return any(np.abs(x).max() > _MAX_UNSEEN * max(peak, 1) for x in numbers)
         return False
 
+    def _compares_floats(self, node: Node) -> bool:
+        """Rounding could only change the answer."""
+        natives = (self._tensor(x).native for x in node.inputs if not x.is_constant)
+        return isinstance(node.op, ops.Comparison) and all(x and x.format == FLOAT for x in natives)
+
     def _unchanged(self, node: Node) -> None:
-        inputs = [self._at(x) for x in node.inputs]
+        inputs = list(map(self._plain, node.inputs))
         if isinstance(node.op, ops.Dense) and self._precision(node) == "hybrid":
-            rounded = self._calibration.rounded(node.inputs[1])
-            bias = inputs[2].array if inputs[2].is_constant and not inputs[2].is_stepwise else None
-            bias = None if bias is None else np.asarray(bias + rounded.correction, np.float32)
-            y = Linear(rounded.integers, bias, rounded.scales, Dynamic(symmetric=False))(inputs[0])
-            if bias is None:
-                y = ops.add(y, inputs[2])
-                if rounded.correction.any():
-                    y = ops.add(y, constant(rounded.correction, FLOAT32))
-            results = [label(y, node.layer, node.role)]
+            y = _hybrid(inputs[0], self._calibration.rounded(node.inputs[1]), inputs[2])
+            self._define(node, [label(y, node.layer, node.role)])
         else:
-            results = node.clone([label(x, node.layer) for x in inputs])
-        for old, new in zip(node.outputs, results, strict=True):
-            self._new[old] = self._given(old, new, self._title(node))
+            self._define(node, node.clone([label(x, node.layer) for x in inputs]))
 
     def _integer(self, node: Node) -> None:
-        operands = [self._get(x) for x in node.inputs]
-        if isinstance(node.op, ops.Comparison) and all(self._is_float(x) for x in node.inputs):
-            return self._unchanged(node)  # rounding could only change the answer
-        result = INTEGER_FORMS[node.op.integer_form](
-            Call(node, operands, self._precision(node), self._calibration)
-        )
+        tensors = list(map(self._tensor, node.inputs))
+        call = Call(node, tensors, self._precision(node), self._calibration)
+        result = INTEGER_FORMS[node.op.integer_form](call)
         if isinstance(result, Affine):
             form = replace(result, shape=node.output.shape)
             span, title = self._spans[node.output], self._title(node)
@@ -220,36 +184,31 @@ class _Translator:
                 computed = Computed(span, title, computed.settled(), node)
             self._new[node.output] = computed
         else:
-            self._new[node.output] = label(result, node.layer, node.role)
-        return None
+            self._define(node, [label(result, node.layer, node.role)])
 
-    def _is_float(self, x: Value) -> bool:
-        native = self._tensor(x).native
-        return x.is_constant or (native is not None and native.format == FLOAT)
-
-    def _moved(self, node: Node) -> New:
+    def _moved(self, node: Node) -> Tensor:
         """An operator that only chooses among its inputs' elements works in any format."""
         real = [x for x in node.inputs if x.dtype == FLOAT32]
 
-        def move(parts: Sequence[Value]) -> Value:
+        def move(*parts: Value) -> Value:
             remaining = iter(parts)
-            inputs = [next(remaining) if x in real else self._at(x) for x in node.inputs]
+            inputs = [next(remaining) if x in real else self._plain(x) for x in node.inputs]
             if isinstance(node.op, ops.Rearrangement):
                 return (ops.rebuild(node, inputs) or node.outputs)[0]
             return node.clone([label(x, node.layer) for x in inputs])[0]
 
         if not real:
-            return move([])
+            return Tensor(Span(), "", Stored.plain(move()))
         span, source = self._spans[node.output], self._tensor(real[0])
         if len(real) > 1:
             return Joined(span, [self._tensor(x) for x in real], move)
         trips = node.op.layout.steps if isinstance(node.op, ops.View) else 1
         size = node.output.size * trips
         if source.native and size <= real[0].size:  # convert only the part that is used
-            part = replace(source.native, value=move([source.native.value]))
-            return Given(span, source.title, part)
+            part = replace(source.native, value=move(source.native.value))
+            return Tensor(span, source.title, part)
         whole = trips == 1 and size >= real[0].size
-        return Moved(span, source, cache(lambda x: move([x])), whole)
+        return Moved(span, source, cache(move), whole)
 
     def _scan(self, node: Node) -> None:
         old, new = ScanBuilder.of(node), ScanBuilder(ops.Scan.of(node).steps)
@@ -261,24 +220,23 @@ class _Translator:
 
         for state, kept in zip(old.states, copies, strict=True):
             for copy in kept.values():
-                carried = new.add_state(label(self._at(state.initial, copy.format), layer))
-                carried.current = copy.value
-                carried.update = label(self._at(state.update, copy.format), self._last_layer)
+                initial = label(self._tensor(state.initial).at(copy.format), layer)
+                update = self._result(state.update, copy.format)
+                new.states.append(ops.State(initial, copy.value, update))
         for row in old.emitted:
-            made = self._get(row)
-            if isinstance(made, Tensor):
-                copies.append({kind: made.stored(kind) for kind in Kind})
+            if row.dtype == FLOAT32:
+                copies.append({kind: self._tensor(row).stored(kind) for kind in Kind})
             else:
-                copies.append({Kind.FLOAT: Stored(made, Format(made.dtype))})
+                copies.append({Kind.FLOAT: Stored.plain(self._plain(row))})
             new.emitted += [label(copy.value, self._last_layer) for copy in copies[-1].values()]
 
         results = iter(new.build())
         for index, (y, kept) in enumerate(zip(node.outputs, copies, strict=True)):
             outside = {kind: replace(copy, value=next(results)) for kind, copy in kept.items()}
             natural = Kind.WIDE if index < len(old.states) else Kind.INT16
-            self._carried(y, self._spans[y], outside, natural)
+            self._new[y] = Carried(self._spans[y], outside, natural)
 
-    def _captured(self, scan: ScanBuilder, outer: Value, layer: Layer | None) -> New:
+    def _captured(self, scan: ScanBuilder, outer: Value, layer: Layer | None) -> Tensor:
         @cache
         def capture(value: Value) -> Value:
             if value.is_constant:
@@ -287,12 +245,18 @@ class _Translator:
             scan.captured[inner] = label(value, layer)
             return inner
 
-        source = self._get(outer)
-        if not isinstance(source, Tensor):
-            return capture(source)
+        source = self._tensor(outer)
         inside = Moved(source.span, source, capture, whole=True)
         inside.native = inside.moved_native()
         return inside
+
+
+def _hybrid(x: Value, weights: Rounded, addend: Value) -> Value:
+    product = Linear(weights.integers, None, weights.scales, Dynamic(symmetric=False))
+    if addend.is_constant and not addend.is_stepwise:
+        return replace(product, bias=np.asarray(addend.array + weights.correction, np.float32))(x)
+    y = ops.add(product(x), addend)
+    return ops.add(y, constant(weights.correction, FLOAT32)) if weights.correction.any() else y
 
 
 def _scales_by_float(node: Node) -> bool:
@@ -306,11 +270,7 @@ def _scales_by_float(node: Node) -> bool:
     for x in node.inputs:
         while isinstance(x.op, ops.View):
             x = x.node.inputs[0]
-        if (
-            x.op
-            and not isinstance(x.op, ops.Scan)
-            and not (_is_movement(x.node) or has_integer_form(x.node))
-        ):
+        if x.op and not (isinstance(x.op, ops.Scan) or has_integer_form(x.node)):
             return True
     return False
 

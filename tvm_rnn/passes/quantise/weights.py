@@ -46,9 +46,8 @@ class Moments:
         whole = max(self.high.max(), 0) - min(self.low.min(), 0)
         radius = np.clip(_MARGIN * (self.high - self.low), whole / _MAX_GAIN, whole) / 2
         is_uneven = 0 < np.sqrt(np.mean(radius**2)) < whole / 4
-        return (
-            ((self.low + self.high) / 2, radius) if is_uneven and self.count >= _TRUSTED else None
-        )
+        centre = (self.low + self.high) / 2
+        return (centre, radius) if is_uneven and self.count >= _TRUSTED else None
 
     def normalised(self, centre: Array, radius: Array) -> Moments:
         """Of `(x - centre) / radius`."""

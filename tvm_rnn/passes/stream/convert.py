@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
-from tvm_rnn.ir.layout import Indices
+from tvm_rnn.ir.layout import Indices, unbroadcast
 from tvm_rnn.passes.prune import prune
 from tvm_rnn.passes.stream.history import History
 from tvm_rnn.passes.stream.memory import Clock
@@ -92,7 +92,7 @@ class _Converter:
 
     def _read(self, operand: Operand, times: Indices, layer: Layer | None) -> Value:
         self._timeline.require_available(operand.numbers)
-        numbers = _unbroadcast(operand.numbers)
+        numbers = unbroadcast(operand.numbers, first_axis=1)
         value = self._history.read(numbers, times, operand.dtype, layer or self._trace.memory.layer)
         if operand.broadcasts and (self._timeline.times(numbers[-1]) == TIMELESS).all():
             return value
@@ -113,10 +113,3 @@ class _Converter:
         if clock.period > 1:
             value = self._trace.memory.held(clock, value)
         return value, StreamedOutput(output.axis, clock.first, clock.period)
-
-
-def _unbroadcast(numbers: Indices) -> Indices:
-    for axis in range(1, numbers.ndim):
-        first = numbers.take([0], axis)
-        numbers = first if (numbers == first).all() else numbers
-    return numbers
