@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_rnn.arithmetic.noise import Noise
+from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.validate.result import Stretch
 
 _FLOAT_SHARE = 5e-4
@@ -40,6 +41,11 @@ def errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]:
     if actual.dtype.kind != "f":  # a float cannot tell large integers apart
         return np.where(actual == expected, 0, np.maximum(distance, 1))
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, distance)
+
+
+def columns(invocations: list[Arrays]) -> dict[int, NDArray[Any]]:
+    """The arrays in each position, with the invocations along axis 0."""
+    return dict(enumerate(map(np.stack, zip(*invocations, strict=True))))
 
 
 def by_invocation(values: NDArray[Any]) -> NDArray[Any]:

@@ -27,13 +27,8 @@ class Compiled:
     @cached_property
     def file(self) -> Ports:
         model = self.prepared.original
-        inputs, outputs = (
-            tuple(map(_tensor, ports, values))
-            for ports, values in (
-                (model.inputs, model.graph.inputs),
-                (model.outputs, model.graph.outputs),
-            )
-        )
+        inputs = tuple(map(_tensor, model.inputs, model.graph.inputs))
+        outputs = tuple(map(_tensor, model.outputs, model.graph.outputs))
         return Ports(inputs, outputs, model.pairs, model.doubts)
 
     @cached_property
@@ -57,13 +52,10 @@ class Compiled:
     def is_integer(self) -> bool:
         """Whether the quantiser left nothing in float."""
         accuracy, tensors = self.report.accuracy, (*self.archive.inputs, *self.archive.outputs)
-        if (
-            accuracy is None
-            or accuracy.float_operators
-            or any(t.dtype.kind == "f" for t in tensors)
-        ):
+        if accuracy is None or any(tensor.dtype.kind == "f" for tensor in tensors):
             return False
-        return all(layer.precision != "float32" for layer in accuracy.layers)
+        precisions = {layer.precision for layer in accuracy.layers}
+        return not accuracy.float_operators and "float32" not in precisions
 
     def is_state(self, output: int) -> bool:
         """Whether an output of the archive only serves to be fed back."""

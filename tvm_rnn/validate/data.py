@@ -17,6 +17,7 @@ from tvm_rnn.passes.quantise.samples import MIN_SAMPLES, Samples
 from tvm_rnn.passes.quantise.split import find_outliers
 from tvm_rnn.support.npz import read_npz
 from tvm_rnn.targets.boards import Board
+from tvm_rnn.validate.compare import columns
 from tvm_rnn.validate.compiled import Compiled
 from tvm_rnn.validate.reference import Reference
 
@@ -92,8 +93,8 @@ def calibration_inputs(compiled: Compiled, samples: Samples, board: Board) -> di
 
 def outlying_invocations(compiled: Compiled, feed: Feed) -> Array:
     """As the quantiser finds them among its samples."""
-    columns = enumerate(map(np.stack, zip(*feed.invocations, strict=True)))
-    arrays = {i: np.nan_to_num(x[:, None]) for i, x in columns if i not in compiled.file.pairs}
+    inputs = columns(feed.invocations).items()
+    arrays = {i: np.nan_to_num(x[:, None]) for i, x in inputs if i not in compiled.file.pairs}
     if not arrays or len(feed.invocations) < MIN_SAMPLES:
         return np.zeros(0, int)
     return find_outliers(Samples.of(compiled.prepared.original, arrays))
@@ -102,17 +103,16 @@ def outlying_invocations(compiled: Compiled, feed: Feed) -> Array:
 def stated_outputs(compiled: Compiled, results: Arrays, data: Data) -> Reference:
     """Arrays like `results`, named as the outputs or `output_0`... State may be left out."""
     given, source = named_arrays(data, "expected")
-    tensors, columns = compiled.archive.outputs, {}
+    tensors, outputs = compiled.archive.outputs, {}
     required = [not compiled.is_state(o) for o in range(len(tensors))]
     keys = output_keys([tensor.name for tensor in tensors], required, given)
     unknown = sorted(given.keys() - keys - {x.name for x in compiled.file.inputs})
     keeps_state = len(tensors) < len(compiled.file.outputs)
     if unknown and (keeps_state or not given.keys() >= set(keys)):
+        advice = " To check state, drop --state internal." if keeps_state else ""
         raise TvmRnnError(
             f"{source}: {unknown[0]!r} is named after no output, so it would not be checked. The "
-            f"outputs are {', '.join(repr(tensor.name) for tensor in tensors)}."
-            + " To check state, drop --state internal."
-            * keeps_state
+            f"outputs are {', '.join(repr(tensor.name) for tensor in tensors)}.{advice}"
         )
     for o, (key, tensor, result) in enumerate(zip(keys, tensors, results, strict=True)):
         if key not in given:
@@ -134,8 +134,8 @@ def stated_outputs(compiled: Compiled, results: Arrays, data: Data) -> Reference
                 f"{source}: {key!r} holds {array.dtype}, but the model gives {result.dtype}. "
                 "Convert it first."
             )
-        columns[compiled.places[1][o]] = array.reshape(shape)
-    return Reference(source, columns, exact=True)
+        outputs[compiled.places[1][o]] = array.reshape(shape)
+    return Reference(source, outputs, exact=True)
 
 
 def output_keys(

@@ -1,6 +1,7 @@
 """Hold each output of a board against the reference, by the rule that suits the model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,11 +24,16 @@ _ERRORS_PER_NUDGE = 8
 class Judge:
     compiled: Compiled
     reference: Reference
+    #: What the board gave, and for a quantised model what the same C gives on this machine.
+    results: Arrays
+    twins: Arrays | None
     #: The invocations whose inputs are far outside the others'.
     outliers: Array
     #: As the user gave them.
     tolerance: float | None
     min_snr: float | None
+    #: With these, an error is allowed that the reference itself makes of a change in last bits.
+    nudged: dict[int, Array] | None = None
 
     @property
     def rule(self) -> Tolerance:
@@ -37,26 +43,19 @@ class Judge:
         is_exact = report.arithmetic == "integer" and self.reference.exact
         return Tolerance(report.arithmetic != "float" and not is_exact, self.tolerance)
 
-    def checks(
-        self, results: Arrays, twins: Arrays | None, nudged: dict[int, Array] | None = None
-    ) -> list[OutputCheck]:
-        """A quantised model's `twins` are what the same C gives on this machine.
+    @cached_property
+    def checks(self) -> list[OutputCheck]:
+        places = enumerate(self.compiled.places[1])
+        return [self._check(o, place) for o, place in places if place in self.reference.outputs]
 
-        With `nudged`, an error is allowed that the reference itself makes of a change in last bits.
-        """
-        return [
-            self._check(
-                o, results[o], twins[o] if twins else None, nudged[place] if nudged else None
-            )
-            for o, place in enumerate(self.compiled.places[1])
-            if place in self.reference.outputs
-        ]
+    @property
+    def first_wrong(self) -> int | None:
+        return min((c.first_wrong for c in self.checks if c.first_wrong is not None), default=None)
 
-    def _check(
-        self, o: int, actual: Array, twin: Array | None, nudged: Array | None
-    ) -> OutputCheck:
-        compiled, tensor = self.compiled, self.compiled.archive.outputs[o]
-        right = self._shaped(self.reference.outputs[compiled.places[1][o]], actual, o)
+    def _check(self, o: int, place: int) -> OutputCheck:
+        """Of an output, by its position in the archive and in the file."""
+        compiled, tensor, actual = self.compiled, self.compiled.archive.outputs[o], self.results[o]
+        right = self._shaped(self.reference.outputs[place], actual, o)
         is_label, real = compiled.is_label(o), [self._real(tensor, x) for x in (actual, right)]
         rows = np.delete(np.arange(len(right)), self.outliers)
         noise = Noise.between(real[0][rows], real[1][rows], is_label)
@@ -68,21 +67,21 @@ class Judge:
         step = tensor.scale or 1 if compiled.is_quantised_here(tensor) else 1
         error = errors(actual, right) / step
         judged, allowed = error, np.where(ordinary, rule.of(right[ordinary]), rule.of(right))
-        if twin is not None:  # rounding would hide a small fault of the board
-            judged = errors(actual, twin) / step
+        if self.twins:  # rounding would hide a small fault of the board
+            judged = errors(actual, self.twins[o]) / step
             if self.tolerance is not None:
                 judged, allowed = np.maximum(judged, error), np.full(right.shape, self.tolerance)
             elif self.rule.rounded:
                 # Once a float rounds the other way, they go as far apart as each is from float.
-                apart = np.nan_to_num(errors(twin, right), posinf=0)
+                apart = np.nan_to_num(errors(self.twins[o], right), posinf=0)
                 apart = np.where(ordinary, apart[ordinary].max(initial=0), apart.max())
                 allowed = np.maximum(allowed, apart) / step
             # No noise is measured where the reference is not finite. An integer port saturates.
             held = compiled.real(tensor, compiled.stored(tensor, right))
             is_missed = errors(actual, np.where(np.isinf(right), held, right)) > 0
             judged = np.where(~np.isfinite(right) & is_missed, np.inf, judged)
-        if nudged is not None:
-            spread = by_invocation(errors(nudged.reshape(right.shape), right))
+        if self.nudged:
+            spread = by_invocation(errors(self.nudged[place].reshape(right.shape), right))
             spread = np.maximum.accumulate(np.nan_to_num(spread, posinf=0))
             allowed = np.maximum(allowed.T, _ERRORS_PER_NUDGE * spread).T
 
@@ -96,9 +95,8 @@ class Judge:
             first_wrong=next(iter(np.flatnonzero(by_invocation(wrong)).tolist()), None),
             over_time=over_time(by_invocation(error), real[0], real[1], is_label),
         )
-        return self._with_noise(
-            check, o, noisiest(noise, Noise.between(real[0], real[1], is_label))
-        )
+        overall = Noise.between(real[0], real[1], is_label)
+        return self._with_noise(check, o, noisiest(noise, overall))
 
     def _with_noise(self, check: OutputCheck, o: int, noise: Noise) -> OutputCheck:
         accuracy = self.compiled.report.accuracy

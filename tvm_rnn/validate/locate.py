@@ -1,6 +1,6 @@
 """Find the first layer whose result is wrong."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -69,14 +69,9 @@ class Tracer:
                     for call in calls:
                         device.invoke(call)
                 else:
-                    traces.append(
-                        _decode((e for call in calls for e in device.trace(call)), dtypes)
-                    )
+                    events = (event for call in calls for event in device.trace(call))
+                    traces.append([(k, np.frombuffer(x, dtypes[k])) for k, x in events if x])
         return traces
-
-
-def _decode(events: Iterable[tuple[int, bytes | None]], dtypes: Sequence[str]) -> Trace:
-    return [(layer, np.frombuffer(data, dtypes[layer])) for layer, data in events if data]
 
 
 def _first_unlike(trace: Trace, twin: Trace, tolerance: Tolerance) -> tuple[int, int] | None:

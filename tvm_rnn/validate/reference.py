@@ -18,7 +18,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.tflite.reader import is_tflite, read_program
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.validate import runtimes
-from tvm_rnn.validate.compare import Tolerance, errors
+from tvm_rnn.validate.compare import Tolerance, columns, errors
 from tvm_rnn.validate.compiled import Compiled
 from tvm_rnn.validate.runtimes import LITERT, ONNX_RUNTIME, TFLM, Answer, Job
 
@@ -39,13 +39,13 @@ class Reference:
 
     def tensors(self, invocation: int) -> Arrays:
         """Every tensor that the runtime shows after an invocation; none if it cannot."""
-        answer = self._up_to(invocation, "tensors")
-        return answer.rows[0] if answer else []
+        rows = self._up_to(invocation, "tensors")
+        return rows[0] if rows else []
 
     def nearest(self, results: dict[int, Array], invocation: int) -> Reference:
         """Up to an invocation, move float outputs as near to `results` as rounding could."""
-        answer, outputs = self._up_to(invocation, "ranges"), dict(self.outputs)
-        for o, ranges in (_columns(answer) if answer else {}).items():
+        outputs = dict(self.outputs)
+        for o, ranges in columns(self._up_to(invocation, "ranges")).items():
             if o in results and outputs[o].dtype.kind == "f":
                 outputs[o] = outputs[o].copy()
                 theirs = outputs[o][: len(ranges)]
@@ -56,26 +56,23 @@ class Reference:
                 np.copyto(theirs, moved, where=is_nearer & ~np.isnan(theirs) & ~np.isnan(ours))
         return replace(self, outputs=outputs)
 
-    def _up_to(self, invocation: int, wants: Literal["ranges", "tensors"]) -> Answer | None:
+    def _up_to(self, invocation: int, wants: Literal["ranges", "tensors"]) -> list[Arrays]:
         if self.job is None:
-            return None
-        so_far = replace(self.job.feed, invocations=self.job.feed.invocations[: invocation + 1])
-        answer = _ask(replace(self.job, feed=so_far, wants=wants))
-        return answer if isinstance(answer, Answer) else None
+            return []
+        so_far = self.job.invocations[: invocation + 1]
+        return _rows(replace(self.job, invocations=so_far, wants=wants))
 
     def nudged(self) -> dict[int, Array]:
         """The outputs for inputs that differ in their last bits; the same if it cannot tell."""
-        if self.job is None:
-            return self.outputs
+        assert self.job
         generator = np.random.default_rng(0)
 
         def nudge(x: Array) -> Array:
             gains = 1 + _NUDGE * generator.choice([-1, 1], x.shape)
             return np.asarray(x * gains, x.dtype) if x.dtype.kind == "f" else x
 
-        rows = [[*map(nudge, arrays)] for arrays in self.job.feed.invocations]
-        answer = _ask(replace(self.job, feed=replace(self.job.feed, invocations=rows)))
-        return _columns(answer) if isinstance(answer, Answer) else self.outputs
+        invocations = [[*map(nudge, arrays)] for arrays in self.job.invocations]
+        return columns(_rows(replace(self.job, invocations=invocations))) or self.outputs
 
 
 def run_reference(model: Path, compiled: Compiled, feed: Feed) -> Reference:
@@ -93,7 +90,7 @@ def run_reference(model: Path, compiled: Compiled, feed: Feed) -> Reference:
         candidates, subgraphs, has_loop = [ONNX_RUNTIME], [], False
         names = [*(tensor.name for tensor in compiled.file.inputs), *constants]
     fixed = {k: np.asarray(constants[name]) for k, name in enumerate(names) if name in constants}
-    job = Job(candidates[0], model, subgraphs, names, fixed, feed, "nothing")
+    job = Job(candidates[0], model, subgraphs, names, fixed, feed.invocations, feed.feedback)
     if report.streaming or not compiled.prepared.original.initial_state:
         job = replace(job, clears="nothing" if report.state == "none" else "everything")
     elif options.state != "carry":
@@ -105,10 +102,10 @@ def run_reference(model: Path, compiled: Compiled, feed: Feed) -> Reference:
         job = replace(job, runtime=runtime)
         answer = _ask(job)
         if isinstance(answer, Answer):
-            found = Reference(runtime, _columns(answer), runtime == TFLM, notes + answer.notes, job)
-            return (
-                _confirmed(found, job) if has_loop and runtime == candidates[0] == TFLM else found
-            )
+            outputs = columns(answer.rows)
+            found = Reference(runtime, outputs, runtime == TFLM, notes + answer.notes, job)
+            is_doubted = has_loop and runtime == candidates[0] == TFLM
+            return _confirmed(found, job) if is_doubted else found
         if isinstance(answer, ModuleNotFoundError):
             missing.append(answer)
             answer = "it is not installed"
@@ -126,7 +123,7 @@ def _confirmed(micro: Reference, job: Job) -> Reference:
     job = replace(job, runtime=LITERT)
     if not isinstance(answer := _ask(job), Answer):
         return micro
-    outputs, rounding = _columns(answer), Tolerance(rounded=True)
+    outputs, rounding = columns(answer.rows), Tolerance(rounded=True)
     if all(
         y.shape == micro.outputs[o].shape and errors(micro.outputs[o], y).max() <= rounding.of(y)
         for o, y in outputs.items()
@@ -139,8 +136,9 @@ def _confirmed(micro: Reference, job: Job) -> Reference:
     return Reference(LITERT, outputs, False, [*answer.notes, note], job)
 
 
-def _columns(answer: Answer) -> dict[int, Array]:
-    return dict(enumerate(map(np.stack, zip(*answer.rows, strict=True))))
+def _rows(job: Job) -> list[Arrays]:
+    """Empty if the runtime fails."""
+    return answer.rows if isinstance(answer := _ask(job), Answer) else []
 
 
 def _ask(job: Job) -> Answer | ModuleNotFoundError | str:

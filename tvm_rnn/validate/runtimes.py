@@ -16,10 +16,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tvm_rnn.deploy.feedback import Arrays
-from tvm_rnn.deploy.inputs import Feed
+from tvm_rnn.deploy.feedback import Arrays, Feedback
 from tvm_rnn.validate.rounding import Step, Tensors, rounding_ranges
-from tvm_rnn.validate.tflite_repairs import Repaired, repair_tflite
+from tvm_rnn.validate.tflite_repairs import RepairedFile
 
 TFLM, LITERT, ONNX_RUNTIME = "TensorFlow Lite Micro", "LiteRT", "ONNX Runtime"
 _ARENA_BYTES = 256 << 20
@@ -34,9 +33,10 @@ class Job:
     #: Every input of the file in its order, and the values of those fixed at compile time.
     names: list[str]
     constants: Mapping[int, NDArray[Any]]
-    feed: Feed
+    invocations: list[Arrays]
+    feedback: Feedback
     #: Which of the file's own state each invocation starts without.
-    clears: Literal["nothing", "windows", "everything"]
+    clears: Literal["nothing", "windows", "everything"] = "nothing"
     #: The outputs of each invocation, their `rounding_ranges`, or every tensor of the last.
     wants: Literal["outputs", "ranges", "tensors"] = "outputs"
 
@@ -63,7 +63,7 @@ class _Session:
     notes: list[str]
 
 
-def _readable(read: Callable[[int, int], NDArray[Any]], file: Repaired) -> Tensors:
+def _readable(read: Callable[[int, int], NDArray[Any]], file: RepairedFile) -> Tensors:
     found: dict[Hashable, NDArray[Any]] = {}
     for key in file.tensors:
         with suppress(ValueError, RuntimeError, TypeError):  # optional and resource tensors
@@ -71,8 +71,8 @@ def _readable(read: Callable[[int, int], NDArray[Any]], file: Repaired) -> Tenso
     return found
 
 
-def _repaired(job: Job) -> Repaired:
-    return repair_tflite(job.model.read_bytes(), job.subgraphs, job.clears == "windows")
+def _repaired(job: Job) -> RepairedFile:
+    return RepairedFile(job.model.read_bytes(), job.subgraphs, job.clears == "windows")
 
 
 def _typed(array: ArrayLike, details: Mapping[str, Any]) -> NDArray[Any]:
@@ -146,10 +146,8 @@ def _onnx_runtime(job: Job) -> _Session:
     if job.all_tensors:
         known |= {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
         for node in model.graph.node:
-            attributes = {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
-            steps.append(
-                Step(node.op_type, [*filter(None, node.input)], [*node.output], attributes)
-            )
+            settings = {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
+            steps.append(Step(node.op_type, [*filter(None, node.input)], [*node.output], settings))
         made = (name for step in steps for name in step.outputs if name and name not in outputs)
         model.graph.output.extend(onnx.ValueInfoProto(name=str(name)) for name in made)
     names = [y.name for y in model.graph.output]
@@ -187,16 +185,13 @@ _RUNTIMES = {TFLM: _tflm, LITERT: _litert, ONNX_RUNTIME: _onnx_runtime}
 def _answer(job: Job) -> Answer | ModuleNotFoundError | str:
     try:
         session, rows, last = _RUNTIMES[job.runtime](job), list[Arrays](), None
-        for given in job.feed.invocations:
-            free, places = iter(job.feed.feedback.apply(given, last)), range(len(job.names))
-            last = session.invoke(
-                [job.constants[k] if k in job.constants else next(free) for k in places]
-            )
-            rows.append(
-                rounding_ranges(session.steps, session.tensors(), session.outputs)
-                if job.wants == "ranges"
-                else last
-            )
+        for given in job.invocations:
+            arrays = list(job.feedback.apply(given, last))
+            for place, fixed in sorted(job.constants.items()):
+                arrays.insert(place, fixed)
+            rows.append(last := session.invoke(arrays))
+            if job.wants == "ranges":
+                rows[-1] = rounding_ranges(session.steps, session.tensors(), session.outputs)
         rows = [[*session.tensors().values()]] if job.wants == "tensors" else rows
         return Answer(rows, session.notes)
     except ModuleNotFoundError as error:

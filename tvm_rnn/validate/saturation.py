@@ -8,6 +8,7 @@ from tvm_rnn.ir.graph import Array
 from tvm_rnn.package.archive import TensorInfo
 from tvm_rnn.passes.quantise.samples import Samples
 from tvm_rnn.passes.quantise.saturation import saturated_shares
+from tvm_rnn.validate.compare import columns
 from tvm_rnn.validate.compiled import Compiled
 from tvm_rnn.validate.result import Saturation
 
@@ -18,18 +19,16 @@ def find_saturation(
     """The largest share first. Of a file that was quantised elsewhere, only the outputs show."""
     archive, model, shares = compiled.archive, compiled.prepared.model, {}
     if compiled.report.accuracy:
-        columns = enumerate(map(np.stack, zip(*feed.invocations, strict=True)))
-        arrays = {
+        windows = {
             i: x.reshape(-1, compiled.calls, *x.shape[1:])
-            for i, x in columns
+            for i, x in columns(feed.invocations).items()
             if i not in feed.feedback.pairs
         }
-        shares = saturated_shares(model, Samples.of(model, arrays))
+        shares = saturated_shares(model, Samples.of(model, windows))
+        real = columns(of_file.invocations)
         for tensor, place in zip(archive.inputs, compiled.places[0], strict=True):
-            real = np.stack([row[place] for row in of_file.invocations])
-            shares[f"input {tensor.name!r}"] = max(
-                shares.get(f"input {tensor.name!r}", 0), _share_outside(tensor, real)
-            )
+            title = f"input {tensor.name!r}"
+            shares[title] = max(shares.get(title, 0), _share_outside(tensor, real[place]))
     else:
         for tensor, stored in zip(archive.outputs, outputs, strict=True):
             shares[f"output {tensor.name!r}"] = _share_at_ends(tensor, stored)

@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tvm_rnn.deploy.feedback import Arrays
 from tvm_rnn.deploy.inputs import Feed
 from tvm_rnn.deploy.measure import Plan
 from tvm_rnn.deploy.options import OptionValues
@@ -25,19 +25,13 @@ from tvm_rnn.passes.quantise.options import check_min_snr
 from tvm_rnn.support.progress import no_progress
 from tvm_rnn.targets.boards import Board, find_board
 from tvm_rnn.targets.cpus import COMPILERS
+from tvm_rnn.validate import data
 from tvm_rnn.validate.compiled import Compiled
-from tvm_rnn.validate.data import (
-    Data,
-    calibration_inputs,
-    feed_for,
-    named_arrays,
-    outlying_invocations,
-    stated_outputs,
-)
+from tvm_rnn.validate.data import Data
 from tvm_rnn.validate.judge import Judge
 from tvm_rnn.validate.locate import Tracer
 from tvm_rnn.validate.reference import Reference, run_reference
-from tvm_rnn.validate.result import OutputCheck, ValidationResult
+from tvm_rnn.validate.result import ValidationResult
 from tvm_rnn.validate.saturation import find_saturation
 
 _UNMEASURED = Plan(time=False, profile=False, repeat=1, number=1)
@@ -86,28 +80,25 @@ def validate_model(
     if not compile_options.get("quantize"):
         compile_options.pop("min_snr", None)
     settings = CompileOptions(board=target, sizes_only=False, **compile_options)
-    given, source = named_arrays({} if inputs is None else inputs, "inputs")
+    given, source = data.named_arrays({} if inputs is None else inputs, "inputs")
     with _temporary_archive(model) as path:
         progress(f"Compiling {model}")
         prepared, report = write_archive(model, path, settings, progress)
         compiled = Compiled(read_archive(path), prepared, report)
         if inputs is None and prepared.quantised and settings.calibration is not None:
-            given = calibration_inputs(compiled, prepared.quantised.samples, target)
+            given = data.calibration_inputs(compiled, prepared.quantised.samples, target)
         validator = _Validator(
             Path(model), compiled, target, options, expected, tolerance, min_snr, progress
         )
-        file = compiled.file
-        is_made_up = any(
-            x.name not in given and i not in file.pairs for i, x in enumerate(file.inputs)
-        )
+        signals = (x for i, x in enumerate(compiled.file.inputs) if i not in compiled.file.pairs)
+        is_made_up = any(x.name not in given for x in signals)
+        feed = partial(data.feed_for, compiled, given, source, seed)
         try:
-            return validator.run(
-                feed_for(compiled, given, source, seed, positive=False), is_made_up
-            )
+            return validator.run(feed(positive=False), is_made_up)
         except _NotANumberError:
             if not is_made_up:
                 raise
-        result = validator.run(feed_for(compiled, given, source, seed, positive=True), is_made_up)
+        result = validator.run(feed(positive=True), is_made_up)
         return replace(result, notes=(_POSITIVE, *result.notes))
 
 
@@ -134,17 +125,17 @@ class _Validator:
         outputs = list(run.outputs.values())
         results, twins = compiled.results(outputs), None
         if self.expected is not None:
-            reference = stated_outputs(compiled, results, self.expected)
+            reference = data.stated_outputs(compiled, results, self.expected)
             self._require_numbers(reference, is_made_up=False)
         if report.accuracy:
             twin = run_feed(archive, feed, find_board("host"), _UNMEASURED, {}, progress)
             twins = compiled.results(list(twin.outputs.values()))
 
-        outliers = outlying_invocations(compiled, of_file)
-        judge = Judge(compiled, reference, outliers, self.tolerance, self.min_snr)
-        checks, notes = self._explained(judge, results, twins)
-        layer = None
-        if (wrong := _first_wrong(checks)) is not None or any(c.too_noisy for c in checks):
+        outliers = data.outlying_invocations(compiled, of_file)
+        judge = Judge(compiled, reference, results, twins, outliers, self.tolerance, self.min_snr)
+        judge, notes = _eased(judge)
+        layer, wrong = None, judge.first_wrong
+        if wrong is not None or any(check.too_noisy for check in judge.checks):
             tensors = reference.tensors(wrong or 0)
             if any(np.isnan(x).any() for x in tensors if x.dtype.kind == "f"):
                 raise self._not_a_number(reference, wrong or 0)
@@ -160,54 +151,11 @@ class _Validator:
             run=run,
             invocations=len(of_file.invocations),
             reference=reference.name,
-            outputs=tuple(checks),
+            outputs=tuple(judge.checks),
             first_differing_layer=layer,
             notes=tuple(notes),
             saturated=find_saturation(compiled, of_file, feed, outputs),
         )
-
-    def _explained(
-        self, judge: Judge, results: Arrays, twins: Arrays | None
-    ) -> tuple[list[OutputCheck], list[str]]:
-        """The checks, eased where the reference is no more right than we are, and notes on that."""
-        reference, checks = judge.reference, judge.checks(results, twins)
-        notes, ours = (
-            list(reference.notes),
-            dict(zip(self.compiled.places[1], results, strict=True)),
-        )
-        if (wrong := _first_wrong(checks)) is None or reference.job is None:
-            return checks, notes
-        pairs = ((reference.outputs[o].ravel(), y.ravel()) for o, y in ours.items())
-        if any((np.isinf(theirs) & np.isfinite(y)).any() for theirs, y in pairs):
-            notes.append(
-                f"{reference.name} itself gives infinity where the C does not. Its float32 can "
-                "overflow on the way, as in the log of a softmax or of 1 + exp(x)."
-            )
-        if self.tolerance is not None:
-            return checks, notes
-
-        def nearer(invocation: int) -> Judge:
-            return replace(judge, reference=reference.nearest(ours, invocation))
-
-        # The first trial is short, since a real fault needs no more.
-        if _first_wrong(nearer(wrong).checks(results, twins)) != wrong:
-            checks = nearer(len(results[0])).checks(results, twins)
-            notes.append(
-                f"From invocation {wrong} on, float32 overflows or loses digits, as in log(1 + "
-                "exp(x)), 1 - sigmoid(12) or a sum that cancels. The errors are from the range "
-                "that the file gives in float64, with each operator off by a float32's rounding."
-            )
-        if (wrong := _first_wrong(checks)) is not None and not twins:
-            eased = judge.checks(results, twins, reference.nudged())
-            if _first_wrong(eased) is None or (_first_wrong(eased) or 0) > wrong:
-                checks = eased
-                notes = [
-                    *reference.notes,
-                    f"The model magnifies rounding: from invocation {wrong} on, {reference.name} "
-                    "differs from itself about as much when the inputs change in their last bits. "
-                    "So much more was allowed there.",
-                ]
-        return checks, notes
 
     def _require_numbers(self, reference: Reference, is_made_up: bool) -> None:
         """NaN agrees with NaN, so an output of nothing else could not fail."""
@@ -223,8 +171,39 @@ class _Validator:
         )
 
 
-def _first_wrong(checks: list[OutputCheck]) -> int | None:
-    return min((c.first_wrong for c in checks if c.first_wrong is not None), default=None)
+def _eased(plain: Judge) -> tuple[Judge, list[str]]:
+    """Allow more where the reference is no more right than we are. The notes say why."""
+    judge, reference, notes = plain, plain.reference, list(plain.reference.notes)
+    if (wrong := plain.first_wrong) is None or reference.job is None:
+        return judge, notes
+    ours = dict(zip(plain.compiled.places[1], plain.results, strict=True))
+    pairs = ((reference.outputs[o].ravel(), y.ravel()) for o, y in ours.items())
+    if any((np.isinf(theirs) & np.isfinite(y)).any() for theirs, y in pairs):
+        notes.append(
+            f"{reference.name} itself gives infinity where the C does not. Its float32 can "
+            "overflow on the way, as in the log of a softmax or of 1 + exp(x)."
+        )
+    if plain.tolerance is not None:
+        return judge, notes
+
+    # The first trial is short, since a real fault needs no more.
+    if replace(plain, reference=reference.nearest(ours, wrong)).first_wrong != wrong:
+        judge = replace(plain, reference=reference.nearest(ours, len(plain.results[0])))
+        notes.append(
+            f"From invocation {wrong} on, float32 overflows or loses digits, as in log(1 + "
+            "exp(x)), 1 - sigmoid(12) or a sum that cancels. The errors are from the range "
+            "that the file gives in float64, with each operator off by a float32's rounding."
+        )
+    if (wrong := judge.first_wrong) is not None and not plain.twins:
+        nudged = replace(plain, nudged=reference.nudged())
+        if nudged.first_wrong is None or nudged.first_wrong > wrong:
+            return nudged, [
+                *reference.notes,
+                f"The model magnifies rounding: from invocation {wrong} on, {reference.name} "
+                "differs from itself about as much when the inputs change in their last bits. "
+                "So much more was allowed there.",
+            ]
+    return judge, notes
 
 
 @contextmanager
