@@ -81,15 +81,12 @@ class Comparison:
 def compare(exact: Iterable[Batch], rough: Iterable[Batch], labels: Sequence[bool]) -> Comparison:
     """For each output that `rough` has, over all the batches."""
     held_out, others = defaultdict[int, Noise](Noise), defaultdict[int, Noise](Noise)
-    count = 0
     for wanted, got in zip(exact, rough, strict=True):
-        count = len(got.outputs)
         for rows, totals in ((got.held_out, held_out), (~got.held_out, others)):
-            for o in range(count) if rows.any() else ():
-                totals[o] += Noise.between(got.outputs[o][rows], wanted.outputs[o][rows], labels[o])
-    return Comparison(
-        [held_out[o] for o in range(count)], [held_out[o] + others[o] for o in range(count)]
-    )
+            for o, y in enumerate(got.outputs) if rows.any() else ():
+                totals[o] += Noise.between(y[rows], wanted.outputs[o][rows], labels[o])
+    outputs = range(len(held_out | others))
+    return Comparison([held_out[o] for o in outputs], [held_out[o] + others[o] for o in outputs])
 
 
 def is_label(y: Value) -> bool:

@@ -105,13 +105,11 @@ def windows_of(stream: Streaming | None) -> Windows:
 
 def random_samples(model: Model, stream: Streaming | None, low: float = -1) -> Samples:
     generator, arrays = np.random.default_rng(0), {}
-    for index, x in enumerate(model.graph.inputs):
+    for i, x in enumerate(model.graph.inputs):
         shape = (_RANDOM_SAMPLES, stream.steps if stream else 1, *x.shape)
-        if index not in state_inputs(model):
+        if i not in state_inputs(model):
             is_real = x.dtype.is_float
-            arrays[index] = (
-                generator.uniform(low, 1, shape) if is_real else np.zeros(shape, x.dtype)
-            )
+            arrays[i] = generator.uniform(low, 1, shape) if is_real else np.zeros(shape, x.dtype)
     return Samples.of(model, arrays, is_random=True)
 
 

@@ -62,13 +62,10 @@ class Translator:
                 inputs.append(copy.value)
                 outputs.append(self._result(update, copy.format))
                 initial_state.append(copy.format.encode(initial) if copy.format.bits else initial)
-        return replace(
-            model,
-            graph=Graph(inputs, outputs),
-            inputs=list(map(_described, model.inputs, formats[0])),
-            outputs=list(map(_described, model.outputs, formats[1])),
-            initial_state=initial_state,
-        )
+        input_ports = list(map(_described, model.inputs, formats[0]))
+        output_ports = list(map(_described, model.outputs, formats[1]))
+        model = replace(model, inputs=input_ports, outputs=output_ports)
+        return replace(model, graph=Graph(inputs, outputs), initial_state=initial_state)
 
     def _tensor(self, old: Value) -> Tensor:
         if old.is_constant and old not in self._new:

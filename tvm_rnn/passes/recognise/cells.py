@@ -40,11 +40,8 @@ def _cell_of(composite: Composite, outside: set[Node | None]) -> Cell | None:
                 for node in ancestors([found[part.value]], stop=done):
                     node.role = Role(part, is_final=found[part.value] in node.outputs)
                     done.add(node)
-            gates, states = (
-                tuple(part for part in parts if part.value in names)
-                for names in (row.gates, row.states)
-            )
-            return Cell(gates, states)
+            gates = tuple(part for part in parts if part.value in row.gates)
+            return Cell(gates, tuple(part for part in parts if part.value in row.states))
     return None
 
 

@@ -128,7 +128,8 @@ def _with_kernel(cell: CustomCell, composite: Composite, cpu: Target) -> list[Va
     operands = {name: found[name] for name in cell.operands if name in found}
     results = {name: found[name] for name in written if name in found}
     _check_operands_suffice(operands, results, composite.graph.inputs)
-    body = cell.kernel(CellStep(_described(operands), _described(results), cpu.name, cpu.isa))
+    read, made = ({name: _described(x) for name, x in side.items()} for side in (operands, results))
+    body = cell.kernel(CellStep(read, made, cpu.name, cpu.isa))
     if body is None:
         return None
     if not isinstance(body, str):
@@ -152,13 +153,9 @@ def _check_operands_suffice(
             )
 
 
-def _described(values: Mapping[str, Value]) -> dict[str, CellTensor]:
-    return {
-        name: CellTensor(
-            x.shape, str(x.dtype), x.array.copy() if x.is_constant and not x.is_stepwise else None
-        )
-        for name, x in values.items()
-    }
+def _described(x: Value) -> CellTensor:
+    is_known = x.is_constant and not x.is_stepwise
+    return CellTensor(x.shape, str(x.dtype), x.array.copy() if is_known else None)
 
 
 def _function(body: str, operands: Mapping[str, Value], results: Mapping[str, Value]) -> CFunction:

@@ -18,10 +18,8 @@ from tvm_rnn.ops import label
 def unfold_biases(graph: Graph) -> Graph:
     #: For each matrix, a bias with the constant that is added to the product afterwards.
     sums: dict[object, dict[object, tuple[Value, Value]]] = defaultdict(dict)
-    for node in graph.nodes:
-        for product, term in (
-            itertools.permutations(node.inputs) if isinstance(node.op, ops.Add) else ()
-        ):
+    for add in (node for node in graph.nodes if isinstance(node.op, ops.Add)):
+        for product, term in itertools.permutations(add.inputs):
             is_shared = _is_plain(graph, product.producer) and not graph.is_private(product)
             if is_shared and term.is_row:
                 _, weights, bias = product.node.inputs

@@ -86,35 +86,27 @@ def _merged(node: Node, inner: dict[Value, Value], instances: list[Node]) -> Val
 
 def replace_with_loop(graph: Graph, chain: Chain) -> Graph | None:
     """The graph with a loop in place of the chain, unless the loop would feed its own inputs."""
-    template, outside = chain.template, leaves(chain.template)
-    # An operator that a step lacks passes on a value which that step does not make.
-    given = [{step.values[leaf] for leaf in outside} for step in chain.steps]
-    made = [
-        [
-            value if (value := step.values.get(node.output)) not in inputs else None
-            for step, inputs in zip(chain.steps, given, strict=True)
-        ]
-        for node in template
-    ]
-    replaced_nodes = {v.producer for values in made for v in values if v and v.producer}
+    #: For each operator of the template, its results in the graph, each with its step.
+    made: dict[Node, dict[Value, int]] = {node: {} for node in chain.template}
+    outside = leaves(chain.template)
+    for t, step in enumerate(chain.steps):
+        # An operator that a step lacks passes on a value which that step does not make.
+        given = {step.values[leaf] for leaf in outside}
+        for node, values in made.items():
+            if (value := step.values.get(node.output)) and value.producer and value not in given:
+                values[value] = t
+    replaced = {value.node for values in made.values() for value in values}
     scan, inner = loop_of(chain)
     outer = [*scan.captured.values(), *(state.initial for state in scan.states)]
-    if scan.steps < 2 or replaced_nodes.intersection(ancestors(outer)):
+    if scan.steps < 2 or replaced.intersection(ancestors(outer)):
         return None
 
     # Whatever the rest of the graph reads becomes a sequence, which scheduling may drop again.
     rows: dict[Value, tuple[int, int]] = {}
-    for node, values in reversed(list(zip(template, made, strict=True))):
-        needed = {
-            value: (len(scan.emitted), t)
-            for t, value in enumerate(values)
-            if value is not None
-            and value.producer
-            and value not in rows
-            and (value in graph.outputs or not replaced_nodes.issuperset(graph.users[value]))
-        }
-        if needed:
-            rows.update(needed)
+    for node, values in reversed(made.items()):
+        read = (y for y in values if y in graph.outputs or not replaced.issuperset(graph.users[y]))
+        if needed := [y for y in read if y not in rows]:
+            rows.update({y: (len(scan.emitted), values[y]) for y in needed})
             scan.emitted.append(inner[node.output])
     sequences = scan.build()[len(scan.states) :]
     return ops.substitute(graph, {v: ops.take(sequences[k], 0, t) for v, (k, t) in rows.items()})

@@ -43,14 +43,14 @@ def stabilise(graph: Graph) -> Graph:
         return graph
     complement = _searching(_complement)
     uncancelled = _searching(partial(_uncancelled, complement))
-    logarithms = _searching(_log_of_probability), _searching(_log_near_one)
+    log_of_probability, log_near_one = _searching(_log_of_probability), _searching(_log_near_one)
 
     def rule(node: Node, inputs: list[Value]) -> list[Value] | None:
         if not node.outputs[0].dtype.is_float:
             return None
         if isinstance(node.op, ops.Log):
             x = uncancelled(inputs[0]) or inputs[0]
-            return [logarithms[0](x) or logarithms[1](x) or ops.log(x)]
+            return [log_of_probability(x) or log_near_one(x) or ops.log(x)]
         if isinstance(node.op, ops.Divide):
             if share := _logistic(*inputs):
                 return [share]
@@ -165,11 +165,8 @@ def _complement(p: Value, further: _Form) -> Value | None:
         is_large = ops.less(constant(0.75, p.dtype), p)
         others = ops.reduce(ops.add, [ops.select(is_large, constant(0, p.dtype), p)], [-1])
         return ops.select(is_large, statistics.keeping_axes(others, p, [-1]), _one_minus(p))
-    if (
-        isinstance(p.op, ops.Extreme)
-        and (parts := _with_number(p))
-        and (inner := further(parts[0]))
-    ):
+    parts = _with_number(p)
+    if isinstance(p.op, ops.Extreme) and parts and (inner := further(parts[0])):
         return p.op.opposite(inner, 1 - parts[1])
     return _rearranged(p, further, _one_minus)
 

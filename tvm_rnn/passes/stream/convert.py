@@ -22,12 +22,7 @@ from tvm_rnn.passes.stream.trace import Trace
 from tvm_rnn.report import StreamedOutput, Streaming
 
 
-def convert(trace: Trace) -> tuple[Model, Streaming] | None:
-    """None if nothing recurs along the trace's axes, which are then not those of time."""
-    return _Converter(trace).run()
-
-
-class _Converter:
+class Converter:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._timeline = trace, trace.timeline
         self._operations, self._outputs = trace.run()
@@ -40,6 +35,7 @@ class _Converter:
         self._history.frames.update(trace.sources)
 
     def run(self) -> tuple[Model, Streaming] | None:
+        """None if nothing recurs along the trace's axes, which are then not those of time."""
         trace, model, timed = self._trace, self._trace.model, filter(None, self._outputs)
         require_sliding(self._operations, timed, self._timeline, self._clocks, trace.steps)
         if (layers := find_cells(self._operations, self._timeline)) is None:

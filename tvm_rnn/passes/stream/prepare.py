@@ -12,7 +12,7 @@ import tvm
 from tvm import relax
 
 from tvm_rnn import ops
-from tvm_rnn.ir.graph import Graph, Layer, Node, Value, constant, rewrite
+from tvm_rnn.ir.graph import Graph, Layer, Node, Value, constant, rewrite, rewriting
 from tvm_rnn.ir.interpreter import fold
 from tvm_rnn.ops import label
 from tvm_rnn.ops.foreign import RelaxFunction, foreign
@@ -20,11 +20,6 @@ from tvm_rnn.ops.scan import ScanBuilder
 
 #: The running operators, with the operator of one step and what it starts from.
 _RUNNING = {"cumsum": (ops.add, 0), "cumprod": (ops.multiply, 1)}
-
-
-def fold_constants(graph: Graph) -> Graph:
-    """Compute what a first step makes of a constant state, which rolling had left as it was."""
-    return rewrite(graph, lambda node, inputs: _folded(graph, node, inputs))
 
 
 def _folded(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
@@ -35,6 +30,10 @@ def _folded(graph: Graph, node: Node, inputs: list[Value]) -> list[Value] | None
         if is_plain or is_product or (isinstance(op, ops.Convert) and inputs[0].is_zero):
             return [fold(op, inputs)]
     return ops.rebuild(node, inputs)
+
+
+#: Computes what a first step makes of a constant state, which rolling had left as it was.
+fold_constants = rewriting(_folded)
 
 
 def unrolled(loop: Node) -> list[Value]:

@@ -12,7 +12,7 @@ from tvm_rnn.passes.recognise.layers import label_layers
 from tvm_rnn.passes.roll.axis_order import sink_transposes
 from tvm_rnn.passes.roll.biases import unfold_biases
 from tvm_rnn.passes.state.modes import without_state
-from tvm_rnn.passes.stream.convert import convert
+from tvm_rnn.passes.stream.convert import Converter
 from tvm_rnn.passes.stream.loops import is_recurrence
 from tvm_rnn.passes.stream.prepare import fold_constants
 from tvm_rnn.passes.stream.refusals import RUNS_ACROSS
@@ -40,7 +40,7 @@ def make_streaming(model: Model) -> tuple[Model, Streaming | None]:
         for trusts_loops in (True, False):
             trace = Trace(stateless, axes, trusts_loops)
             try:
-                if found := convert(trace):
+                if found := Converter(trace).run():
                     if model.initial_state:
                         require_initial_states(Trace(model, axes, trusts_loops))
                     return _relabelled(found[0]), found[1]
