@@ -17,7 +17,7 @@ import relay_patterns  # noqa: F401  (our patterns are registered first, so that
 from tvm_rnn import ops
 from tvm_rnn.code.foreign import plugin_function
 from tvm_rnn.errors import TvmRnnError
-from tvm_rnn.ir.graph import Array, Graph, Value
+from tvm_rnn.ir.graph import Array, Graph, Value, reachable
 from tvm_rnn.ops.foreign import CFunction, c_definition, custom_kernel
 from tvm_rnn.relax.from_relax import Composite
 from tvm_rnn.relax.to_relax import undefined_operators
@@ -128,7 +128,8 @@ def _with_kernel(cell: CustomCell, composite: Composite, cpu: Target) -> list[Va
     operands = {name: found[name] for name in cell.operands if name in found}
     results = {name: found[name] for name in written if name in found}
     _check_operands_suffice(operands, results, composite.graph.inputs)
-    body = cell.kernel(CellStep(_described(operands), _described(results), cpu.name, cpu.isa))
+    read, made = ({name: _described(x) for name, x in side.items()} for side in (operands, results))
+    body = cell.kernel(CellStep(read, made, cpu.name, cpu.isa))
     if body is None:
         return None
     if not isinstance(body, str):
@@ -142,27 +143,19 @@ def _with_kernel(cell: CustomCell, composite: Composite, cpu: Target) -> list[Va
 def _check_operands_suffice(
     operands: Mapping[str, Value], results: Mapping[str, Value], arguments: list[Value]
 ) -> None:
-    seen, pending = set(operands.values()), list(results.values())
-    while pending:
-        value = pending.pop()
-        if value in seen or value.is_constant:
-            continue
-        if value in arguments:
+    outside = {*operands.values(), *arguments}
+    read = reachable(results.values(), lambda x: x.node.inputs if x.op and x not in outside else [])
+    for x in read:
+        if x in arguments and x not in operands.values() and not x.is_constant:
             raise TvmRnnError(
-                f"the step reads a tensor of shape {list(value.shape)} that no operand covers. "
+                f"the step reads a tensor of shape {list(x.shape)} that no operand covers. "
                 "Name every wildcard of the pattern, or a part that contains it"
             )
-        seen.add(value)
-        pending += value.node.inputs
 
 
-def _described(values: Mapping[str, Value]) -> dict[str, CellTensor]:
-    return {
-        name: CellTensor(
-            x.shape, str(x.dtype), x.array.copy() if x.is_constant and not x.is_stepwise else None
-        )
-        for name, x in values.items()
-    }
+def _described(x: Value) -> CellTensor:
+    is_known = x.is_constant and not x.is_stepwise
+    return CellTensor(x.shape, str(x.dtype), x.array.copy() if is_known else None)
 
 
 def _function(body: str, operands: Mapping[str, Value], results: Mapping[str, Value]) -> CFunction:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Model, Value
-from tvm_rnn.ir.layout import Indices
+from tvm_rnn.ir.layout import Indices, unbroadcast
 from tvm_rnn.passes.prune import prune
 from tvm_rnn.passes.stream.history import History
 from tvm_rnn.passes.stream.memory import Clock
@@ -22,12 +22,7 @@ from tvm_rnn.passes.stream.trace import Trace
 from tvm_rnn.report import StreamedOutput, Streaming
 
 
-def convert(trace: Trace) -> tuple[Model, Streaming] | None:
-    """None if nothing recurs along the trace's axes, which are then not those of time."""
-    return _Converter(trace).run()
-
-
-class _Converter:
+class Converter:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._timeline = trace, trace.timeline
         self._operations, self._outputs = trace.run()
@@ -40,6 +35,7 @@ class _Converter:
         self._history.frames.update(trace.sources)
 
     def run(self) -> tuple[Model, Streaming] | None:
+        """None if nothing recurs along the trace's axes, which are then not those of time."""
         trace, model, timed = self._trace, self._trace.model, filter(None, self._outputs)
         require_sliding(self._operations, timed, self._timeline, self._clocks, trace.steps)
         if (layers := find_cells(self._operations, self._timeline)) is None:
@@ -92,7 +88,7 @@ class _Converter:
 
     def _read(self, operand: Operand, times: Indices, layer: Layer | None) -> Value:
         self._timeline.require_available(operand.numbers)
-        numbers = _unbroadcast(operand.numbers)
+        numbers = unbroadcast(operand.numbers, first_axis=1)
         value = self._history.read(numbers, times, operand.dtype, layer or self._trace.memory.layer)
         if operand.broadcasts and (self._timeline.times(numbers[-1]) == TIMELESS).all():
             return value
@@ -113,10 +109,3 @@ class _Converter:
         if clock.period > 1:
             value = self._trace.memory.held(clock, value)
         return value, StreamedOutput(output.axis, clock.first, clock.period)
-
-
-def _unbroadcast(numbers: Indices) -> Indices:
-    for axis in range(1, numbers.ndim):
-        first = numbers.take([0], axis)
-        numbers = first if (numbers == first).all() else numbers
-    return numbers
