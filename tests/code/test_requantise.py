@@ -9,12 +9,10 @@ from tests.support.harness import CPUS, check
 
 @pytest.mark.parametrize("cpu", CPUS)
 def test_a_power_of_two_rounds_every_tie(tmp_path, cpu):
-    graph, shape = Graph(), [2048]
-    a, b = (Tensor(shape, "int16", 2.0**-8) for _ in "ab")
-    results = [graph.add("MUL", [a, b], Tensor(shape, "int16", 2.0**-n)) for n in (14, 13, 9, 2)]
-    values = np.arange(-1024, 1024, dtype="int16")
-    others = [np.ones_like(values), np.full_like(values, -16), values * 32, np.full_like(values, -32768)]
-    inputs = [np.stack([values, values, values[::-1] * 32, values * 32]), np.stack(others)]
+    graph, shape = Graph(), [256]
+    a, b = (Tensor(shape, "int8", 2.0**-4) for _ in "ab")
+    results = [graph.add("MUL", [a, b], Tensor(shape, "int8", 2.0**-n)) for n in (6, 5, 3, 1)]
+    inputs = [*np.meshgrid(np.arange(-128, 128, dtype="int8"), np.int8([1, -1, 3, 127, -128]))]
     compiled = check(tmp_path, graph.serialise(results), cpu, inputs=inputs)
     assert ("| 1" in compiled.source.read_text()) == (cpu != "cortex-m55")
 

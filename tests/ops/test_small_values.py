@@ -53,7 +53,7 @@ def assert_each_close(compiled, expected):
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("method", CURVE_METHODS["float_curves"][1])
 def test_sigmoid_and_tanh(tmp_path, monkeypatch, cpu, method):
-    choosing(monkeypatch, lambda space: next(c for c in space if c["float_curves"] == method))
+    choosing(monkeypatch, lambda space: {**space[0], "float_curves": method})
     small = np.geomspace(1e-30, 1, 1500)
     special = [0, 1e30, -1e30, np.inf, -np.inf, np.nan]
     values = np.float32(
