@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from tvm_rnn.report import Streaming as Streaming
     from tvm_rnn.targets.boards import Board as Board
     from tvm_rnn.targets.boards import list_boards as list_boards
+    from tvm_rnn.targets.flash import FlashTiming as FlashTiming
     from tvm_rnn.tune.result import TaskResult as TaskResult
     from tvm_rnn.tune.result import TuningResult as TuningResult
     from tvm_rnn.tune.tune import tune_model as tune_model
@@ -79,6 +80,7 @@ else:
         "report": "Accuracy CompileReport Consumer Footprint LayerAccuracy LayerFootprint "
         "LayerReport MemoryUse NearMiss OutputAccuracy Saving StatePair StreamedOutput Streaming",
         "targets.boards": "Board list_boards",
+        "targets.flash": "FlashTiming",
         "tune.result": "TaskResult TuningResult",
         "tune.tune": "tune_model",
         "validate.result": "OutputCheck Saturation Stretch ValidationResult",
