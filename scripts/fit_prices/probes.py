@@ -26,12 +26,11 @@ from tvm_rnn.code.expressions import (
 )
 from tvm_rnn.code.routines import routines
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, DType
-from tvm_rnn.ir.graph import Value, apply
+from tvm_rnn.ir.graph import Value
 from tvm_rnn.lower.emit.kernels import kernel_function
 from tvm_rnn.lower.emit.matvec import interleaving, widening
 from tvm_rnn.lower.emit.module import Module
 from tvm_rnn.lower.emit.moves import copy_row
-from tvm_rnn.lower.emit.softmax import emit_softmax
 from tvm_rnn.lower.schedule.program import Kernel
 from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.variants import VARIANTS
@@ -166,8 +165,8 @@ def _statements(lanes: int) -> Iterator[Probe]:
 def _softmaxes() -> Iterator[Probe]:
     for dtype, width in product((FLOAT32, INT8, INT16), (10, 40)):
         x = Value((width,), dtype)
-        node = apply(ops.Softmax(1.0, 1.0 if dtype.is_float else 0.01, dtype), [x])[0].node
-        function = emit_softmax(f"softmax_{dtype}_{width}", node)
+        op = ops.Softmax(1.0, 1.0 if dtype.is_float else 0.01, dtype)
+        function = op.function(f"softmax_{dtype}_{width}", x)
         yield function, [[Variable(f"data_{dtype}"), _RESULTS]]
 
 

@@ -128,7 +128,7 @@ def test_the_last_configuration_has_every_unusual_setting(tmp_path, monkeypatch)
     compiled = check(tmp_path, recurrent_model("lstm", "fused", "int8", inputs=17, steps=5))
     source = compiled.source.read_text()
     assert len(re.findall(r"void lstm0_pass\d", source)) == 5
-    for sign in ("RNN_UNROLL(4)", "rnn_tanh_by_points", "memcpy(weights_copy", "if (t % 2 == 0)"):
+    for sign in ("RNN_UNROLL(4)", "rnn_tanh_by_points", "_weights_copy, ", "if (t % 2 == 0)"):
         assert sign in source
 
 

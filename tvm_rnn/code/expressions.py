@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from typing_extensions import dataclass_transform
+
 from tvm_rnn.ir.dtypes import DType
 
 
@@ -26,6 +28,7 @@ class Kind(IntEnum):
         return Kind(2 * dtype.is_float + (dtype.bits == 64))
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Expr:
     kind: Kind = Kind.INT
@@ -33,6 +36,9 @@ class Expr:
     high: float = math.inf
     #: A plain C scalar, the same in every lane.
     uniform: bool = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     @staticmethod
     def number(value: float, *, is_double: bool = False) -> Expr:
@@ -122,17 +128,14 @@ def _has_minus_sign(x: Expr) -> bool:
     return isinstance(x, Literal) and x.low == x.high < 0 and x.low not in (-(2**31), -(2**63))
 
 
-@dataclass(frozen=True)
 class Literal(Expr):
     value: float
 
 
-@dataclass(frozen=True)
 class Variable(Expr):
     name: str
 
 
-@dataclass(frozen=True)
 class Member(Expr):
     """`pointer->name`"""
 
@@ -144,7 +147,6 @@ class Member(Expr):
 Position = Sequence[tuple[Expr, int]]
 
 
-@dataclass(frozen=True)
 class Affine(Expr):
     """`offset + counter * stride + ...`, which compilers fold into addresses."""
 
@@ -156,7 +158,6 @@ class Affine(Expr):
         return [counter for counter, stride in self.terms if stride]
 
 
-@dataclass(frozen=True)
 class Element(Expr):
     """`array[index]`: a load, or the target of a store."""
 
@@ -164,7 +165,6 @@ class Element(Expr):
     index: Expr
 
 
-@dataclass(frozen=True)
 class Address(Expr):
     """`&array[index]`"""
 
@@ -172,7 +172,6 @@ class Address(Expr):
     index: Expr
 
 
-@dataclass(frozen=True)
 class Call(Expr):
     function: str
     arguments: Sequence[Expr]
@@ -182,7 +181,6 @@ class Call(Expr):
         return self.arguments
 
 
-@dataclass(frozen=True)
 class Libm(Call):
     """A call that ends in the function `symbol` of libm, once for each lane."""
 
@@ -190,25 +188,21 @@ class Libm(Call):
     lanes: int = 1
 
 
-@dataclass(frozen=True)
 class Infix(Expr):
     symbol: str
     left: Expr
     right: Expr
 
 
-@dataclass(frozen=True)
 class Negation(Expr):
     value: Expr
 
 
-@dataclass(frozen=True)
 class Cast(Expr):
     c_type: str
     value: Expr
 
 
-@dataclass(frozen=True)
 class Choice(Expr):
     condition: Expr
     first: Expr

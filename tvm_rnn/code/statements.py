@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from typing_extensions import dataclass_transform
+
 from tvm_rnn.code.c_text import initialiser
 from tvm_rnn.code.expressions import Call, Expr, Libm, Member, Variable
 from tvm_rnn.ir.dtypes import DType
@@ -15,7 +17,11 @@ from tvm_rnn.ir.graph import Array
 _ONE = Expr.number(1)
 
 
+@dataclass_transform(frozen_default=True)
 class Statement:
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
     @property
     def expressions(self) -> Sequence[Expr]:
         return [field for field in vars(self).values() if isinstance(field, Expr)]
@@ -28,14 +34,12 @@ class Statement:
 Block = Sequence[Statement]
 
 
-@dataclass(frozen=True)
 class Let(Statement):
     c_type: str
     name: str
     value: Expr
 
 
-@dataclass(frozen=True)
 class Assign(Statement):
     """To a variable, or a store to an element."""
 
@@ -44,22 +48,18 @@ class Assign(Statement):
     symbol: str = "="
 
 
-@dataclass(frozen=True)
 class Evaluate(Statement):
     call: Expr
 
 
-@dataclass(frozen=True)
 class Return(Statement):
     value: Expr
 
 
-@dataclass(frozen=True)
 class Comment(Statement):
     text: str
 
 
-@dataclass(frozen=True)
 class Loop(Statement):
     """Counts from zero up to `end`, which is a constant or a parameter of the function."""
 
@@ -85,7 +85,6 @@ class Loop(Statement):
         return not any(isinstance(statement, Loop) for statement in walk(self.body))
 
 
-@dataclass(frozen=True)
 class If(Statement):
     condition: Expr
     #: Of the runs, in which the condition holds.
@@ -98,7 +97,6 @@ class If(Statement):
         return [*self.body, *self.otherwise]
 
 
-@dataclass(frozen=True)
 class LayerScope(Statement):
     """A layer's part of the work, between its hooks. The second hook is shown `result`."""
 
@@ -116,7 +114,6 @@ class LayerScope(Statement):
         return self.body
 
 
-@dataclass(frozen=True)
 class Part(Statement):
     """Stands in an outline for a piece of a template, which has figures under this name."""
 
@@ -126,14 +123,12 @@ class Part(Statement):
     runs: float | None = None
 
 
-@dataclass(frozen=True)
 class Needs(Statement):
     """Says in an outline what else must be linked, such as functions of libm."""
 
     names: Sequence[str]
 
 
-@dataclass(frozen=True)
 class Inlined(Statement):
     """A call that is printed as such, and costed as the outline of what takes its place."""
 

@@ -6,9 +6,11 @@ from types import MappingProxyType
 
 import numpy as np
 
-from tvm_rnn.arithmetic import curves
+from tvm_rnn.arithmetic import curves, tables
+from tvm_rnn.code import statements as st
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.code.lanes import kind_of
+from tvm_rnn.code.templates import render
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType, Range
 from tvm_rnn.ir.graph import Array, Node, Value, apply
@@ -154,6 +156,27 @@ class Softmax(Op):
             return curves.int16_softmax(x.astype(np.int64), scale, self.beta)
         exponentials = np.exp((x - x.max(-1, keepdims=True)) * self.beta)
         return np.asarray(exponentials / exponentials.sum(-1, keepdims=True))
+
+    def function(self, name: str, x: Value) -> st.Function:
+        """Its C, as `name(x, y)` over one row."""
+        width, template, own = x.shape[-1], f"softmax_{x.dtype}", []
+        context: dict[str, object] = {"name": name, "width": width, "bits": self.dtype.bits}
+        if x.dtype is FLOAT32:
+            context["beta"] = float(self.beta)
+        elif x.dtype is INT8:
+            exponentials = tables.int8_softmax_exponentials(self.beta, self.input_scale)
+            own.append(st.Table.of(f"{name}_exp", exponentials))
+        else:
+            factor = curves.softmax_factor(self.input_scale, self.beta)
+            context.update(mantissa=int(factor.mantissa), exponent=int(factor.shift))
+
+        def text(inner_loop: str) -> str:
+            return render(f"portable/{template}.c.j2", inner_loop=inner_loop, **context)
+
+        # It goes over the row for its largest element, for the sum, and for the shares.
+        sweeps = [st.Loop("i", Expr.number(width), [], overhead=f"{template} sweep")] * 3
+        outline = [st.Needs([template]), st.Part(template), *sweeps]
+        return st.Function(name, [], outline, own, text)
 
 
 def softmax(

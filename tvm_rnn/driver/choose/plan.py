@@ -12,7 +12,7 @@ from tvm_rnn.ir.graph import Model
 from tvm_rnn.lower.emit.footprint import estimate_footprint
 from tvm_rnn.lower.emit.interface import Interface
 from tvm_rnn.lower.emit.module import Module, emit_module
-from tvm_rnn.lower.schedule.program import Buffer, Matvec, Program, all_work
+from tvm_rnn.lower.schedule.program import Matvec, Program, all_work
 from tvm_rnn.lower.schedule.schedule import schedule
 from tvm_rnn.lower.schedule.workloads import Chooser, Decision, Workload
 from tvm_rnn.report import Footprint
@@ -94,13 +94,9 @@ def make_plan(
 
 def _candidates(plan: Plan) -> int:
     """How many to try. Each takes time in proportion to the tables that it has to work out."""
-    weight_bytes = sum(buffer.nbytes for buffer in set(_weights(plan.program)))
-    table_bytes = max(plan.module.constant_bytes - weight_bytes, 1)
+    weights = {work.weights for work, _ in all_work(plan.program.tasks) if isinstance(work, Matvec)}
+    table_bytes = max(plan.module.constant_bytes - sum(each.nbytes for each in weights), 1)
     return min(max(_TABLE_BYTES_TO_SPEND // table_bytes, _MIN_CANDIDATES), _MAX_CANDIDATES)
-
-
-def _weights(program: Program) -> list[Buffer]:
-    return [work.weights for work, _ in all_work(program.tasks) if isinstance(work, Matvec)]
 
 
 def _notes_on_records(

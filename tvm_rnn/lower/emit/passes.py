@@ -18,19 +18,11 @@ from tvm_rnn.lower.schedule.program import Buffer, Pass, Ref
 #: A reduction with no more terms than this is written out, in place of a loop.
 _MAX_UNROLLED_TERMS = 10
 
-
 #: The range of each integer that an earlier pass has stored.
 Ranges = dict[Value, tuple[float, float]]
 
 
-def emit_pass(
-    name: str, task: Pass, lane_count: int, names: dict[Buffer, str], ranges: Ranges
-) -> tuple[st.Function, list[Ref]]:
-    """With each pointer argument, as the element that it points to."""
-    return _PassWriter(name, task, lane_count, names, ranges).function()
-
-
-class _PassWriter:
+class PassWriter:
     def __init__(
         self, name: str, task: Pass, lane_count: int, names: dict[Buffer, str], ranges: Ranges
     ) -> None:
@@ -68,6 +60,7 @@ class _PassWriter:
         )
 
     def function(self) -> tuple[st.Function, list[Ref]]:
+        """With each pointer argument, as the element that it points to."""
         lanes, task = self._lanes, self._task
         for name, node in zip(name_values(task.nodes), task.nodes, strict=True):
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)

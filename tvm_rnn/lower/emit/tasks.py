@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
+from tvm_rnn import ops
 from tvm_rnn.code import statements as st
 from tvm_rnn.code.c_text import string_literal
 from tvm_rnn.code.expressions import Address, Call, Expr, Variable
 from tvm_rnn.lower.emit.addresses import TRIP, Names, each_row
 from tvm_rnn.lower.emit.matvec import MatvecWriter
 from tvm_rnn.lower.emit.moves import emit_copy, emit_indexed
-from tvm_rnn.lower.emit.passes import Ranges, emit_pass
-from tvm_rnn.lower.emit.softmax import emit_softmax
+from tvm_rnn.lower.emit.passes import PassWriter, Ranges
 from tvm_rnn.lower.schedule.program import (
     Extern,
     Indexed,
@@ -96,7 +96,8 @@ class TaskWriter:
 
     def _pass(self, task: Pass) -> st.Block:
         name = self._function_name(task, "pass")
-        function, refs = emit_pass(name, task, self._lane_count, self.names.buffers, self._ranges)
+        writer = PassWriter(name, task, self._lane_count, self.names.buffers, self._ranges)
+        function, refs = writer.function()
         self.functions.append(function)
         arguments = [self.names.pointer(ref) for ref in refs]
         if len(function.parameters) > len(refs):
@@ -105,7 +106,7 @@ class TaskWriter:
 
     def _softmax(self, task: Softmax) -> st.Block:
         name, refs, pointer = self._function_name(task, "row"), task.refs(), self.names.pointer
-        self.functions.append(emit_softmax(name, task.node))
+        self.functions.append(ops.Softmax.of(task.node).function(name, task.node.inputs[0]))
         return each_row(refs, lambda rows: [st.Evaluate(Call(name, [*map(pointer, refs, rows)]))])
 
     def _extern(self, task: Extern) -> st.Block:

@@ -135,22 +135,26 @@ class Pass:
         return [ref for _, ref in self.writes]
 
 
+class _Transfer:
+    """Work whose last `Ref` field is its target. It only reads the others."""
+
+    def refs(self) -> list[Ref]:
+        return [each for each in vars(self).values() if isinstance(each, Ref)]
+
+    def written(self) -> list[Ref]:
+        return self.refs()[-1:]
+
+
 @dataclass(eq=False)
-class Softmax:
+class Softmax(_Transfer):
     layer: Layer | None
     node: Node
     source: Ref
     target: Ref
 
-    def refs(self) -> list[Ref]:
-        return [self.source, self.target]
-
-    def written(self) -> list[Ref]:
-        return [self.target]
-
 
 @dataclass(eq=False)
-class Copy:
+class Copy(_Transfer):
     source: Ref
     target: Ref
     layer: Layer | None = None
@@ -160,15 +164,9 @@ class Copy:
     is_idle_if_shared: bool = False
     is_shift: bool = False
 
-    def refs(self) -> list[Ref]:
-        return [self.source, self.target]
-
-    def written(self) -> list[Ref]:
-        return [self.target]
-
 
 @dataclass(eq=False)
-class Indexed:
+class Indexed(_Transfer):
     """Copy rows, with run-time indices into the source (a gather) or the target (a scatter)."""
 
     layer: Layer | None
@@ -176,12 +174,6 @@ class Indexed:
     source: Ref
     indices: Ref
     target: Ref
-
-    def refs(self) -> list[Ref]:
-        return [self.source, self.indices, self.target]
-
-    def written(self) -> list[Ref]:
-        return [self.target]
 
 
 @dataclass(eq=False)
