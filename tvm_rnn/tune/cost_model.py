@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 
 import numpy as np
 import xgboost
@@ -11,6 +10,7 @@ import xgboost
 from tvm_rnn.code.lanes import Config
 from tvm_rnn.lower.schedule.workloads import Workload
 from tvm_rnn.targets.cpus import Target
+from tvm_rnn.targets.weights import WeightFormat
 from tvm_rnn.tune.tasks import Experience, Task
 
 _Features = dict[str, float]
@@ -67,15 +67,15 @@ class CostModel:
 
 
 def _features(workload: Workload, config: Config, heuristic: Config) -> _Features:
-    shape, features = asdict(workload), {}
+    shape, features = vars(workload), {}
     for group, values in (("shape", shape), ("knob", config)):
         for name, value in values.items():
-            if isinstance(value, str):
-                # A word may say how often it counts, as in "add.int16*5".
-                for word, times in re.findall(r"([^\s*]+)\*?(\d*)", value):
-                    features[f"{group} {name} {word}"] = float(times or 1)
-            else:
+            if isinstance(value, int | float):
                 features[f"{group} {name}"] = float(value)
+            else:
+                # A word may say how often it counts, as in "add.int16*5".
+                for word, times in re.findall(r"([^\s*]+)\*?(\d*)", _words(value)):
+                    features[f"{group} {name} {word}"] = float(times or 1)
     sizes = {name: size for name, size in shape.items() if type(size) is int and size > 1}
     for knob, value in config.items():
         features[f"{knob} changed"] = value != heuristic.get(knob)
@@ -85,6 +85,10 @@ def _features(workload: Workload, config: Config, heuristic: Config) -> _Feature
                 features[f"{name} per {knob}"] = size / value
                 features[f"{name} left by {knob}"] = size % value / size
     return features
+
+
+def _words(value: object) -> str:
+    return value.name if isinstance(value, WeightFormat) else str(value)
 
 
 def _matrix(rows: Sequence[_Features], names: Sequence[str]) -> np.ndarray:
