@@ -206,7 +206,9 @@ def test_accuracy_is_measured_where_a_long_window_ends(tmp_path):
     net.output(net.ReduceMean(gru(net, x, 4)[0], [0]))
     data = net.random(RUNS, 1, 4, 300, scale=1)
     data[1] = data[0]  # so that it does not matter which are held out
-    options = {"streaming": True, "quantize": "int8", "calibration": np.repeat(data, 4, 0)}
+    samples = np.repeat(data, 4, 0)
+    samples[..., 10] = net.random(len(samples), 1, 4)  # they differ in a frame that is skipped
+    options = {"streaming": True, "quantize": "int8", "calibration": samples}
     compiled = compile_to(tmp_path, net.content(), **options)
     got = np.stack([stream(compiled, [window])[0] for window in data])
     noise = Noise.between(got, onnx_runtime(net.content(), {"x": data})[0])
