@@ -1,7 +1,5 @@
 """Project API server that runs the firmware as a process on this machine."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import Any

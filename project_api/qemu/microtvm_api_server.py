@@ -1,7 +1,5 @@
 """Project API server for Cortex-M machines emulated by QEMU."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
