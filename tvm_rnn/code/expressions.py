@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
+from typing_extensions import dataclass_transform
+
 from tvm_rnn.ir.dtypes import DType
 
 
@@ -26,6 +28,7 @@ class Kind(IntEnum):
         return Kind(2 * dtype.is_float + (dtype.bits == 64))
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Expr:
     kind: Kind = Kind.INT
@@ -33,6 +36,9 @@ class Expr:
     high: float = math.inf
     #: A plain C scalar, the same in every lane.
     uniform: bool = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     @staticmethod
     def number(value: float, *, is_double: bool = False) -> Expr:
@@ -127,12 +133,10 @@ def _has_minus_sign(x: Expr) -> bool:
     return isinstance(x, Literal) and x.low == x.high < 0 and x.low not in (-(2**31), -(2**63))
 
 
-@dataclass(frozen=True)
 class Literal(Expr):
     value: float
 
 
-@dataclass(frozen=True)
 class Variable(Expr):
     name: str
     #: Of a constant. A user of it may do the last step of that in its own, cheaper way.
@@ -147,7 +151,6 @@ class Variable(Expr):
         return self.definition or self
 
 
-@dataclass(frozen=True)
 class Member(Expr):
     """`pointer->name`"""
 
@@ -159,7 +162,6 @@ class Member(Expr):
 Position = Sequence[tuple[Expr, int]]
 
 
-@dataclass(frozen=True)
 class Affine(Expr):
     """`offset + counter * stride + ...`, which compilers fold into addresses."""
 
@@ -171,7 +173,6 @@ class Affine(Expr):
         return [counter for counter, stride in self.terms if stride]
 
 
-@dataclass(frozen=True)
 class Element(Expr):
     """`array[index]`: a load, or the target of a store."""
 
@@ -179,7 +180,6 @@ class Element(Expr):
     index: Expr
 
 
-@dataclass(frozen=True)
 class Address(Expr):
     """`&array[index]`"""
 
@@ -187,7 +187,6 @@ class Address(Expr):
     index: Expr
 
 
-@dataclass(frozen=True)
 class Call(Expr):
     function: str
     arguments: Sequence[Expr]
@@ -197,7 +196,6 @@ class Call(Expr):
         return self.arguments
 
 
-@dataclass(frozen=True)
 class Libm(Call):
     """A call that ends in the function `symbol` of libm, once for each lane."""
 
@@ -205,25 +203,21 @@ class Libm(Call):
     lanes: int = 1
 
 
-@dataclass(frozen=True)
 class Infix(Expr):
     symbol: str
     left: Expr
     right: Expr
 
 
-@dataclass(frozen=True)
 class Negation(Expr):
     value: Expr
 
 
-@dataclass(frozen=True)
 class Cast(Expr):
     c_type: str
     value: Expr
 
 
-@dataclass(frozen=True)
 class Choice(Expr):
     condition: Expr
     first: Expr

@@ -23,19 +23,11 @@ _MAX_UNROLLED_TERMS = 10
 #: Of an instruction cache, what a loop's estimate may fill. Compilers differ.
 _CACHE_SHARE = 0.8
 
-
 #: The range of each integer that an earlier pass has stored.
 Ranges = dict[Value, tuple[float, float]]
 
 
-def emit_pass(
-    name: str, task: Pass, cpu: Target, names: dict[Buffer, str], ranges: Ranges
-) -> tuple[st.Function, list[Ref]]:
-    """With each pointer argument, as the element that it points to."""
-    return _PassWriter(name, task, cpu, names, ranges).function()
-
-
-class _PassWriter:
+class PassWriter:
     def __init__(
         self, name: str, task: Pass, cpu: Target, names: dict[Buffer, str], ranges: Ranges
     ) -> None:
@@ -73,6 +65,7 @@ class _PassWriter:
         )
 
     def function(self) -> tuple[st.Function, list[Ref]]:
+        """With each pointer argument, as the element that it points to."""
         lanes, task = self._lanes, self._task
         for name, node in zip(name_values(task.nodes), task.nodes, strict=True):
             self._terms[node.output] = self._bind(name, self._compute(name, node), node.output)
