@@ -64,10 +64,7 @@ class Lanes:
     """
 
     def __init__(self, name: str, width: int, count: int, methods: Config) -> None:
-        self.methods = methods
-        self.name = name
-        self.width = width
-        self.count = count
+        self.name, self.width, self.count, self.methods = name, width, count, methods
         #: What `i` advances by.
         self.step: Expr = Variable("RNN_LANES", low=count, high=count)
         self.fixed: dict[str, Array] = {}
