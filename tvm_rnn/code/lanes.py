@@ -64,12 +64,9 @@ class Lanes:
     """
 
     def __init__(self, name: str, width: int, count: int, methods: Config) -> None:
-        self.methods = methods
+        self.name, self.width, self.count, self.methods = name, width, count, methods
         #: Tables that differ between trips are worked out in the pass, where they can be.
         self.is_factored = bool(methods.get("factored"))
-        self.name = name
-        self.width = width
-        self.count = count
         #: What `i` advances by.
         self.step: Expr = Variable("RNN_LANES", low=count, high=count)
         self.fixed: dict[str, Array] = {}
