@@ -25,7 +25,7 @@ lint: .venv/has-lint
 	PYTHONPATH=project_api $(BIN)/lint-imports --no-cache
 	MYPYPATH=project_api $(BIN)/python -m mypy --strict --explicit-package-bases $(TYPED)
 
-bench: .venv/has-bench build/tried-arm build/tried-clang
+bench: .venv/has-bench build/tried-arm build/tried-clang build/tried-llvm
 	$(BIN)/python -m benchmarks.run
 
 tune-db: .venv/has-bench build/tried-arm build/tried-clang
@@ -42,7 +42,7 @@ clean:
 	find . -name __pycache__ -prune -exec rm -rf {} +
 
 # An optional tool that cannot be installed is tried once, not on every run.
-build/tried-host build/tried-arm build/tried-clang build/tried-browser: build/tried-%: scripts/install-tools.sh
+build/tried-host build/tried-arm build/tried-clang build/tried-llvm build/tried-browser: build/tried-%: scripts/install-tools.sh
 	bash $< $*
 	@mkdir -p build && touch $@
 

@@ -15,17 +15,18 @@ from tvm_rnn import run_archive
 class Core:
     title: str
     board: str
-    unit: str
+    cpu: str
+    unit: str = "estimated cycles"
 
 
 CORES = {
-    "cortex-m4": Core("Cortex-M4", "mps2-an386", "estimated cycles"),
-    "cortex-m55": Core("Cortex-M55", "mps3-an547", "estimated cycles"),
+    "cortex-m4": Core("Cortex-M4", "mps2-an386", "cortex-m4"),
+    "cortex-m55": Core("Cortex-M55", "mps3-an547", "cortex-m55"),
 }
 #: Also the Cortex-M4 as chips have it, behind a flash with wait states.
 TARGETS = {
-    "stm32l4": Core("STM32L4", "nucleo_l476rg", "estimated cycles"),
-    "stm32f4": Core("STM32F4", "olimex_stm32_h405", "estimated cycles"),
+    "stm32l4": Core("STM32L4", "nucleo_l476rg", "cortex-m4"),
+    "stm32f4": Core("STM32F4", "olimex_stm32_h405", "cortex-m4"),
     **CORES,
 }
 

@@ -17,6 +17,7 @@ from benchmarks.progress import progress
 from benchmarks.settings import Settings
 from benchmarks.studies import (
     custom,
+    dual_issue,
     estimates,
     loop_styles,
     others,
@@ -32,6 +33,7 @@ from tvm_rnn import TvmRnnError
 STUDIES: dict[str, tuple[str, Callable[[Settings], str]]] = {
     "suite": ("The suite", suite.run),
     "others": ("Speed-up over other ways", others.run),
+    "dual_issue": ("The Cortex-M7", dual_issue.run),
     "public": ("Public models", public.run),
     "quantised": ("Quantised models", quantised.run),
     "streaming": ("Streaming", streaming.run),

@@ -9,6 +9,7 @@ from benchmarks.measure import Figures
 
 
 def stated_figures(model: str, core: str) -> dict[str, Figures]:
-    """Of "tflm" and of the "best" peer."""
-    results = json.loads(Path(__file__).with_name("stated.json").read_bytes())["results"]
-    return {key: Figures(**results[model][core][key]) for key in ("tflm", "best")}
+    """Of the "best" peer and, where that was timed, of "tflm"."""
+    row = json.loads(Path(__file__).with_name("stated.json").read_bytes())["results"][model][core]
+    tflm = {"tflm": Figures(row["tflm_cost"])} if "tflm_cost" in row else {}
+    return {"best": Figures(row["cost"], row["flash"], row["ram"]), **tflm}

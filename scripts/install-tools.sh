@@ -6,6 +6,7 @@
 #   host     Python with venv, make, CMake, and the C and C++ compilers
 #   arm      the Arm cross compiler, its C library, and QEMU
 #   clang    Clang 19, whose Helium code is shorter than GCC's
+#   llvm     llvm-mca, for the benchmark of the Cortex-M7
 #   browser  Chromium and its driver, which test the page of `tvmc inspect --html`
 #
 # Only `host` is essential: failing to install another group is an error only with --strict.
@@ -32,12 +33,15 @@ missing_packages() {
     clang)
         have clang-19 || echo clang-19
         ;;
+    llvm)
+        have llvm-mca-19 || have llvm-mca || echo llvm-19
+        ;;
     browser)
         have chromium || echo chromium
         have chromedriver || echo chromium-driver
         ;;
     *)
-        echo "error: unknown group '$1'; choose from host, arm, clang and browser" >&2
+        echo "error: unknown group '$1'; choose from host, arm, clang, llvm and browser" >&2
         exit 2
         ;;
     esac

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from benchmarks.cases import MODELS, Case, prepare_case
 from benchmarks.markdown import table
-from benchmarks.measure import CORES, fastest
+from benchmarks.measure import TARGETS, fastest
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
 from benchmarks.tune_db import write_layer
@@ -31,19 +31,19 @@ def run(settings: Settings) -> str:
     lines = []
     for title, models in groups.items():
         cases = [prepare_case(model, settings.directory / model.stem) for model in models]
-        for core in settings.cores:
+        for core in (name for name, target in TARGETS.items() if target.cpu in settings.cores):
             progress(f"    {title} on the {core}")
             errors = [_errors(case, core, settings.compilers) for case in cases]
             for compiler in settings.compilers:
                 columns = zip(*(each[compiler] for each in errors), strict=True)
                 spans = [f"{min(column):+.0%} to {max(column):+.0%}" for column in columns]
-                lines.append([title, CORES[core].title, _COMPILERS[compiler], *spans])
-    return table(["Models", "Core", "Compiler", "Cost", "Flash", "RAM"], lines)
+                lines.append([title, TARGETS[core].title, _COMPILERS[compiler], *spans])
+    return table(["Models", "Target", "Compiler", "Cost", "Flash", "RAM"], lines)
 
 
 def _errors(case: Case, core: str, compilers: Sequence[str]) -> dict[str, list[float]]:
     """By compiler: the estimates of cost, flash and RAM over the measured figures, less one."""
-    board, archive = CORES[core].board, case.directory / f"{core}.tar"
+    board, archive = TARGETS[core].board, case.directory / f"{core}.tar"
     compile_model(case.model, archive, board=board, state="carry")
     estimate, errors = inspect_model(case.model, board=board, state="carry"), {}
     assert estimate.cost and estimate.flash and estimate.ram

@@ -23,7 +23,7 @@ def run(settings: Settings) -> str:
                 for archives in (native(case, core), *builds)
             )
             assert ours
-            others.append(stated_figures(name, core)["tflm"])
+            others.append(stated_figures(name, core).get("tflm"))
             speed_ups = (f"{other.cost / ours.cost:.2f}x" if other else ABSENT for other in others)
             group.append([f"`{name}`", CORES[core].title, *speed_ups])
     header = ["Model", "Core", *OTHERS, "TFLM + CMSIS-NN (stated)"]

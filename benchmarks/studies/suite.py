@@ -9,7 +9,7 @@ from benchmarks import chart
 from benchmarks.cases import MODELS, Case, prepare_case
 from benchmarks.contenders import native
 from benchmarks.markdown import cost, table
-from benchmarks.measure import CORES, Figures, fastest
+from benchmarks.measure import TARGETS, Figures, fastest
 from benchmarks.page import CHART
 from benchmarks.progress import progress
 from benchmarks.settings import Settings
@@ -20,7 +20,8 @@ _LIMITS = {
     "cortex-m4": {"int8": 1.0, "int16": 1.0, "float32": 3.0},
     "cortex-m55": {"int8": 0.125, "int16": 0.25, "float32": 0.5},
 }
-_HEADER = ["Model", "Core", "Cost", "Per MAC", "Limit", "Best peer", "Speed-up", "Flash", "RAM"]
+_CHARTED = ("stm32l4", "cortex-m55")
+_HEADER = ["Model", "Target", "Cost", "Per MAC", "Limit", "Best peer", "Speed-up", "Flash", "RAM"]
 
 
 @dataclass(frozen=True)
@@ -44,18 +45,22 @@ class _Row:
 
 
 def run(settings: Settings) -> str:
-    rows: dict[str, list[_Row]] = {core: [] for core in settings.cores}
+    rows: dict[str, list[_Row]] = {
+        name: [] for name, target in TARGETS.items() if target.cpu in settings.cores
+    }
     for name in settings.models:
         progress(f"    {name}")
         case = prepare_case(MODELS[name], settings.directory / name)
         for core, group in rows.items():
-            ours = fastest(case, native(case, core), core, settings.compilers)
-            limit = _LIMITS[core][str(case.archive.inputs[0].dtype)]
+            ours = fastest(case, native(case, TARGETS[core].cpu), core, settings.compilers)
+            limit = _LIMITS[TARGETS[core].cpu][str(case.archive.inputs[0].dtype)]
             group.append(_Row(case, ours, stated_figures(name, core)["best"], limit))
     if settings.updates_docs:
-        shares = {CORES[c].title: {r.case.name: r.shares for r in rs} for c, rs in rows.items()}
+        shares = {TARGETS[c].title: {r.case.name: r.shares for r in rows[c]} for c in _CHARTED}
         CHART.write_text(chart.draw(shares), encoding="utf-8")
-    return table(_HEADER, [line for core in rows for line in _lines(CORES[core].title, rows[core])])
+    return table(
+        _HEADER, [line for core in rows for line in _lines(TARGETS[core].title, rows[core])]
+    )
 
 
 def _lines(core: str, rows: list[_Row]) -> list[list[str]]:

@@ -37,10 +37,10 @@ def multiplier(
         return None
 
     words = {"row_scale": row, "scale_high": high, "scale_low": low}
-    scales = [lanes.parameter(f"{name}_{part}", x.astype(np.int32)) for part, x in words.items()]
+    parts = [lanes.parameter(f"{name}_{part}", x.astype(np.int32)) for part, x in words.items()]
     shifts = lanes.parameter(f"{name}_row_shift", unit_shift - unit_shift.max())
     shifts += lanes.parameter(f"{name}_step_shift", trip_shift + unit_shift.max() - 1)
-    return lanes.call("product_mantissa", *scales), lanes.call("product_carry", *scales) + shifts
+    return lanes.call("product_mantissa", *parts), lanes.call("product_carry", *parts) + shifts
 
 
 def biases(lanes: Lanes, name: str, input_scales: Array, wanted: Ints) -> Expr | None:
