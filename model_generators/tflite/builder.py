@@ -48,6 +48,8 @@ class Tensor:
     variable: bool = False
     name: str = ""
     axis: int = 0
+    #: The schema's `SparsityParametersT`; `data` are then the numbers that are stored.
+    sparsity: object = None
 
 
 @dataclass(eq=False)
@@ -207,6 +209,13 @@ def _listed(tensors):
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
+def _stored(tensor):
+    if tensor.dtype != "int4":
+        return np.asarray(tensor.data, tensor.dtype).tobytes()
+    halves = np.pad(np.ravel(tensor.data) & 15, (0, np.size(tensor.data) % 2)).astype(np.uint8)
+    return (halves[0::2] | halves[1::2] << 4).tobytes()
+
+
 def _tensor_table(tensor, name, buffers):
     table = schema.TensorT()
     table.name = name
@@ -215,8 +224,9 @@ def _tensor_table(tensor, name, buffers):
     table.hasRank = True
     table.type = getattr(schema.TensorType, tensor.dtype.upper())
     table.isVariable = tensor.variable
+    table.sparsity = tensor.sparsity
     if tensor.data is not None:
-        content = np.asarray(tensor.data, tensor.dtype).tobytes()
+        content = _stored(tensor)
         table.buffer = buffers.setdefault(content, len(buffers))
     table.quantization = schema.QuantizationParametersT()
     if tensor.scale is not None:

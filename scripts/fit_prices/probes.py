@@ -66,7 +66,7 @@ def with_probes(module: Module) -> Module:
 def _data() -> str:
     """The integers are small enough for shifts and indices."""
     generator, text = np.random.default_rng(0), f"static _Alignas(8) char results[{_FLOATS}];\n"
-    for dtype in map(DType.of, ("int8", "uint8", "int16", "uint64", *_SCALARS.values())):
+    for dtype in map(DType.of, ("int8", "uint8", "int16", "uint16", "uint64", *_SCALARS.values())):
         count = _FLOATS if dtype is FLOAT32 else _ROWS * _WIDTH
         data = generator.normal(1, 1, count) if dtype.is_float else generator.integers(1, 16, count)
         text += f"static {dtype.c_type} data_{dtype}[] = {initialiser(data.astype(dtype))};\n"

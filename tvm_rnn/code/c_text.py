@@ -29,6 +29,7 @@ def literal(number: float, is_double: bool = False) -> str:
 def initialiser(array: Array, indent: str = "") -> str:
     """Nested braces for an array of any rank, or the number itself for a scalar."""
     is_double = array.dtype == np.float64
+    array = array.view(np.uint16) if array.dtype == np.float16 else array
     if array.ndim == 0:
         return literal(array.item(), is_double)
     inner = indent + INDENT

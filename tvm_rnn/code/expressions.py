@@ -25,7 +25,7 @@ class Kind(IntEnum):
 
     @staticmethod
     def of(dtype: DType) -> Kind:
-        return Kind(2 * dtype.is_float + (dtype.bits == 64))
+        return Kind(2 * (dtype.is_float and dtype.bits > 16) + (dtype.bits == 64))
 
 
 @dataclass_transform(frozen_default=True)

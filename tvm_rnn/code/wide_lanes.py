@@ -32,6 +32,7 @@ class WideLanes(Lanes):
 
     def parameter(self, name: str, values: ArrayLike) -> Expr:
         rows = np.atleast_2d(values)
+        rows = rows.view(np.uint16) if rows.dtype == np.float16 else rows
         kind = Kind.of(DType.of(rows.dtype))
         if (rows == rows.flat[0]).all():
             return replace(Expr.number(rows.flat[0].item()).unbounded(), kind=kind)

@@ -31,6 +31,7 @@ class ElementType:
 
 _TYPES = {
     "float32": ElementType("kDLFloat", "STAI_FORMAT_FLOAT32"),
+    "float16": ElementType("kDLFloat", "STAI_FORMAT_FLOAT16"),
     "bool": ElementType("6 /* kDLBool, which older DLPacks lack */", "STAI_FORMAT_BOOL"),
     **{f"int{n}": ElementType("kDLInt", f"STAI_FORMAT_S{n}") for n in (8, 16, 32, 64)},
     **{f"uint{n}": ElementType("kDLUInt", f"STAI_FORMAT_U{n}") for n in (8, 16, 32, 64)},

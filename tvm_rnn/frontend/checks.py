@@ -4,7 +4,9 @@ from collections import defaultdict
 
 from tvm_rnn import limits, ops
 from tvm_rnn.frontend.shapes import require
+from tvm_rnn.ir.dtypes import FLOAT16
 from tvm_rnn.ir.graph import Graph, Model, Node, Value
+from tvm_rnn.ops.casts import Opaque
 
 
 def check_model(model: Model) -> None:
@@ -26,6 +28,16 @@ def check_model(model: Model) -> None:
     limits.check_total(_longest_moves(graph), limits.MAX_MOVES, "rearrangements in a row")
     shared = _count_shared_matrices(graph)
     limits.check_total(shared, limits.MAX_SHARED_MATRICES, "matrices that unrolled steps share")
+
+
+def check_float16(graph: Graph) -> None:
+    """It is a type to store in, which no pass computes in."""
+    for node in ops.all_nodes(graph):
+        if not (node.op.only_moves or isinstance(node.op, ops.Scan | ops.Indexing | Opaque)):
+            require(
+                all(x.dtype != FLOAT16 for x in (*node.inputs, *node.outputs)),
+                f"{node.op.name} of float16 tensors is not supported. Export them as float32.",
+            )
 
 
 def _count_shared_matrices(graph: Graph) -> int:

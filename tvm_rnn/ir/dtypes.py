@@ -85,7 +85,7 @@ class DType(Enum):
     @cached_property
     def is_wide(self) -> bool:
         """Whether the int32 and float32 lanes of a pass cannot hold it, or have no load for it."""
-        return self.bits == 64 or self in (UINT16, UINT32)
+        return self.bits == 64 or self in (UINT16, UINT32, FLOAT16)
 
     @cached_property
     def limits(self) -> Range:
@@ -94,9 +94,9 @@ class DType(Enum):
 
     @property
     def c_type(self) -> str:
-        if self is FLOAT16:
-            raise TvmRnnError("tensors of type float16 are not supported. Export them as float32.")
-        return {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double"}.get(self, f"{self}_t")
+        """A float16 is held as its bits, since not every compiler has the type."""
+        unusual = {BOOL: "uint8_t", FLOAT16: "uint16_t", FLOAT32: "float", FLOAT64: "double"}
+        return unusual.get(self, f"{self}_t")
 
 
 BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64 = DType

@@ -197,6 +197,9 @@ class Model:
     pairs: Mapping[int, int] = field(default_factory=dict)
     #: For each input that may be state or not, the outputs that could feed it.
     doubts: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    #: Those in which the file stores matrices, such as "float16" or "int4". The graph has them
+    #: widened, and they may be packed again.
+    weight_types: Sequence[str] = ()
 
 
 def apply(op: Op, inputs: Sequence[Value]) -> list[Value]:

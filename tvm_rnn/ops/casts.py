@@ -6,7 +6,7 @@ from tvm_rnn.code import requantise
 from tvm_rnn.code.expressions import Expr
 from tvm_rnn.code.lanes import Lanes, kind_of
 from tvm_rnn.code.wide_lanes import converted
-from tvm_rnn.ir.dtypes import BOOL, INT32, DType, Range
+from tvm_rnn.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT32, DType, Range
 from tvm_rnn.ir.graph import Node, Value, apply
 from tvm_rnn.ir.operator import IntegerForm, ZeroIf
 from tvm_rnn.ops.elementwise import Elementwise, Site, wrapped
@@ -25,6 +25,10 @@ class Cast(Elementwise):
 
     def result_type(self, *operands: DType) -> DType:
         return self.dtype
+
+    def takes(self, *operands: DType) -> bool:
+        types = {*operands, self.dtype}
+        return FLOAT16 not in types or types == {FLOAT16, FLOAT32}
 
     def bounds(self, node: Node, *operands: Range) -> Range:
         return Range(0, 1) if self.dtype is BOOL else operands[0]
@@ -45,6 +49,8 @@ class Cast(Elementwise):
 
     def in_wide(self, lanes: Lanes, dtype: DType, *operands: Expr) -> Expr:
         (x,), target = operands, self.dtype
+        if FLOAT16 in (dtype, target):
+            return lanes.call(f"{target}_of_{dtype}", x)
         if target is BOOL:
             return x.infix("!=", Expr.number(0), [0, 1])
         if target.is_float or not dtype.is_float:
@@ -67,7 +73,11 @@ class Opaque(Elementwise):
 
 
 def cast(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else Cast(dtype)(x)
+    if x.dtype == dtype:
+        return x
+    if FLOAT16 in (x.dtype, dtype) and x.dtype != FLOAT32 != dtype:
+        x = cast(x, FLOAT32)
+    return Cast(dtype)(x)
 
 
 def opaque(x: Value) -> Value:

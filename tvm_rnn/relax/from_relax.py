@@ -77,6 +77,7 @@ def from_relax(mod: tvm.IRModule, convert: Converter, rule: CompositeRule | None
         [state.numpy() for state in main.attrs[STATE_ATTR]],
         interface["notes"],
         interface.get("transient_state", ()),
+        weight_types=interface.get("weight_types", ()),
     )
 
 

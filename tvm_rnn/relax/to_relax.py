@@ -46,6 +46,7 @@ def to_relax(model: Model) -> tvm.IRModule:
         "outputs": [asdict(port) for port in model.outputs],
         "notes": model.notes,
         "transient_state": model.transient_state,
+        "weight_types": model.weight_types,
     }
     attrs = {
         INTERFACE_ATTR: json.dumps(interface),

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tvm_rnn.frontend.onnx.call import CONVERTERS, Call, converts
+from tvm_rnn.frontend.onnx.deferred import FourBit, Item
 from tvm_rnn.frontend.shapes import one_number, require
 from tvm_rnn.ir.dtypes import FLOAT32, INT64
 from tvm_rnn.ir.graph import Value, constant
@@ -19,12 +20,14 @@ _LITERALS = {
 
 
 @converts("Constant")
-def _constant(call: Call) -> Value:
+def _constant(call: Call) -> Item:
     for name, dtype in _LITERALS.items():
         if (literal := call.optional(name, object)) is not None:
             require(np.asarray(literal).dtype.kind in "if", f"its {name} has the wrong type")
             return constant(literal, dtype)
-    value = call.optional("value", Value)
+    if isinstance(call.optional("value", object), FourBit):
+        return call.required("value", FourBit)
+    value = call.optional("value", Value) or call.optional("sparse_value", Value)
     call.require_all_read()
     return value or call.required("value", Value)
 

@@ -11,7 +11,7 @@ import numpy as np
 from tvm_rnn import ops
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.loops import CarriedList
-from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, INT32
+from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32
 from tvm_rnn.ir.graph import Array, Origin, Value, coming_from, constant, current_origin
 from tvm_rnn.ops import Quant
 from tvm_rnn.ops.linear import Linear
@@ -50,6 +50,29 @@ class Dequantised(Deferred):
         if self.zero_points.any():
             real = ops.subtract(real, constant(self.zero_points, FLOAT32))
         return ops.multiply(real, constant(self.scales, FLOAT32))
+
+
+@dataclass(eq=False)
+class FourBit(Deferred):
+    """A constant of int4 or uint4."""
+
+    #: From -8 to 7, so those of uint4 are less 8.
+    stored: Value
+    is_unsigned: bool
+
+    @staticmethod
+    def of(numbers: Array, is_unsigned: bool) -> FourBit:
+        """They saturate."""
+        signed = np.clip(numbers.astype(np.int16) - 8 * is_unsigned, -8, 7)
+        return FourBit(constant(signed, INT8), is_unsigned)
+
+    @property
+    def numbers(self) -> Array:
+        return np.asarray(self.stored.array + 8 * self.is_unsigned)
+
+    @cached_property
+    def value(self) -> Value:
+        raise TvmRnnError("4-bit integers must be constants that go straight to DequantizeLinear")
 
 
 @dataclass(eq=False)

@@ -22,7 +22,7 @@ from tvm_rnn.frontend.onnx.ports import declared_inputs, port_type
 from tvm_rnn.frontend.onnx.reader import Body, Operator
 from tvm_rnn.frontend.problems import Problems
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir.dtypes import FLOAT32, FLOAT64, DType
+from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from tvm_rnn.ir.graph import Graph, Model, Port, Value
 
 register_all(__package__)
@@ -34,13 +34,18 @@ Scope = ChainMap[str, Item | None]
 def import_onnx(model: onnx.ModelProto, directory: Path, options: InputOptions) -> Model:
     """`directory` is the model's, where its external data lies."""
     opset = reader.opset_of(model)
-    body = reader.read_body(model.graph, reader.Storage(directory))
+    body = reader.read_body(model.graph, storage := reader.Storage(directory))
     inputs, notes = options.bind(declared_inputs(model, body.inputs))
-    results = _Walker(opset).convert_main(body, inputs)
+    results = _Walker(opset).convert_main(body, [*map(_widened, inputs)])
     outputs = [_output(*pair) for pair in zip(model.graph.output, results, strict=True)]
     ports = {name: x for name, x in zip(body.inputs, inputs, strict=True) if not x.is_constant}
     graph = Graph(list(ports.values()), outputs)
-    return Model(graph, [*map(Port, ports)], [*map(Port, body.outputs)], notes=notes)
+    sides = [*map(Port, ports)], [*map(Port, body.outputs)]
+    return Model(graph, *sides, notes=notes, weight_types=sorted(storage.weight_types))
+
+
+def _widened(x: Value) -> Value:
+    return ops.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
 
 
 def _output(port: onnx.ValueInfoProto, item: Item) -> Value:
@@ -48,9 +53,10 @@ def _output(port: onnx.ValueInfoProto, item: Item) -> Value:
         value = tensor_of(item)
     except TvmRnnError as error:
         raise TvmRnnError(f"output {port.name!r}: {error}.") from error
-    if port.type.tensor_type.elem_type and value.dtype != (dtype := port_type(port, "output")):
+    dtype = port_type(port, "output") if port.type.tensor_type.elem_type else value.dtype
+    if value.dtype != reader.held_as(str(dtype)):
         raise reader.damaged(f"output {port.name!r} is {value.dtype}, but declared as {dtype}")
-    return value
+    return ops.cast(value, dtype)
 
 
 #: Any other operator that has no float64 form computes in float32.

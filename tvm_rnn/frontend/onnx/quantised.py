@@ -13,12 +13,13 @@ from tvm_rnn.frontend.onnx.deferred import (
     DynamicPart,
     DynamicScale,
     DynamicSums,
+    FourBit,
     Item,
     Product,
     tensor_of,
 )
 from tvm_rnn.frontend.onnx.products import multiplied
-from tvm_rnn.frontend.onnx.reader import held_as, type_name
+from tvm_rnn.frontend.onnx.reader import FOUR_BITS, held_as, type_name
 from tvm_rnn.frontend.shapes import checked_axis, expect, require
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Array, Value, constant
@@ -57,7 +58,10 @@ def _spread(call: Call, position: int, x: Value, axis: int, block: int = 0) -> A
     """A scale or a zero point, shaped to broadcast to `x`. An absent one is zero."""
     if not call.has(position):
         return np.zeros((), np.int32)
-    given = call.array(position, "scale and zero point")
+    item = call.item(position)
+    given = (
+        item.numbers if isinstance(item, FourBit) else call.array(position, "scale and zero point")
+    )
     if given.size == 1:
         return given.reshape(())
     axis = checked_axis(axis, len(x.shape))
@@ -69,13 +73,17 @@ def _spread(call: Call, position: int, x: Value, axis: int, block: int = 0) -> A
 
 def _operand(call: Call, first: int, axis: int, block: int = 0) -> Dequantised:
     """From three inputs in a row: the integers, their scale and their zero point."""
-    x = call.value(first)
-    return dequantised(x, *(_spread(call, first + k, x, axis, block) for k in (1, 2)))
+    item = call.item(first)
+    x, shift = (
+        (item.stored, 8 * item.is_unsigned) if isinstance(item, FourBit) else (tensor_of(item), 0)
+    )
+    scales, zero_points = (_spread(call, first + k, x, axis, block) for k in (1, 2))
+    return dequantised(x, scales, np.asarray(zero_points - shift))
 
 
 @converts("DequantizeLinear com.microsoft.DequantizeLinear")
 def _dequantize(call: Call) -> Item:
-    """Weights stay int8 if they have one scale, or one per output."""
+    """Weights stay int8 or int4 if they have one scale, or one per output."""
     call.without_effect("output_dtype")  # short floats are computed in float32
     return _operand(call, 0, call.option("axis", 1), call.option("block_size", 0))
 
@@ -97,14 +105,21 @@ def _quantised(x: Value, scales: Array, zero_points: Array, dtype: DType) -> Val
 
 
 @converts("QuantizeLinear com.microsoft.QuantizeLinear")
-def _quantize(call: Call) -> Value:
-    """To int8, uint8 or int16."""
+def _quantize(call: Call) -> Item:
+    """To int8, uint8 or int16; constants also to int4 and uint4."""
     call.without_effect("saturate", "precision")  # they concern other floats than float32
     x, axis, block = call.real(0), call.option("axis", 1), call.option("block_size", 0)
     stated = call.option("output_dtype", 0)
-    dtype = held_as(type_name(stated)) if stated else UINT8
-    dtype = call.value(2).dtype if call.has(2) else dtype
-    return _quantised(x, _spread(call, 1, x, axis, block), _spread(call, 2, x, axis, block), dtype)
+    name = type_name(stated) if stated else str(UINT8)
+    if call.has(2) and isinstance(zero_point := call.item(2), FourBit):
+        name = FOUR_BITS[zero_point.is_unsigned]
+    elif call.has(2):
+        name = str(call.value(2).dtype)
+    scales, zero_points = (_spread(call, k, x, axis, block) for k in (1, 2))
+    if name not in FOUR_BITS:
+        return _quantised(x, scales, zero_points, held_as(name))
+    require(x.is_constant, f"only weights can be {name}. Quantise activations to 8 or 16 bits")
+    return FourBit.of(_quantised(x, scales, zero_points, INT8).array, name == "uint4")
 
 
 def _requantised(call: Call, y: Item) -> Value:

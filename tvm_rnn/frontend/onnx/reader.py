@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,9 +20,11 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from tvm_rnn import limits
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.import_budget import expanded_size
+from tvm_rnn.frontend.onnx.deferred import FourBit, tensor_of
+from tvm_rnn.frontend.onnx.order import in_running_order
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.shapes import require
-from tvm_rnn.ir.dtypes import BOOL, FLOAT32, DType
+from tvm_rnn.ir.dtypes import BOOL, FLOAT32, INT8, DType
 from tvm_rnn.ir.graph import Array, Value, constant
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -30,6 +32,7 @@ _OLDEST_OPSET = 7  # before it, operators broadcast by other rules
 #: ONNX has no magic number, but most files start with the tag of their `ir_version` field.
 _USUAL_START = b"\x08"
 SHORT_FLOATS = ("float16", "bfloat16")
+FOUR_BITS = ("int4", "uint4")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Body:
 
     inputs: list[str]
     outputs: list[str]
-    constants: dict[str, Value]
+    constants: dict[str, Value | FourBit]
     operators: list[Operator]
     uses: Counter[str]  # how often each name is read, here or in a nested body
 
@@ -157,39 +160,64 @@ class Storage:
     def __init__(self, directory: Path) -> None:
         self._directory = directory  # the model's, where its external data lies
         self._bytes = 0
+        #: The types of the matrices so far.
+        self.weight_types: set[str] = set()
 
-    def read(self, tensor: TensorProto) -> Value:
-        shape = tensor.dims[:]
+    def _reserve(self, tensor: TensorProto, shape: Sequence[int]) -> DType:
+        """Room for so many numbers of its type. Gives the type that will hold them."""
         try:
             limits.check_shape(shape)
         except TvmRnnError as error:
             raise TvmRnnError(f"{tensor.name!r}: {error}. Export a smaller model.") from error
         try:
-            dtype = held_as(type_name(tensor.data_type))
+            name = type_name(tensor.data_type)
+            dtype = INT8 if name in FOUR_BITS else held_as(name)
         except TvmRnnError as error:
             raise TvmRnnError(
                 f"tensor {tensor.name!r}: {error}. Export it as float32 or int8."
             ) from error
-        count = math.prod(shape)
-        self._bytes += count * dtype.itemsize
+        self._bytes += math.prod(shape) * dtype.itemsize
         limits.check_total(self._bytes, limits.MAX_CONSTANT_BYTES, "bytes of constants")
+        if len(shape) > 1:
+            self.weight_types.add("int4" if name in FOUR_BITS else name)
+        return dtype
+
+    def read_sparse(self, sparse: onnx.SparseTensorProto) -> Value:
+        """Each value has its index in the flat tensor, or one for each axis."""
+        shape, dtype = sparse.dims[:], self._reserve(sparse.values, sparse.dims[:])
+        values, indices = (tensor_of(self.read(x)).array for x in (sparse.values, sparse.indices))
+        dense = np.zeros(shape, dtype)
+        try:
+            axes = (tuple(indices.T), shape) if indices.ndim == 2 else ((indices,), [dense.size])
+            places = np.ravel_multi_index(*axes)
+            dense.reshape(-1)[places] = values.reshape(places.shape)
+        except (ValueError, TypeError) as error:
+            raise damaged(f"the indices of tensor {sparse.values.name!r} do not fit it") from error
+        return constant(dense)
+
+    def read(self, tensor: TensorProto) -> Value | FourBit:
+        shape = tensor.dims[:]
+        dtype, count = self._reserve(tensor, shape), math.prod(shape)
+        name = type_name(tensor.data_type)
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 size = count * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+                size = (count + 1) // 2 if name in FOUR_BITS else size
                 raw = _external_data(tensor, self._directory, size)
                 tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=raw)
             array: Array = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError) as error:
             raise damaged(f"the data of tensor {tensor.name!r} does not fit its shape") from error
+        if name in FOUR_BITS:
+            return FourBit.of(array.astype(dtype), name == "uint4")
         # A byte of the file that is not 0 or 1 must not stay in a truth value.
         return constant((array.view(np.uint8) if dtype is BOOL else array).astype(dtype))
 
 
 def read_body(graph: onnx.GraphProto, storage: Storage) -> Body:
-    require(not graph.sparse_initializer, "sparse weights are not supported. Store them dense.")
     outputs = [_text(each.name) for each in graph.output]
     uses, operators = Counter(outputs), []
-    for index, node in reversed(list(enumerate(graph.node))):
+    for index, node in reversed(in_running_order(graph)):
         results = [*map(_text, node.output[:])]
         if uses.keys().isdisjoint(results):
             continue
@@ -208,7 +236,10 @@ def read_body(graph: onnx.GraphProto, storage: Storage) -> Body:
             uses.update(body.uses)
     stored = {_text(tensor.name): tensor for tensor in graph.initializer}
     constants = {name: storage.read(tensor) for name, tensor in stored.items() if name in uses}
-    inputs = [name for each in graph.input if (name := _text(each.name)) not in stored]
+    sparse = {_text(tensor.values.name): tensor for tensor in graph.sparse_initializer}
+    constants |= {name: storage.read_sparse(x) for name, x in sparse.items() if name in uses}
+    names = (_text(each.name) for each in graph.input)
+    inputs = [name for name in names if name not in stored and name not in sparse]
     if len(set(inputs)) < len(inputs):
         raise damaged("two inputs have the same name")
     return Body(inputs, outputs, constants, operators[::-1], uses)
@@ -219,6 +250,8 @@ def _attribute(attribute: AttributeProto, storage: Storage) -> Any:
         return read_body(attribute.g, storage)
     if attribute.type == AttributeProto.TENSOR:
         return storage.read(attribute.t)
+    if attribute.type == AttributeProto.SPARSE_TENSOR:
+        return storage.read_sparse(attribute.sparse_tensor)
     if attribute.type == AttributeProto.STRING:
         return attribute.s.decode(errors="replace")
     if attribute.type == AttributeProto.STRINGS:

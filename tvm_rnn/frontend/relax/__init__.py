@@ -4,6 +4,7 @@ from typing import Any
 
 import tvm
 
+from tvm_rnn.frontend.checks import check_float16
 from tvm_rnn.frontend.converters import register_all
 from tvm_rnn.frontend.relax import fallback
 from tvm_rnn.ir.dtypes import BOOL, FLOAT32, DType
@@ -22,7 +23,9 @@ CONVERTERS = {name: convert for _, table in _TABLES for name, convert in table.i
 
 def read_module(mod: tvm.IRModule, rule: CompositeRule | None = None) -> Model:
     """Read a module of `rnn.*` operators, Relax's own, or both."""
-    return from_relax(mod, _convert, rule)
+    model = from_relax(mod, _convert, rule)
+    check_float16(model.graph)
+    return model
 
 
 def _convert(call: ForeignCall) -> Any:

@@ -11,7 +11,7 @@ from tvm_rnn import ops
 from tvm_rnn.arithmetic.fixed_point import Multiplier, round_half_away
 from tvm_rnn.frontend.shapes import checked_axis, require, require_count
 from tvm_rnn.frontend.tflite.call import ARITHMETIC_TYPES, NUMBER_TYPES, PLAIN_TYPES, Call, converts
-from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, DType
+from tvm_rnn.ir.dtypes import FLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, DType
 from tvm_rnn.ir.graph import Value, constant
 from tvm_rnn.ops import Quant, composites
 from tvm_rnn.ops.linear import requantise
@@ -178,10 +178,18 @@ def _softmax(call: Call) -> Value:
     return ops.softmax(x, beta, call.quants(0), dtype)
 
 
+@converts("DENSIFY")
+def _densify(call: Call) -> Value:
+    """Of a constant. The kernels skip its zeros where that pays."""
+    return call.fixed(0, "input")  # the reader has put the zeros back
+
+
 @converts("QUANTIZE DEQUANTIZE")
 def _convert(call: Call) -> Value:
     """Between float32, int8, uint8 and int16; float16 and per-channel constants to float32."""
     x, tensor, dtype = call.value(0), call.tensor(0), call.result.dtype
+    if (x.dtype, dtype) == (FLOAT16, FLOAT32):
+        return ops.cast(x, dtype)
     if x.is_constant and len(tensor.scales) > 1 and dtype == FLOAT32:
         channels = x.shape[checked_axis(tensor.quantised_axis, len(x.shape))]
         require_count(tensor.scales, channels, "scales")

@@ -45,7 +45,14 @@ def import_tflite(content: bytes, options: InputOptions, signature: str | None) 
             outputs.append(variable.current)
             state.append(variable.power_on)
     graph = Graph(graph_inputs, outputs)
-    return Model(graph, [*map(_port, ports)], [*map(_port, main.outputs)], state, notes, transient)
+    model = Model(graph, [*map(_port, ports)], [*map(_port, main.outputs)], state, notes, transient)
+    return replace(model, weight_types=_weight_types(program))
+
+
+def _weight_types(program: Program) -> list[str]:
+    operators = (op for subgraph in program.subgraphs.values() for op in subgraph.operators)
+    constants = (x for op in operators for x in op.inputs if x and x.data is not None)
+    return sorted({x.stored_as for x in constants if len(x.shape) > 1})
 
 
 def _sets_steps(

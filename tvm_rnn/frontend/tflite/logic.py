@@ -7,7 +7,7 @@ from tvm_rnn.arithmetic.fixed_point import Multiplier
 from tvm_rnn.frontend.shapes import require, where
 from tvm_rnn.frontend.tflite.arithmetic import centred
 from tvm_rnn.frontend.tflite.call import NUMBER_TYPES, Call, converts
-from tvm_rnn.ir.dtypes import BOOL, UINT8, UINT16
+from tvm_rnn.ir.dtypes import BOOL, FLOAT16, UINT8, UINT16
 from tvm_rnn.ir.graph import Value, constant
 
 _TYPES = (*NUMBER_TYPES, UINT8, UINT16, BOOL)
@@ -49,7 +49,7 @@ def _select(by_rows: bool, call: Call) -> Value:
 
 @converts("CAST")
 def _cast(call: Call) -> Value:
-    """Between float32, bool and the integers."""
-    x, dtype = call.value(0), call.result.dtype
-    require(dtype in _TYPES, f"its output is {dtype}; supported: {', '.join(map(str, _TYPES))}")
-    return ops.cast(x if x.is_constant else call.value(0, _TYPES), dtype)
+    """Between float32, float16, bool and the integers."""
+    x, dtype, types = call.value(0), call.result.dtype, (*_TYPES, FLOAT16)
+    require(dtype in types, f"its output is {dtype}; supported: {', '.join(map(str, types))}")
+    return ops.cast(x if x.is_constant else call.value(0, types), dtype)

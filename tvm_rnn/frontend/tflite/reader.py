@@ -16,6 +16,7 @@ from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.frontend.problems import printable
 from tvm_rnn.frontend.shapes import require
 from tvm_rnn.frontend.tflite.custom_options import read_custom_options
+from tvm_rnn.frontend.tflite.packed import Level, Sparsity, nibbles
 from tvm_rnn.frontend.tflite.tables import Table
 from tvm_rnn.ir.dtypes import BOOL, INT8, INT16, UINT8, UINT64, DType
 from tvm_rnn.ir.graph import Array, reachable
@@ -37,6 +38,9 @@ _SHAPE, _TYPE, _BUFFER, _NAME, _QUANTISATION, _IS_VARIABLE, _SPARSITY, _SIGNATUR
 _COMPRESSION = 10  # of a Tensor, like those above, but only in circle
 _SCALES, _ZERO_POINTS, _QUANTISED_AXIS = 2, 3, 6  # QuantizationParameters
 _DATA, _OFFSET, _SIZE = range(3)  # Buffer
+_TRAVERSAL_ORDER, _BLOCK_MAP, _DIMENSIONS = range(3)  # SparsityParameters
+_IS_COMPRESSED, _DENSE_SIZE, _SEGMENTS, _INDICES = 0, 1, 3, 5  # DimensionMetadata
+_INDEX_TYPES = {1: np.int32, 2: np.uint16, 3: np.uint8}  # SparseIndexVector
 
 
 @dataclass(eq=False, slots=True)
@@ -50,8 +54,10 @@ class Tensor:
     zero_points: Array
     quantised_axis: int
     is_variable: bool
-    #: Why the tensor cannot be used, such as "is sparse".
+    #: Why the tensor cannot be used, such as "is compressed".
     defect: str | None
+    #: What the file calls its type. A constant of int4 is read as int8.
+    stored_as: str = ""
 
     @property
     def dtype(self) -> DType:
@@ -212,7 +218,7 @@ class _Reader:
         self._option_kinds = _enum_names(schema, "BuiltinOptions")
         self._may_compress = hasattr(schema["Tensor"], "CompressionType")
         self._names: dict[int, tuple[str, str | None]] = {}
-        self._arrays: dict[tuple[int, str, Shape], Array | None] = {}
+        self._arrays: dict[tuple[int, str, Shape, Table | None], Array | None] = {}
         self._sound_shapes: set[tuple[Shape, Shape]] = set()
         self._plain_options: dict[object, dict[str, Any]] = {}
         self._constant_bytes = self._description_bytes = 0
@@ -275,17 +281,46 @@ class _Reader:
         operator = custom_code.removeprefix("Flex")
         return name if operator in builtins.values() else operator, custom_code
 
-    def _data(self, index: int, dtype: str, shape: Shape) -> Array | None:
+    def _sparsity(self, table: Table) -> Sparsity:
+        def vector(level: Table, field: int) -> Array:
+            """The field before a union says which of its kinds it is."""
+            dtype = _INDEX_TYPES[level.number(field - 1, "B")]
+            return self._numbers(level.child(field), 0, dtype).astype(np.int64)
+
+        order = self._integers(table, _TRAVERSAL_ORDER)
+        levels = [level for _, level in zip(order, table.children(_DIMENSIONS), strict=True)]
+        return Sparsity(
+            order,
+            self._integers(table, _BLOCK_MAP),
+            [level.number(_DENSE_SIZE, "<i") for level in levels],
+            [
+                Level(vector(level, _SEGMENTS), vector(level, _INDICES))
+                if level.number(_IS_COMPRESSED, "b")
+                else Level()
+                for level in levels
+            ],
+        )
+
+    def _data(self, index: int, dtype: str, shape: Shape, sparsity: Table | None) -> Array | None:
         buffer = self._model.follow(self._buffers[index])
         if (start := buffer.number(_OFFSET, "<Q")) > 1:  # large models keep their data at the end
             stop = start + buffer.number(_SIZE, "<Q")
         else:
             start, stop = buffer.span(_DATA, 1)
-        if start == stop:
+        if start == stop and not sparsity:
             return None
-        array: Array = np.ndarray(shape, dtype, memoryview(self._content)[start:stop])
-        self._constant_bytes += array.nbytes
+        content, count = memoryview(self._content)[start:stop], math.prod(shape)
+
+        def numbers(count: int) -> Array:
+            return nibbles(content, count) if dtype == "int4" else np.ndarray(count, dtype, content)
+
+        array = numbers(0 if sparsity else count)
+        self._constant_bytes += count * array.itemsize
         limits.check_total(self._constant_bytes, limits.MAX_CONSTANT_BYTES, "bytes of constants")
+        if sparsity:
+            places, array = self._sparsity(sparsity).places(shape), np.zeros(count, array.dtype)
+            array[places] = numbers(len(places))
+        array = array.reshape(shape)
         # The copy is aligned, and its truth values are 0 or 1.
         return array.view(np.uint8).astype(bool) if array.dtype == bool else array.copy()
 
@@ -314,26 +349,27 @@ class _Reader:
             self._sound_shapes.add((shape, signature))
         dtype = self._types.get(table.number(_TYPE, "b"), "unknown")
         defect = None if dtype in _NUMPY_TYPES else f"has the unsupported type {dtype}"
-        if table.offsets[_SPARSITY]:
-            defect = "is sparse"
         if self._may_compress and table.number(_COMPRESSION, "b"):
             defect = "is compressed"
 
-        stored = (table.number(_BUFFER, "<I"), dtype, shape)
-        if stored[0] and not defect and stored not in self._arrays:
+        stored = (table.number(_BUFFER, "<I"), dtype, shape, table.child(_SPARSITY))
+        is_readable = not defect or (dtype == "int4" and defect != "is compressed")
+        if stored[0] and is_readable and stored not in self._arrays:
             self._arrays[stored] = self._data(*stored)
+        data = self._arrays.get(stored) if is_readable else None
         quantisation = table.child(_QUANTISATION)
         return Tensor(
             name=name,
             shape=shape,
             signature=signature or shape,
-            type_name=dtype,
-            data=None if defect else self._arrays.get(stored),
+            type_name=dtype if data is None else str(DType.of(data.dtype)),
+            data=data,
             scales=self._numbers(quantisation, _SCALES, np.float32),
             zero_points=self._numbers(quantisation, _ZERO_POINTS, np.int64),
             quantised_axis=quantisation.number(_QUANTISED_AXIS, "<i") if quantisation else 0,
             is_variable=bool(table.number(_IS_VARIABLE, "b")),
-            defect=defect,
+            defect=defect if data is None else None,
+            stored_as=dtype,
         )
 
     def _options(self, op: Table, custom_code: str | None) -> dict[str, Any]:
