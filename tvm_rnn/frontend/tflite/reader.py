@@ -34,6 +34,7 @@ _OPERATOR_CODES, _SUBGRAPHS, _BUFFERS, _SIGNATURE_DEFS = 1, 2, 4, 7  # Model
 _SIGNATURE_KEY, _SIGNATURE_SUBGRAPH = 2, 4  # SignatureDef
 _TENSORS, _INPUTS, _OUTPUTS, _OPERATORS = range(4)  # SubGraph
 _OPCODE, _OPTIONS_TYPE, _OPTIONS, _CUSTOM_OPTIONS = 0, 3, 4, 5  # Operator, with inputs and outputs
+_BUILTIN_CODE = 3  # OperatorCode
 _SHAPE, _TYPE, _BUFFER, _NAME, _QUANTISATION, _IS_VARIABLE, _SPARSITY, _SIGNATURE = range(8)
 _COMPRESSION = 10  # of a Tensor, like those above, but only in circle
 _SCALES, _ZERO_POINTS, _QUANTISED_AXIS = 2, 3, 6  # QuantizationParameters
@@ -271,7 +272,8 @@ class _Reader:
     def _operator_name(self, index: int) -> tuple[str, str | None]:
         table = self._model.follow(self._model.pointers(_OPERATOR_CODES)[index])
         code = self._generated("OperatorCode", table)
-        number = code.BuiltinCode() or code.DeprecatedBuiltinCode()  # circle's own are negative
+        # Writers may leave either field out. circle's own numbers are negative.
+        number = table.number(_BUILTIN_CODE, "<i") or code.DeprecatedBuiltinCode()
         builtins = _enum_names(self._schema, "BuiltinOperator")
         name = builtins.get(number, f"builtin operator {number}")
         if name != "CUSTOM":
