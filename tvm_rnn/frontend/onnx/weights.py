@@ -70,4 +70,5 @@ def _on_integers(x: Dequantised, layer: Linear) -> Linear | None:
         if not (np.abs(steps) < _MAX_BIAS).all():
             return None
         bias = steps.astype(np.int32)
-    return replace(layer, bias=bias, mode=Integer(x.quant, Quant(), FLOAT32))
+    # A QuantizeLinear after it rounds once. Twice would move one result in twenty by a step.
+    return replace(layer, bias=bias, mode=Integer(x.quant, Quant(), FLOAT32, round_once=True))

@@ -80,6 +80,10 @@ def _binary(op: ops.Elementwise, call: Call) -> Value:
         a.dtype != INT16 or not any(q.zero_point for q in quants),
         "int16 tensors must have the zero point 0",
     )
+    for k, (x, quant) in enumerate(zip(inputs, quants, strict=False)):
+        if x.is_constant and (x.array == quant.zero_point).all():
+            # Rolling knows a first step's zero state by its stored numbers.
+            inputs[k], quants[k] = constant(np.zeros_like(x.array)), Quant(quant.scale)
     return finish(call, ops.with_scales(op, inputs, quants))
 
 
