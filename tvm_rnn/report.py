@@ -166,7 +166,7 @@ class Accuracy:
 
     mode: str
     invocations: int
-    #: There were no calibration data, which only `hybrid` allows.
+    #: There were no calibration data, which only `hybrid` and `float16` allow.
     on_random_data: bool
     layers: tuple[LayerAccuracy, ...]
     outputs: tuple[OutputAccuracy, ...]

@@ -49,7 +49,8 @@ def observe(bench: Bench, module: Module, compiler: str) -> Iterator[Observation
             if own := [s for s in found.code_bytes if s in whole or s.startswith(f"{name}_part")]:
                 written = estimator.written(function.framed)
                 size = sum(found.code_bytes[symbol] for symbol in own)
-                frame = max(found.frame_bytes[symbol] for symbol in own) - function.local_bytes
+                frame = max(found.frame_bytes[symbol] for symbol in own)
+                frame -= 0 if function.is_assembly else function.local_bytes  # only pushes count
                 yield Observation(column, "code_bytes", written, size)
                 yield Observation(column, "stack_bytes", written, frame)
 

@@ -31,8 +31,11 @@ from tvm_rnn.lower.emit.kernels import kernel_function
 from tvm_rnn.lower.emit.matvec import interleaving, widening
 from tvm_rnn.lower.emit.module import Module
 from tvm_rnn.lower.emit.moves import copy_row
+from tvm_rnn.lower.emit.sparse_kernels import sparse_function
 from tvm_rnn.lower.schedule.program import Kernel
 from tvm_rnn.targets.cpus import Target
+from tvm_rnn.targets.sparse_variants import SPARSE_VARIANTS
+from tvm_rnn.targets.sparsity import Sparsity
 from tvm_rnn.targets.variants import VARIANTS
 
 #: A function, and the arguments of each call of it.
@@ -42,6 +45,8 @@ _WIDTH, _ROWS, _FLOATS = 64, 12, 16384
 _COLUMNS, _PASSES = (5, 24, 70, 150), (1, 3)
 #: Enough for a loop in a kernel that takes whole vectors of them.
 _MANY_COLUMNS = 700
+#: Of a kernel that skips zeros: its trips, which its passes share evenly.
+_TRIPS, _SPARSE_PASSES = (48, 12), (1, 12)
 _SCALARS = {Kind.INT: "int32", Kind.LONG: "int64", Kind.FLOAT: "float32", Kind.DOUBLE: "float64"}
 _LANES = {"i32": "int32", "f32": "float32"}
 _ONLY_SCALARS = ("rnn_scale_doubled", "rnn_in_register")
@@ -56,7 +61,7 @@ def with_probes(module: Module) -> Module:
     cpu = module.program.cpu
     lanes = cpu.lanes
     probes = [*_expressions(lanes), *_statements(lanes), *_softmaxes()]
-    kernels = list(_kernels(cpu))
+    kernels = [*_kernels(cpu), *_sparse_kernels(cpu)]
     functions = [function for function, _ in probes]
     functions[0] = replace(functions[0], tables=[st.Table(0, _data)])
     body = [st.Evaluate(Call(f.name, each)) for f, calls in probes + kernels for each in calls]
@@ -70,6 +75,10 @@ def _data() -> str:
         count = _FLOATS if dtype is FLOAT32 else _ROWS * _WIDTH
         data = generator.normal(1, 1, count) if dtype.is_float else generator.integers(1, 16, count)
         text += f"static {dtype.c_type} data_{dtype}[] = {initialiser(data.astype(dtype))};\n"
+    # An index serves every kernel whose trips take as many blocks.
+    for trips, passes, blocks in product(_TRIPS, _SPARSE_PASSES, (1, 2, 4, 8)):
+        index = np.pad([trips // passes, 0, *[0] * (trips // passes * blocks)] * passes, (0, 8))
+        text += f"static uint16_t index_{trips}_{passes}_{blocks}[] = {initialiser(index)};\n"
     return text
 
 
@@ -185,3 +194,15 @@ def _kernels(cpu: Target) -> Iterator[Probe]:
             init = [_REALS] * input_type.is_float
             calls = [[_REALS, _REALS, _RESULTS, Expr.number(passes), *init] for passes in _PASSES]
             yield kernel_function(f"kernel{number}_{serial}", kernel, cpu), calls
+
+
+def _sparse_kernels(cpu: Target) -> Iterator[Probe]:
+    """Each block of each variant. The first also makes fewer trips, to tell those from a call."""
+    for number, variant in enumerate(v for v in SPARSE_VARIANTS if v.isa in (cpu.isa, "portable")):
+        sizes = [*product(variant.blocks, _TRIPS[:1]), (variant.blocks[0], _TRIPS[1])]
+        for input_type, (block, trips) in product(variant.operands, sizes):
+            init, blocks = [_REALS] * input_type.is_float, variant.trip_blocks(block)
+            indices = {n: Variable(f"index_{trips}_{n}_{blocks}") for n in _SPARSE_PASSES}
+            calls = [[_REALS, _REALS, _RESULTS, Expr.number(n), *init, indices[n]] for n in indices]
+            name, sparsity = f"sparse{number}_{input_type}", Sparsity(variant.name, block, 1, trips)
+            yield sparse_function(f"{name}_{block}_{trips}", sparsity, input_type, cpu), calls

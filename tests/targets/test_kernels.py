@@ -46,7 +46,7 @@ def dense_layers(dtype, shapes, lowest=-127, steps=2):
 def cases():
     for variant in VARIANTS:
         marks = [needs_arm] if CPUS[variant.isa] else []
-        for dtype in map(str, variant.operands):
+        for dtype in (str(x) for x, weights in variant.operands.items() if not weights.is_packed):
             yield pytest.param(variant, dtype, marks=marks, id=f"{variant.name}-{dtype}")
 
 
@@ -159,7 +159,7 @@ def test_a_changed_kernel_has_a_new_version():
     files = sorted({v.template for v in VARIANTS} | {"dsp/matvec_integer.j2"})
     text = "".join((data_directory("kernels") / name).read_text() for name in files)
     versions = sum(variant.version for variant in VARIANTS) + PASS_VERSION
-    assert (hashlib.sha256(text.encode()).hexdigest()[:8], versions) == ("0ff092f6", 15)
+    assert (hashlib.sha256(text.encode()).hexdigest()[:8], versions) == ("49265779", 26)
 
 
 def loops_of(objects):

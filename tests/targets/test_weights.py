@@ -54,7 +54,7 @@ def test_a_new_format_serves_the_matrices_that_it_holds(tmp_path, new_row):
 
 
 def test_records_keep_every_format_apart(tmp_path, new_row):
-    assert set(weight_formats()) == {WHOLE, FLOAT_WEIGHTS, INT8_WEIGHTS, SYMMETRIC_WEIGHTS}
+    assert set(weight_formats()) >= {WHOLE, FLOAT_WEIGHTS, INT8_WEIGHTS, SYMMETRIC_WEIGHTS}
     workloads = [MatvecWorkload(each.dtype, each, 8, 8, 1, False) for each in weight_formats()]
     records = [
         Record(cpu=ANY_CPU, board="host", workload=each, config=each.heuristic(ANY_CPU))

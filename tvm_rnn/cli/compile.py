@@ -46,7 +46,11 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, choosing: bool = Tru
     add("--streaming", action="store_true", help="take one time step on each call, not a window")
     add("--compiler", choices=COMPILERS, help="yours, whose tuning records count first")
     add = parser.add_argument_group("quantising a float model").add_argument
-    add("--quantize", choices=("int8", "int16x8", "hybrid"), help="the precision of the layers")
+    add(
+        "--quantize",
+        choices=("int8", "int16x8", "hybrid", "float16"),
+        help="the precision of the layers",
+    )
     add("--calibration", metavar="NPZ", help="typical inputs by name, with samples along axis 0")
     add("--quantize-io", action="store_true", help="make the inputs and outputs integer too")
     summary = "keep a layer at int16x8, int16 or float32 (the default)"

@@ -76,7 +76,7 @@ def _layer_reports(program: Program) -> tuple[LayerReport, ...]:
             hidden=layer.hidden or None,
             steps=layer.steps if layer.hidden else None,
             macs=sum(work.macs * times for work, times in products[layer]),
-            weight_bytes=sum(w.nbytes for w in {work.weights for work, _ in products[layer]}),
+            weight_bytes=sum(w.nbytes for w in {w for x, _ in products[layer] for w in x.matrix}),
             kernels=tuple(dict.fromkeys(work.calls[0].kernel.name for work, _ in products[layer])),
             dtype=str(result_types[layer]),
             chosen_by=tuple(dict.fromkeys(choice.decision.source for choice in choices[layer])),

@@ -42,7 +42,7 @@ def compile_model(
     signature: str | None = None,
     state: Literal["carry", "reset", "internal"] | None = None,
     streaming: bool = False,
-    quantize: Literal["int8", "int16x8", "hybrid"] | None = None,
+    quantize: Literal["int8", "int16x8", "hybrid", "float16"] | None = None,
     calibration: Data | None = None,
     quantize_io: bool = False,
     state_pairs: Sequence[tuple[str, str]] = (),
@@ -65,7 +65,8 @@ def compile_model(
     output. `state_pairs` names outputs with the inputs that they feed, where that is in doubt.
     `streaming` makes a model that takes one time step on each call.
 
-    `quantize` makes a float model integer. `calibration` is an `.npz` or `.npy` file, or arrays.
+    `quantize` makes a float model integer, or halves its weights.
+    `calibration` is an `.npz` or `.npy` file, or arrays.
     `quantize_io` makes the inputs and outputs integer too, and `keep_precision` maps a layer's name
     to a higher precision. Precisions are raised until the outputs reach `min_snr` decibels: by
     default 20, and 0 takes any result.

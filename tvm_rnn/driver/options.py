@@ -32,7 +32,7 @@ class CompileOptions:
     signature: str | None = None
     state: Literal["carry", "reset", "internal"] | None = None
     streaming: bool = False
-    quantize: Literal["int8", "int16x8", "hybrid"] | None = None
+    quantize: Literal["int8", "int16x8", "hybrid", "float16"] | None = None
     calibration: Data | None = None
     quantize_io: bool = False
     state_pairs: Sequence[tuple[str, str]] = ()
@@ -69,7 +69,7 @@ class CompileOptions:
         if self.calibration is not None or self.min_snr is not None or any(switches):
             raise TvmRnnError(
                 "--calibration, --quantize-io, --keep-precision and --min-snr steer the "
-                "quantiser. Add --quantize int8, int16x8 or hybrid."
+                "quantiser. Add --quantize int8, int16x8, hybrid or float16."
             )
         return None
 

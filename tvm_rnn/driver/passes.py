@@ -31,6 +31,7 @@ from tvm_rnn.passes.state.pairs import refuse_doubts, with_pairs
 from tvm_rnn.passes.stream.stream import make_streaming
 from tvm_rnn.report import Arithmetic, StateMode, Streaming
 from tvm_rnn.support.progress import Progress, no_progress
+from tvm_rnn.targets.weights import HALF_WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,10 @@ def _quantise(unit: Compilation) -> Compilation:
     made_internal = original.pairs if options.state == "internal" else ()
     internal = {original.inputs[i].name: original.graph.inputs[i] for i in made_internal}
     quantised = quantise(unit.model, options.quantisation, unit.streaming, internal, unit.progress)
-    return replace(unit, model=quantised.model, quantised=quantised)
+    model = quantised.model
+    if halved := [x.name for x in quantised.accuracy.layers if x.precision == HALF_WEIGHTS.name]:
+        model = replace(model, weight_types=[HALF_WEIGHTS.name], half_layers=halved)
+    return replace(unit, model=model, quantised=quantised)
 
 
 PASSES: tuple[Pass, ...] = (

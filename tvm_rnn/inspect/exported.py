@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tvm_rnn.frontend.onnx.deferred import FourBit
 from tvm_rnn.frontend.tflite import reader as tflite
 from tvm_rnn.ir.graph import Array, Value
 from tvm_rnn.ir.layout import Shape
@@ -83,7 +84,8 @@ def _from_tflite(title: str, graph: tflite.Subgraph) -> Subgraph:
 
 
 def _from_onnx(title: str, body: Body, outer: Mapping[str, Array]) -> Iterator[Subgraph]:
-    constants = {**outer, **{name: value.array for name, value in body.constants.items()}}
+    own = {k: x.stored if isinstance(x, FourBit) else x for k, x in body.constants.items()}
+    constants = {**outer, **{name: value.array for name, value in own.items()}}
     operators = []
     for op in body.operators:
         if op.kind == "Constant":

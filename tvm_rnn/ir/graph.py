@@ -200,6 +200,8 @@ class Model:
     #: Those in which the file stores matrices, such as "float16" or "int4". The graph has them
     #: widened, and they may be packed again.
     weight_types: Sequence[str] = ()
+    #: The names of the layers whose products may be summed in float16.
+    half_layers: Sequence[str] = ()
 
 
 def apply(op: Op, inputs: Sequence[Value]) -> list[Value]:

@@ -23,6 +23,11 @@ def evenly(groups: int, size: int, room: int) -> Unrolled:
     return Unrolled(groups % size, groups // size, size)
 
 
+def with_a_head(groups: int, size: int, _room: int) -> Unrolled:
+    """As `evenly`, but the head has at least one group, which can start the sums."""
+    return Unrolled((groups - 1) % size + 1, (groups - 1) // size, size)
+
+
 def after_a_head(groups: int, most: int, room: int) -> Unrolled:
     """The fastest cut with a loop of at most `most` groups, and little more code than that."""
     if groups <= min(most + most // 4, room):

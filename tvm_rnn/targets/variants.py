@@ -12,13 +12,16 @@ import numpy as np
 from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16, INT32, DType
 from tvm_rnn.ir.graph import Array
 from tvm_rnn.targets.cpus import Isa, Target
-from tvm_rnn.targets.unrolling import Unrolled, after_a_head, around_registers, evenly
+from tvm_rnn.targets.unrolling import Unrolled, after_a_head, around_registers, evenly, with_a_head
 from tvm_rnn.targets.weights import (
     FLOAT_WEIGHTS,
+    HALF_WEIGHTS,
+    INT4_WEIGHTS,
     INT8_WEIGHTS,
     SYMMETRIC_WEIGHTS,
     Packing,
     WeightFormat,
+    round_up,
 )
 
 Knobs = Mapping[str, int]
@@ -26,6 +29,9 @@ Knobs = Mapping[str, int]
 #: Integer kernels are exact while every row's magnitudes sum to less than this: an int16 input
 #: then cannot overflow 32 bits, nor an int8 input the 24 bits that `int8_pairs` leaves a row.
 ROW_MAGNITUDE_LIMIT = 2**16
+#: A kernel that sums in float16 takes no more columns, since its error grows with them, and no row
+#: whose magnitudes could overflow with an input of 16.
+HALF_SUM_COLUMNS, HALF_SUM_MAGNITUDE = 128, 2000
 #: Every variant's `vectors` divides this.
 MAX_VECTORS = 4
 #: The code around a pass's chunks, and a cache line for where the loop happens to start.
@@ -55,6 +61,12 @@ class Variant:
     chunk_bytes: tuple[float, float] = (0, 0)
     #: Improves on the first value of each knob, given the CPU, the rows and the columns.
     heuristic: Callable[[Target, int, int], Knobs] = lambda _cpu, _rows, _columns: {}
+    #: The plain C for its packing, where the usual cannot read that.
+    twin: str | None = None
+    #: It goes over the input once before its passes.
+    prepares: bool = False
+    #: It rounds its input and its sums to float16, so it is only for a layer that allows that.
+    half_sums: bool = False
     #: Raise it when earlier tuning records would choose badly. That makes them stale.
     version: int = 1
 
@@ -76,8 +88,8 @@ class Variant:
 
     def weight_type(self, input_type: DType) -> DType:
         """Of the elements of that."""
-        sample = np.zeros((2, 2), self.operands[input_type].dtype)
-        return DType.of(self.pack(input_type, sample, 2).dtype)
+        sample = np.zeros((8, 2), self.operands[input_type].dtype)
+        return DType.of(self.pack(input_type, sample, 8).dtype)
 
 
 def _with_fast_fma(cpu: Target, _rows: int, _columns: int) -> Knobs:
@@ -90,9 +102,15 @@ def _dsp_float_heuristic(cpu: Target, rows: int, _columns: int) -> Knobs:
     return {"rows": per_pass, "fma": int(cpu.fast_fma)}
 
 
+def _half_sums_heuristic(_cpu: Target, rows: int, _columns: int) -> Knobs:
+    # A second kernel for leftover rows would convert the input again.
+    return {"rows": next((n for n in (48, 40, 32) if round_up(rows, 8) % n == 0), 48)}
+
+
+_HALF = {FLOAT32: HALF_WEIGHTS}
 _FLOAT, _INT8, _INT16 = {FLOAT32: FLOAT_WEIGHTS}, {INT8: INT8_WEIGHTS}, {INT16: INT8_WEIGHTS}
 
-#: The heuristic takes the first variant that is for the instruction set and the operands.
+#: The heuristic takes the first variant for the instruction set and the narrowest weights.
 VARIANTS = [
     Variant(
         "portable.any",
@@ -233,6 +251,104 @@ VARIANTS = [
         {"rows": (6, 4), "unroll": (12, 4)},
         Packing(chunk=8, column_multiple=4, overread=4),
         cut=around_registers,
+    ),
+    # Weights that stay packed.
+    Variant(
+        "portable.float16",
+        "portable",
+        _HALF,
+        "portable/matvec_float16.c.j2",
+        {"rows": (4, 2)},
+        twin="portable/matvec_float16.c.j2",
+    ),
+    Variant(
+        "portable.int4",
+        "portable",
+        {INT8: INT4_WEIGHTS, INT16: INT4_WEIGHTS},
+        "portable/matvec_nibbles.c.j2",
+        {"rows": (4, 2, 8)},
+        Packing(row_multiple=2, rows_per_element=2),
+        twin="portable/matvec_nibbles.c.j2",
+    ),
+    *(
+        Variant(
+            f"dsp.float16{suffix}",
+            "dsp",
+            _HALF,
+            "dsp/matvec_float16.c.j2",
+            {"rows": rows, "unroll": (4,), "fma": (0, 1)},
+            Packing(row_multiple=2),
+            vectors=vectors,
+            shares_from=8 if vectors == 2 else 24,
+            chunk_bytes=(4 + 8 * vectors, 8),
+            heuristic=_with_fast_fma,
+            twin="portable/matvec_float16.c.j2",
+        )
+        for suffix, vectors, rows in (
+            ("_four_steps", 4, (4,)),
+            ("_two_steps", 2, (8,)),
+            ("", 1, (12, 8)),
+        )
+    ),
+    Variant(
+        "dsp.int4",
+        "dsp",
+        {INT8: INT4_WEIGHTS, INT16: INT4_WEIGHTS},
+        "dsp/matvec_nibbles.c.j2",
+        {"rows": (4,), "unroll": (8, 2)},
+        Packing(chunk=4, row_multiple=4, column_multiple=4, rows_per_element=4, raised=4),
+        staged=True,
+        cut=after_a_head,
+        chunk_bytes=(16, 14),
+        twin="portable/matvec_nibbles.c.j2",
+        prepares=True,
+    ),
+    Variant(
+        "helium.half_sums",
+        "helium",
+        _HALF,
+        "helium/matvec_half_sums.c.j2",
+        {"rows": (48, 40, 32), "unroll": (8, 4)},
+        Packing(row_multiple=8, row_order=(0, 4, 1, 5, 2, 6, 3, 7)),
+        cut=with_a_head,
+        heuristic=_half_sums_heuristic,
+        twin="portable/matvec_half_sums.c.j2",
+        prepares=True,
+        half_sums=True,
+    ),
+    # Widening takes as long as VFMA, in the same pipe, so here sharing it pays.
+    Variant(
+        "helium.float16_two_steps",
+        "helium",
+        _HALF,
+        "helium/matvec_float16.c.j2",
+        {"rows": (12, 8), "unroll": (4,)},
+        Packing(row_multiple=4),
+        vectors=2,
+        twin="portable/matvec_float16.c.j2",
+    ),
+    Variant(
+        "helium.float16",
+        "helium",
+        _HALF,
+        "helium/matvec_float16.c.j2",
+        {"rows": (24, 16), "unroll": (4,)},
+        Packing(row_multiple=4),
+        twin="portable/matvec_float16.c.j2",
+    ),
+    *(
+        Variant(
+            f"helium.int4_by_{dtype}",
+            "helium",
+            {dtype: INT4_WEIGHTS},
+            "helium/matvec_nibbles.c.j2",
+            {"rows": (6, 4), "unroll": (8, 4)},
+            Packing(lanes, row_multiple=2, column_multiple=lanes, rows_per_element=2, raised=1),
+            cut=after_a_head,
+            twin="portable/matvec_nibbles.c.j2",
+            prepares=True,
+        )
+        for dtype, lanes in ((INT8, 16), (INT16, 8))
     ),
 ]
 

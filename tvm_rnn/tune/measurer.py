@@ -13,6 +13,7 @@ from tvm_rnn.driver.choose.records import ErrorNo, Record, model_name
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.farm.runner import LocalRunner, Outcome, Timing
 from tvm_rnn.ir.graph import Array
+from tvm_rnn.lower.schedule.workloads import MatvecWorkload
 from tvm_rnn.targets.boards import find_board
 from tvm_rnn.targets.cpus import ANY_CPU, Target
 from tvm_rnn.tune.image import Code
@@ -21,7 +22,7 @@ from tvm_rnn.tune.tasks import Task
 from tvm_rnn.tune.trial import make_trial
 
 #: Of the largest expected value.
-_FLOAT_TOLERANCE = 1e-4
+_FLOAT_TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
 #: The log's format wants seconds, also from an emulator that has no clock.
 _NOMINAL_HZ = 100_000_000
 
@@ -93,7 +94,9 @@ class Measurer:
         )
         if outcome.error_no:
             return replace(record, error_no=ErrorNo(outcome.error_no), message=outcome.message)
-        if difference := _difference(trial.results(outcome.state), expected):
+        is_rough = isinstance(record.workload, MatvecWorkload) and record.workload.half_sums
+        tolerance = _HALF_TOLERANCE if is_rough else _FLOAT_TOLERANCE
+        if difference := _difference(trial.results(outcome.state), expected, tolerance):
             return replace(record, error_no=ErrorNo.WRONG_ANSWER, message=difference)
         if min(outcome.costs) <= 0:
             message = "the board's clock did not advance. Raise --number."
@@ -110,12 +113,12 @@ class Measurer:
         )
 
 
-def _difference(results: Sequence[Array], expected: Sequence[Array]) -> str:
+def _difference(results: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
     """Empty if integers are equal and floats close."""
     for got, wanted in zip(results, expected, strict=True):
         right = got == wanted
         if wanted.dtype.kind == "f":
-            allowed = _FLOAT_TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            allowed = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
             right = np.isclose(got, wanted, rtol=0, atol=allowed, equal_nan=True)
         if not right.all():
             return f"it gave {got[~right][0]} where the portable C gives {wanted[~right][0]}."

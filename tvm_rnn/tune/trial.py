@@ -66,6 +66,8 @@ def _matvec_trial(cpu: Target, workload: MatvecWorkload, config: Config) -> Tria
         peak = max(min((ROW_MAGNITUDE_LIMIT - 128) // workload.columns, 127), 1)
         weights = generator.integers(-peak, peak + 1, shape).astype(np.int8)
         weights[0, 0] = INT8.limits.low
+    if workload.sparsity:
+        weights *= workload.sparsity.example(*shape, generator)
     task = planner.matvec(layer, x_ref, workload.weights.nearest(weights), config, trips)
     width = task.y.layout.shape[-1]
     task.y = _rows(workload, task.y.buffer.dtype, width, trips)

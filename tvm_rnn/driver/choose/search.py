@@ -119,7 +119,7 @@ class Search:
 def least_weight_bytes(choices: Sequence[Choice]) -> int:
     """With no padding. Matrices of one shape count once, since they may be one."""
     matrices = (c.workload for c in choices if isinstance(c.workload, MatvecWorkload))
-    return sum({w.rows * w.columns * w.weights.bits // 8 for w in matrices})
+    return sum({w.least_bytes for w in matrices})
 
 
 def _times(choices: Sequence[Choice], lookup: Lookup) -> dict[Workload, dict[ConfigKey, float]]:

@@ -41,7 +41,7 @@ _SCALES, _ZERO_POINTS, _QUANTISED_AXIS = 2, 3, 6  # QuantizationParameters
 _DATA, _OFFSET, _SIZE = range(3)  # Buffer
 _TRAVERSAL_ORDER, _BLOCK_MAP, _DIMENSIONS = range(3)  # SparsityParameters
 _IS_COMPRESSED, _DENSE_SIZE, _SEGMENTS, _INDICES = 0, 1, 3, 5  # DimensionMetadata
-_INDEX_TYPES = {1: np.int32, 2: np.uint16, 3: np.uint8}  # SparseIndexVector
+_INDEX_TYPES: dict[int, type[np.generic]] = {1: np.int32, 2: np.uint16, 3: np.uint8}  # by kind
 
 
 @dataclass(eq=False, slots=True)

@@ -1,18 +1,22 @@
 """A matrix kernel as a function: the text of its template, and an outline of its loops."""
 
 from tvm_rnn.code.expressions import Expr, Variable
-from tvm_rnn.code.statements import Block, Function, Loop, Parameter, Part, Statement
+from tvm_rnn.code.statements import Block, Function, Loop, Needs, Parameter, Part, Statement
 from tvm_rnn.code.templates import render
 from tvm_rnn.ir.dtypes import FLOAT32, INT16, INT32, DType
+from tvm_rnn.lower.emit.sparse_kernels import sparse_function
 from tvm_rnn.lower.schedule.program import Kernel
 from tvm_rnn.targets.cpus import Target
 from tvm_rnn.targets.unrolling import Unrolled
+from tvm_rnn.targets.weights import HALF_WEIGHTS
 
 #: A load from within so many bytes of its pointer has a 16-bit encoding.
 _NEAR_BYTES = 128
 
 
 def kernel_function(name: str, kernel: Kernel, cpu: Target) -> Function:
+    if kernel.sparsity:
+        return sparse_function(name, kernel.sparsity, kernel.input_type, cpu)
     variant, knobs = kernel.variant, dict(kernel.knobs)
     packing, is_float = variant.packing, kernel.input_type.is_float
     loops = variant.loops(cpu, kernel.columns, knobs)
@@ -39,7 +43,16 @@ def kernel_function(name: str, kernel: Kernel, cpu: Target) -> Function:
 
     parameters = [Parameter("", parameter) for parameter in ("w", "x", "y", "passes")]
     outline = _outline(kernel, loops)
-    return Function(name, parameters, outline, text=text, is_assembly=variant.isa != "portable")
+    if HALF_WEIGHTS in variant.operands.values():  # its plain C does
+        outline = [*outline, Needs(["rnn_float32_of_float16"])]
+    return Function(
+        name,
+        parameters,
+        outline,
+        text=text,
+        is_assembly=variant.isa != "portable",
+        local_bytes=4 * kernel.columns * variant.half_sums,
+    )
 
 
 def _loaded_type(kernel: Kernel) -> DType:
@@ -54,7 +67,7 @@ def _outline(kernel: Kernel, loops: Unrolled) -> Block:
     key += " fma" * dict(kernel.knobs).get("fma", 0)
     # A group of one row takes a byte for each weight, unless they are widened.
     near = _NEAR_BYTES // (variant.packing.chunk * (1 + variant.packing.widened))
-    near *= variant.staged
+    near *= variant.staged * (2 if variant.packing.rows_per_element > 1 else 1)
 
     def groups(start: int, count: int) -> list[Statement]:
         short = min(max(near - start * rows, 0), count * rows)
@@ -70,4 +83,6 @@ def _outline(kernel: Kernel, loops: Unrolled) -> Block:
     else:
         body = [*each_pass, *groups(0, loops.head + loops.trips * loops.size)]
     passes = Loop("pass", Variable("passes"), body, unroll=1, overhead=f"{key} pass")
-    return [Part(f"{key} call"), Part(f"{key} resident", loops.resident), passes]
+    chunks = (loops.head + loops.trips * loops.size) * variant.prepares
+    before = Part(f"{key} resident", loops.resident), Part(f"{key} prepared x", 0, chunks)
+    return [Part(f"{key} call"), *before, passes]

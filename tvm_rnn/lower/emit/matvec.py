@@ -58,6 +58,8 @@ class MatvecWriter:
             arguments = [weights, x, pointer(task.y, rows[1], done), Expr.number(call.passes)]
             if task.init:
                 arguments.append(pointer(task.init, rows[2], done))
+            if task.index:
+                arguments.append(self._names.base(task.index))
             stride = task.y.layout.step if call.kernel.variant.vectors > 1 else 0
             name = self._name(replace(call.kernel, result_stride=stride))
             body.append(Evaluate(Call(name, arguments)))
@@ -76,6 +78,8 @@ class MatvecWriter:
             if task.calls[0].kernel.variant.staged:
                 to = self._names.pointer(staged, extra=k * padded)
                 body.append(widening(dtype, to, x, columns, padded))
+            elif vectors == 1:  # only to align it
+                body.append(copy_row(self._names.pointer(staged), x, columns, dtype))
             else:
                 to = self._names.pointer(staged, extra=k)
                 body.append(interleaving(dtype, to, x, columns, vectors, self._cpu.lanes))
@@ -90,6 +94,8 @@ class MatvecWriter:
     def _name(self, kernel: Kernel) -> str:
         if kernel not in self._kernels:
             name = f"matvec_{kernel.input_type}_{kernel.rows}x{kernel.columns}"
+            if kernel.sparsity:
+                name = f"matvec_{kernel.input_type}_blocks_of_{kernel.sparsity.block}"
             taken = name in self._kernels.values()
             self._kernels[kernel] = self._names.fresh(f"{name}_v") if taken else name
         return self._kernels[kernel]

@@ -79,7 +79,7 @@ class Module:
         program, name = self.program, self.interface.module
         prefix, inner_loop = f"tvmgen_{name}", "" if self.may_unroll else NO_UNROLL
         block = [*self.body, *(each for function in self.functions for each in function.body)]
-        used = st.names_in(block) & routines().keys()
+        used = st.names_in(block).union(*(x.names for x in self.kernels)) & routines().keys()
         helpers = {header for routine in used for header in routines()[routine].headers}
         libm = [x for x in st.expressions_in(block) if isinstance(x, Libm) and x.kind == Kind.FLOAT]
         context = {

@@ -55,8 +55,8 @@ def _roles(works: Sequence[Work]) -> dict[Buffer, list[Role]]:
     roles: dict[Buffer, list[Role]] = defaultdict(list)
     for work in works:
         if isinstance(work, Matvec):
-            roles[work.weights] += work.roles
-            roles[work.y.buffer] += work.roles
+            for buffer in (*work.matrix, work.y.buffer):
+                roles[buffer] += work.roles
         elif isinstance(work, Pass):
             for value, ref in work.writes:
                 if (role := value.node.role) and role.is_final:
@@ -71,7 +71,7 @@ def _noun(buffer: Buffer, layer: Layer | None, roles: Sequence[Role]) -> str:
     parts = list(dict.fromkeys(role.part for role in roles))
     if not (layer and layer.cell and parts):
         return buffer.role
-    if buffer.role in ("weights", "weights_copy", "bias", "sums"):
+    if buffer.role in ("weights", "weights_copy", "blocks", "bias", "sums"):
         is_whole = set(parts).issuperset(layer.cell.gates)
         gates = [] if is_whole else [part.value.removesuffix("_gate") for part in parts]
         matrix, *others = {role.matrix for role in roles}

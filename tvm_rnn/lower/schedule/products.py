@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -27,8 +27,16 @@ from tvm_rnn.lower.schedule.program import (
 )
 from tvm_rnn.lower.schedule.workloads import Chooser, MatvecWorkload, choose_by_heuristic
 from tvm_rnn.targets.cpus import Target
-from tvm_rnn.targets.variants import ROW_MAGNITUDE_LIMIT, VARIANTS, weight_formats
-from tvm_rnn.targets.weights import round_up
+from tvm_rnn.targets.sparse_variants import SPARSE_VARIANTS, Block, SparseVariant
+from tvm_rnn.targets.sparsity import pack_blocks, sparse_variant, ways_to_skip
+from tvm_rnn.targets.variants import (
+    HALF_SUM_COLUMNS,
+    HALF_SUM_MAGNITUDE,
+    ROW_MAGNITUDE_LIMIT,
+    VARIANTS,
+    weight_formats,
+)
+from tvm_rnn.targets.weights import HALF_WEIGHTS, round_up
 
 
 class Constants:
@@ -84,6 +92,9 @@ class ProductPlanner:
     cpu: Target
     constants: Constants
     choose: Chooser = choose_by_heuristic
+    #: These two are as in `Model`.
+    weight_types: Collection[str] = ()
+    half_layers: Collection[str] = ()
     choices: list[Choice] = field(default_factory=list)
 
     def plan(
@@ -102,6 +113,11 @@ class ProductPlanner:
                 zip(operands, matrices, strict=True),
                 key=lambda term: (not term[0].is_ahead, term[0].starts_at_zero),
             )
+            terms = [
+                (replace(x, ref=x.ref.sliced(-1, *columns)), matrix.columns(*columns))
+                for x, matrix in terms
+                for columns in self._float_chunks(layer, matrix.weights)
+            ]
             may_lead = not any(bias.is_stepwise for bias in biases)
             terms = [
                 (replace(x, is_ahead=x.is_ahead and may_lead and not k), matrix)
@@ -122,11 +138,38 @@ class ProductPlanner:
         rows = zip(nodes, itertools.pairwise(bounds), strict=True)
         return works, {node: [y.sliced(-1, *span) for y in results] for node, span in rows}
 
+    def _sums_halves(self, layer: Layer | None, matrix: Array) -> bool:
+        return (
+            (layer is not None and layer.name in self.half_layers)
+            and any(variant.half_sums for variant in VARIANTS if variant.isa == self.cpu.isa)
+            and HALF_WEIGHTS.holds(matrix)
+            and bool(np.abs(matrix).sum(1).max() < HALF_SUM_MAGNITUDE)
+        )
+
+    def _float_chunks(self, layer: Layer | None, matrix: Array) -> list[tuple[int, int]]:
+        """Sums in float16 are kept short, and added up in float32."""
+        columns = matrix.shape[1]
+        count = -(-columns // HALF_SUM_COLUMNS) if self._sums_halves(layer, matrix) else 1
+        return list(itertools.pairwise([*range(0, columns, -(-columns // count)), columns]))
+
+    def _workload(
+        self, layer: Layer | None, x: Operand, matrix: Array, trips: int
+    ) -> MatvecWorkload:
+        dtype, (rows, columns) = x.ref.buffer.dtype, matrix.shape
+        formats = (f for f in weight_formats() if f.name in self.weight_types or not f.is_packed)
+        weights = next(each for each in formats if each.holds(matrix))
+        half_sums = self._sums_halves(layer, matrix)
+        dense = MatvecWorkload(dtype, weights, rows, columns, trips, x.is_ahead, None, half_sums)
+        skipping = [
+            variant
+            for variant in SPARSE_VARIANTS
+            if variant.isa == self.cpu.isa and variant.operands.get(dtype) in weights.with_wider
+        ]
+        return dense.with_sparsity(self.cpu, ways_to_skip(matrix, skipping))
+
     def _chosen(self, layer: Layer | None, x: Operand, joined: _Joined, trips: int) -> list[Work]:
         matrix = joined.weights
-        weights = next(each for each in weight_formats() if each.holds(matrix))
-        rows, columns = matrix.shape
-        workload = MatvecWorkload(x.ref.buffer.dtype, weights, rows, columns, trips, x.is_ahead)
+        workload, columns = self._workload(layer, x, matrix, trips), matrix.shape[1]
         decision = self.choose(self.cpu, workload)
         self.choices.append(Choice(workload, decision, layer, trips, x.ref.layout.size // columns))
         task = self.matvec(layer, x.ref, matrix, decision.config, trips)
@@ -148,6 +191,9 @@ class ProductPlanner:
     def matvec(
         self, layer: Layer | None, x: Ref, matrix: Array, config: Config, trips: int
     ) -> Matvec:
+        if skipping := sparse_variant(config["kernel"]):
+            block = Block(int(config["rows"]), int(config["width"]))
+            return self._sparse_matvec(layer, x, matrix, skipping, block)
         variant = next(v for v in VARIANTS if v.name == config["kernel"])
         knobs = {knob: int(config[knob]) for knob in variant.knobs}
         (rows, columns), dtype, packing = matrix.shape, x.buffer.dtype, variant.packing
@@ -184,6 +230,30 @@ class ProductPlanner:
             init=None,
             staged=Ref.fresh(staged, INT16 if variant.staged else dtype, "staged_input")
             if variant.staged or ring
+            else None,
+            macs=rows * x.layout.size,
+        )
+
+    def _sparse_matvec(
+        self, layer: Layer | None, x: Ref, matrix: Array, variant: SparseVariant, block: Block
+    ) -> Matvec:
+        (rows, columns), dtype = matrix.shape, x.buffer.dtype
+        sparsity, weights, index, padded_rows = pack_blocks(variant, block, dtype, matrix)
+        knobs = (("rows", block.rows),)
+        kernel = Kernel(variant, variant.name, dtype, columns, knobs, sparsity=sparsity)
+        staged = (1, variant.packing.padded_columns(columns))
+        return Matvec(
+            layer=layer,
+            calls=[KernelCall(kernel, sparsity.passes, 0)],
+            weights=self.constants.ref(constant(weights), "weights").buffer,
+            index=self.constants.ref(constant(index), "blocks").buffer,
+            x=x,
+            y=Ref.fresh(
+                (*x.layout.shape[:-1], padded_rows), FLOAT32 if dtype == FLOAT32 else INT32, "sums"
+            ),
+            init=None,
+            staged=Ref.fresh(staged, INT16 if variant.staged else dtype, "staged_input")
+            if variant.staged or variant.copies_input
             else None,
             macs=rows * x.layout.size,
         )

@@ -15,6 +15,7 @@ from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.lower.schedule.workloads import Decision, Workload
 from tvm_rnn.ops.foreign import CFunction
 from tvm_rnn.targets.cpus import Target
+from tvm_rnn.targets.sparsity import Sparsity
 from tvm_rnn.targets.variants import Variant
 
 Region = Literal["input", "output", "state", "workspace", "constant"]
@@ -76,6 +77,8 @@ class Kernel:
     knobs: tuple[tuple[str, int], ...]
     #: With several vectors, the distance between their results.
     result_stride: int = 0
+    #: Of a kernel that skips zeros, which serves one matrix.
+    sparsity: Sparsity | None = None
 
     @property
     def rows(self) -> int:
@@ -105,10 +108,16 @@ class Matvec:
     starts_at_zero: bool = False
     #: In a cell, of each block of rows.
     roles: Sequence[Role] = ()
+    #: For a kernel that skips zeros, where the weights that are left belong.
+    index: Buffer | None = None
+
+    @property
+    def matrix(self) -> list[Buffer]:
+        return [buffer for buffer in (self.weights, self.index) if buffer]
 
     def refs(self) -> list[Ref]:
-        weights = Ref(self.weights, Layout.packed([self.weights.count]))
-        return [ref for ref in (weights, self.x, self.y, self.init, self.staged) if ref]
+        matrix = (Ref(buffer, Layout.packed([buffer.count])) for buffer in self.matrix)
+        return [ref for ref in (*matrix, self.x, self.y, self.init, self.staged) if ref]
 
     def written(self) -> list[Ref]:
         return [ref for ref in (self.staged, self.y) if ref]

@@ -34,7 +34,7 @@ def schedule(model: Model, cpu: Target, choose: Chooser = choose_by_heuristic) -
     # Until the order is settled, a state's old and new value are an input and an output.
     old = [Buffer("input", s.dtype, s.count, "state") for s in state]
     new = [Buffer("output", s.dtype, s.count, "state") for s in state]
-    planner = ProductPlanner(cpu, Constants(), choose)
+    planner = ProductPlanner(cpu, Constants(), choose, model.weight_types, model.half_layers)
     sources, targets = _whole(graph.inputs, inputs + old), _whole(graph.outputs, outputs + new)
     tasks = lower(graph, planner, inputs=dict(sources), outputs=targets)
     paired = {outputs[o]: inputs[i] for i, o in model.pairs.items()}

@@ -8,12 +8,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from tvm_rnn.code.lanes import Config
 from tvm_rnn.ir.dtypes import DType
 from tvm_rnn.targets.cpus import Target
+from tvm_rnn.targets.sparse_variants import SPARSE_VARIANTS, Block
+from tvm_rnn.targets.sparsity import Sparsity
 from tvm_rnn.targets.variants import (
     CURVE_METHODS,
     METHOD_ISAS,
@@ -29,6 +31,11 @@ from tvm_rnn.targets.weights import WeightFormat
 _MAX_SHARED_COLUMNS, _MAX_SHARED_ROWS = 1799, 4000
 #: A shorter loop saves less than its own call costs.
 _MIN_SEPARATE_TRIPS = 12
+#: Skipping zeros must promise less than this share of the dense kernel's time. The share is lower
+#: where that kernel takes several steps at once, or sums in float16.
+_SKIPPING_PAYS, _WITH_SHARED_LOADS, _WITH_HALF_SUMS = 0.92, 0.75, 0.55
+#: Where it is slower, a budget may still choose it, if it leaves less than this share of the bytes.
+_SKIPPING_SAVES = 0.75
 
 
 def _combinations(knobs: Mapping[str, Sequence[int | str]]) -> Iterator[Config]:
@@ -54,21 +61,67 @@ class MatvecWorkload:
     trips: int
     #: The vectors of later trips are there already.
     ahead: bool
+    #: The best way to skip its zeros, if that saves time or flash.
+    sparsity: Sparsity | None = None
+    #: Its input and its sums may be rounded to float16.
+    half_sums: bool = False
 
     @property
     def args(self) -> list[Any]:
         x = ["TENSOR", [self.trips, self.columns], str(self.input_type)]
         weights = ["TENSOR", [self.rows, self.columns], self.weights.name]
-        return [x, weights, self.ahead, self.weights.is_full_range]
+        args = [x, weights, self.ahead, self.weights.is_full_range]
+        if each := self.sparsity:
+            args.append(["BLOCKS", each.kernel, *each.block, each.passes, each.trips])
+        return args + [["HALF_SUMS"]] * self.half_sums
 
     @staticmethod
     def of(args: Sequence[Any]) -> MatvecWorkload:
-        (_, (trips, _), input_type), (_, (rows, columns), name), ahead, is_full_range = args
+        (_, (trips, _), input_type), (_, (rows, columns), name), ahead, is_full_range = args[:4]
         (weights,) = (
             f for f in weight_formats() if (f.name, f.is_full_range) == (name, is_full_range)
         )
         rows, columns, trips = map(_positive, (rows, columns, trips))
-        return MatvecWorkload(DType(input_type), weights, rows, columns, trips, bool(ahead))
+        workload = MatvecWorkload(DType(input_type), weights, rows, columns, trips, bool(ahead))
+        for extra in args[4:]:
+            match extra:
+                case ["BLOCKS", str(kernel), int(high), int(wide), int(passes), int(count)]:
+                    sparsity = Sparsity(kernel, Block(high, wide), _positive(passes), count)
+                    workload = replace(workload, sparsity=sparsity)
+                case ["HALF_SUMS"]:
+                    workload = replace(workload, half_sums=True)
+                case _:
+                    raise ValueError(f"{extra!r} says nothing of a product")
+        return workload
+
+    @property
+    def least_bytes(self) -> int:
+        """Of the weights, with no padding."""
+        if self.sparsity:
+            return self.sparsity.nbytes(self.weights.dtype)
+        return self.rows * self.columns * self.weights.bits // 8
+
+    def with_sparsity(self, cpu: Target, ways: Sequence[Sparsity]) -> MatvecWorkload:
+        """The first that saves both time and flash, or else one that saves much flash."""
+        sparse = [replace(self, sparsity=way) for way in ways]
+        smaller = [each for each in sparse if each.least_bytes < self.least_bytes]
+        if smaller and smaller[0]._skipping_pays(cpu):
+            return smaller[0]
+        smallest = min(smaller, key=lambda each: each.least_bytes, default=self)
+        return smallest if smallest.least_bytes < _SKIPPING_SAVES * self.least_bytes else self
+
+    def _skipping(self, cpu: Target) -> Config | None:
+        if self.sparsity is None or self.sparsity.variant.isa != cpu.isa:
+            return None
+        return {"kernel": self.sparsity.kernel, **self.sparsity.block._asdict(), "weights": "flash"}
+
+    def _skipping_pays(self, cpu: Target) -> bool:
+        if not (self.sparsity and self._skipping(cpu)):
+            return False
+        dense = self._usual_variant(cpu)
+        share = _WITH_SHARED_LOADS if dense.vectors > 1 else _SKIPPING_PAYS
+        share = _WITH_HALF_SUMS if dense.half_sums else share
+        return self.sparsity.effort < share * self.rows * self.columns
 
     def _variants(self, cpu: Target) -> list[Variant]:
         shares = (
@@ -77,27 +130,37 @@ class MatvecWorkload:
         return [
             variant
             for isa in dict.fromkeys((cpu.isa, "portable"))
+            for weights in self.weights.with_wider
             for variant in VARIANTS
             if variant.isa == isa
-            and variant.operands.get(self.input_type) in self.weights.with_wider
+            and variant.operands.get(self.input_type) == weights
+            and (self.half_sums or not variant.half_sums)
             and (shares or variant.vectors == 1)
         ]
 
     def space(self, cpu: Target) -> list[Config]:
         # A copy in RAM is made on every run, so it can pay only in a loop.
         homes = ("flash", "ram") if self.trips > 1 else ("flash",)
-        return [
+        dense = [
             config
             for variant in self._variants(cpu)
             for config in _combinations(
                 {"kernel": [variant.name], **variant.knobs, "weights": homes}
             )
         ]
+        skipping = self._skipping(cpu)
+        sparse: list[Config] = [{**skipping, "weights": x} for x in homes] if skipping else []
+        return sparse + dense if self._skipping_pays(cpu) else dense + sparse
 
     def heuristic(self, cpu: Target) -> Config:
-        variant = next(v for v in self._variants(cpu) if v.vectors == 1 or self._is_worth(v))
+        if (skipping := self._skipping(cpu)) and self._skipping_pays(cpu):
+            return skipping
+        variant = self._usual_variant(cpu)
         knobs = variant.default_knobs(cpu, self.rows, self.columns)
         return {"kernel": variant.name, **knobs, "weights": "flash"}
+
+    def _usual_variant(self, cpu: Target) -> Variant:
+        return next(v for v in self._variants(cpu) if v.vectors == 1 or self._is_worth(v))
 
     def _is_worth(self, sharing: Variant) -> bool:
         idle_steps = -self.trips % sharing.vectors
@@ -106,12 +169,12 @@ class MatvecWorkload:
     @staticmethod
     def version(config: Config) -> str | None:
         """Of the code that a configuration selects; None if there is no such kernel."""
-        named = (v for v in VARIANTS if v.name == config.get("kernel"))
+        named = (v for v in (*VARIANTS, *SPARSE_VARIANTS) if v.name == config.get("kernel"))
         return next((f"{variant.name}/{variant.version}" for variant in named), None)
 
     def distance(self, other: Workload) -> float:
         """In doublings; infinite if the other's best configuration says nothing about this one."""
-        if not isinstance(other, MatvecWorkload):
+        if not isinstance(other, MatvecWorkload) or self.args[4:] != other.args[4:]:
             return math.inf
         if (self.input_type, self.weights, self.ahead, self.trips > 1) != (
             *(other.input_type, other.weights, other.ahead, other.trips > 1),
@@ -121,7 +184,8 @@ class MatvecWorkload:
         return sizes + _apart(self.trips, other.trips) / 8
 
     def __str__(self) -> str:
-        return f"matvec {self.input_type} {self.rows}x{self.columns}"
+        blocks = f" in blocks of {self.sparsity.block}" if self.sparsity else ""
+        return f"matvec {self.input_type} {self.rows}x{self.columns}{blocks}"
 
 
 @dataclass(frozen=True)

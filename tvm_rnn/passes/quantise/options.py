@@ -12,7 +12,10 @@ LADDERS = {
     "int8": ("int8", "int16x8", "int16", "float32"),
     "int16x8": ("int16x8", "int16", "float32"),
     "hybrid": ("hybrid", "float32"),
+    "float16": ("float16", "float32"),
 }
+#: The modes that set no scale from data, and whose activations stay float.
+WEIGHTS_ONLY = ("hybrid", "float16")
 #: In decibels. State has to reach no more than this, whatever is asked of the other outputs.
 DEFAULT_MIN_SNR = 20.0
 
@@ -42,16 +45,16 @@ class Quantisation:
     def __post_init__(self) -> None:
         if self.mode not in LADDERS:
             raise TvmRnnError(f"--quantize is {self.mode!r}. Choose {', '.join(LADDERS)}.")
-        needs_data = self.min_snr if self.mode == "hybrid" else not self.for_sizes
+        needs_data = self.min_snr if self.mode in WEIGHTS_ONLY else not self.for_sizes
         if self.calibration is None and needs_data:
-            flag = "--min-snr" if self.mode == "hybrid" else f"--quantize {self.mode}"
+            flag = "--min-snr" if self.mode in WEIGHTS_ONLY else f"--quantize {self.mode}"
             raise TvmRnnError(
                 f"{flag} needs typical inputs. Pass them with --calibration data.npz"
-                + ("." if self.mode == "hybrid" else ", or use --quantize hybrid.")
+                + ("." if self.mode in WEIGHTS_ONLY else ", or use --quantize hybrid.")
             )
-        if self.integer_ports and self.mode == "hybrid":
+        if self.integer_ports and self.mode in WEIGHTS_ONLY:
             raise TvmRnnError(
-                "--quantize-io does not go with hybrid, whose activations are float. "
+                f"--quantize-io does not go with {self.mode}, whose activations are float. "
                 "Use --quantize int8 or int16x8."
             )
         check_min_snr(self.min_snr)

@@ -31,6 +31,7 @@ from tvm_rnn.report import Accuracy, LayerAccuracy, OutputAccuracy, Streaming
 _MAX_MEASURED = 2000
 #: For each multiplication: about its cycles on a Cortex-M4, and for float a little for its flash.
 _COSTS = {"int8": 1.25, "hybrid": 1.4, "int16x8": 1.75, "int16": 3.5, "float32": 5.0}
+_COSTS["float16"] = 4.0
 #: Whoever asks for integer ports may have no FPU.
 _SOFT_FLOAT_COST = 100.0
 _SECONDS_BETWEEN_REPORTS = 2.0

@@ -19,12 +19,12 @@ from tvm_rnn.passes.quantise.formats import FLOAT, Format, Kind, Span, Stored
 from tvm_rnn.passes.quantise.operators import INTEGER_FORMS, Call, has_integer_form
 from tvm_rnn.passes.quantise.search import Precisions
 from tvm_rnn.passes.quantise.tensors import Carried, Computed, Constant, Joined, Moved, Tensor
-from tvm_rnn.passes.quantise.weights import Rounded
+from tvm_rnn.passes.quantise.weights import Rounded, round_to_half
 
 #: The format of each input of a model, and of each output.
 PortFormats = tuple[list[Format], list[Format]]
 
-_FLOAT_PRECISIONS = ("hybrid", "float32")
+_FLOAT_PRECISIONS = ("hybrid", "float16", "float32")
 #: Beyond this a value stands for infinity, as in an attention mask, and leaves no steps for others.
 _HUGE = 1e8
 #: From here down, the 16 bits of a softmax's input have steps of 1/16 or more.
@@ -163,6 +163,8 @@ class Translator:
 
     def _unchanged(self, node: Node) -> None:
         inputs = list(map(self._plain, node.inputs))
+        if isinstance(node.op, ops.Dense) and self._precision(node) == "float16":
+            inputs[1] = constant(round_to_half(inputs[1].array))
         if isinstance(node.op, ops.Dense) and self._precision(node) == "hybrid":
             y = _hybrid(inputs[0], self._calibration.rounded(node.inputs[1]), inputs[2])
             self._define(node, [label(y, node.layer, node.role)])

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_rnn.ir.graph import Array
+from tvm_rnn.targets.weights import HALF_WEIGHTS
 
 #: How far the inputs are taken to be unlike those that were seen, as a share of their variance.
 _DOUBT = 0.02
 #: A single entry's range is known less well than a whole tensor's, so it needs more vectors, gets
 #: a margin, and is never taken for tiny.
 _TRUSTED, _MARGIN, _MAX_GAIN = 100, 1.35, 64
+#: Of a matrix's power. Within its range, float16 leaves a twentieth of this.
+_MAX_HALF_NOISE = 2.0**-20
 
 
 @dataclass
@@ -83,6 +86,13 @@ def round_weights(weights: Array, inputs: Moments | None = None) -> Rounded:
     covariance += np.diag(doubt * (variances + variances.mean()) / 2 + 1e-30)
     integers = _round_in_turn(steps, covariance)
     return Rounded(integers, scales, (steps - integers) @ mean * scales)
+
+
+def round_to_half(weights: Array) -> Array:
+    """Still as float32. A matrix that is too large or too small for float16 stays as it is."""
+    rounded = HALF_WEIGHTS.nearest(weights)
+    error, size = (np.square(x, dtype=np.float64).sum() for x in (rounded - weights, weights))
+    return rounded if error <= _MAX_HALF_NOISE * size else weights
 
 
 def _round_in_turn(steps: Array, covariance: Array) -> Array:
