@@ -10,7 +10,7 @@ from tvm_rnn import ops
 from tvm_rnn.ir.graph import Graph, Layer, Node, Value
 from tvm_rnn.ir.layout import Layout, Shape
 from tvm_rnn.lower.schedule.groups import group_nodes, is_pass_node
-from tvm_rnn.lower.schedule.placement import can_update_in_place, destinations
+from tvm_rnn.lower.schedule.placement import can_update_in_place, destinations, joined_states
 from tvm_rnn.lower.schedule.products import Operand, ProductPlanner
 from tvm_rnn.lower.schedule.program import (
     Buffer,
@@ -261,6 +261,10 @@ class _Lowering:
             for value, role in zip(node.outputs, roles, strict=True)
         ]
         inputs, step = {}, scan.step
+        # A state that is joined to a matrix's other vectors lives among them.
+        joined = joined_states(step, [state.current for state in scan.states])
+        for index, state in enumerate(scan.states):
+            homes[index] = joined.pop(state.current, homes[index])
         for inner, outer in scan.captured.items():
             direct = all(map(self._ref(outer).layout.then, ops.views_of(step, inner).values()))
             inputs[inner] = self._ref(outer) if direct else self._packed(outer)
@@ -271,6 +275,7 @@ class _Lowering:
                 self._tasks.append(Copy(start, home))
             inputs[state.current] = home
         rows = list(zip(scan.emitted, map(_row_of, homes[len(scan.states) :]), strict=True))
+        rows += joined.items()
         body = lower(step, self._planner, inputs=inputs, outputs=rows, loop=scan)
         work = [task for task in body if not isinstance(task, Loop)]
         assert len(work) == len(body), "loops do not nest"

@@ -22,10 +22,8 @@ def destinations(graph: Graph, required: Sequence[tuple[Value, Ref]]) -> dict[Va
         if isinstance(node.op, ops.Concat):
             if not wanted[value]:
                 wanted[value].append(Ref.fresh(value.shape, value.dtype, "joined"))
-            axis, start = node.op.axis, 0
-            for part in node.inputs:
-                wanted[part].append(wanted[value][0].sliced(axis, start, start + part.shape[axis]))
-                start += part.shape[axis]
+            for part, ref in _parts(node, wanted[value][0]):
+                wanted[part].append(ref)
         elif isinstance(node.op, ops.View) and node.inputs[0].producer:
             for ref in list(wanted[value]):
                 if source := _place_of_source(node, ref):
@@ -47,10 +45,36 @@ def _place_of_source(view: Node, ref: Ref) -> Ref | None:
     return Ref(ref.buffer, placed) if placed else None
 
 
+def joined_states(step: Graph, states: Sequence[Value]) -> dict[Value, Ref]:
+    """Places for the joined vectors that hold these states, and for the states within them."""
+    places: dict[Value, Ref] = {}
+    for node in step.nodes:
+        if _joins_a_vector(step, node) and not set(states).isdisjoint(node.inputs):
+            whole = places[node.output] = Ref.fresh(*node.output.type, "joined")
+            for part, ref in _parts(node, whole):
+                if part in states:
+                    places.setdefault(part, ref)
+    return places
+
+
+def _joins_a_vector(graph: Graph, node: Node) -> bool:
+    """Whether it is a join that only matrices read."""
+    if not isinstance(node.op, ops.Concat) or node.output in graph.outputs:
+        return False
+    return all(isinstance(user.op, ops.Dense) for user in graph.users[node.output])
+
+
+def _parts(join: Node, whole: Ref) -> Iterator[tuple[Value, Ref]]:
+    axis, start = ops.Concat.of(join).axis, 0
+    for part in join.inputs:
+        yield part, whole.sliced(axis, start, start + part.shape[axis])
+        start += part.shape[axis]
+
+
 def _readers(graph: Graph, value: Value) -> Iterator[tuple[Node, Value]]:
     """The nodes that read a value's memory, each with the operand through which it does."""
     for user in graph.users[value]:
-        if isinstance(user.op, ops.View):
+        if isinstance(user.op, ops.View) or _joins_a_vector(graph, user):  # it may live there
             yield from _readers(graph, user.output)
         else:
             yield user, value

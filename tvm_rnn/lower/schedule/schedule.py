@@ -13,6 +13,7 @@ from tvm_rnn.lower.schedule.loops import optimise_loops
 from tvm_rnn.lower.schedule.lower import lower
 from tvm_rnn.lower.schedule.products import Constants, ProductPlanner
 from tvm_rnn.lower.schedule.program import Buffer, Program, Ref, all_work
+from tvm_rnn.lower.schedule.sharing import share_pointers, share_staging
 from tvm_rnn.lower.schedule.workloads import Chooser, choose_by_heuristic
 from tvm_rnn.ops.scan import count_operators, everywhere
 from tvm_rnn.passes.roll.axis_order import sink_transposes
@@ -40,6 +41,8 @@ def schedule(model: Model, cpu: Target, choose: Chooser = choose_by_heuristic) -
     paired = {outputs[o]: inputs[i] for i, o in model.pairs.items()}
     tasks = order_for_sharing(tasks, paired | dict(zip(new, old, strict=True)))
     tasks = merge_buffers(tasks, dict(zip(old + new, state * 2, strict=True)))
+    share_staging(tasks)
+    share_pointers(tasks)
     layers = list(dict.fromkeys(work.layer for work, _ in all_work(tasks) if work.layer))
     sizes = arena.plan_state(state), arena.plan_workspace(tasks)
     limits.check_total(sum(sizes), limits.MAX_MEMORY_BYTES, "bytes of scratch and state")
