@@ -36,7 +36,8 @@ def test_a_cell_has_the_names_of_its_equations(tmp_path, kind, form, dtype):
 def test_quantising_keeps_the_names(tmp_path, mode):
     options = {"quantize": mode, "calibration": {"x": frames((6, 1, 3), 20)}, "min_snr": 0}
     names = declared(compile_to(tmp_path, named_net(), **options))
-    assert names >= {*GATES["lstm"], "lstm0_input_weights", "lstm0_recurrent_weights"}
+    matrices = [""] if mode == "int8" else ["input_", "recurrent_"]  # int8 joins them
+    assert names >= {*GATES["lstm"], *(f"lstm0_{matrix}weights" for matrix in matrices)}
 
 
 def test_a_gate_with_a_loop_of_its_own_is_stored_under_its_name(tmp_path):

@@ -74,6 +74,11 @@ def fixed_point(new):
     x = new(INT32, limits=(-(2**24), 2**24))
     yield ops.saturate(x, 13)
     yield ops.multiply_high(new(INT32), new(INT32), x)
+    for addend in (x, constant(0, INT32)):
+        yield ops.multiply_short(new(INT32), new(INT32, limits=INT16.limits), addend)
+    yield ops.ShiftRight(5)(new(INT32))
+    for table, shift in itertools.product(ops.CURVE_TABLES.values(), (0, 4)):
+        yield from (table(shift)(each) for each in (new(INT32), new(INT32, limits=(-9000, 9000))))
     for real, once in itertools.product((0.003, np.linspace(0.001, 0.2, 7), 1.7), (False, True)):
         yield ops.rescale(x, Multiplier.of(real), once)
     for dtype in (INT8, INT16, INT32):

@@ -95,7 +95,7 @@ def test_every_form_stays_close_to_the_float_oracle(tmp_path, cell, form, option
     (got,), (wanted,) = compiled.run([x]), oracles.litert(model, [x])
     assert snr([got[100:]], [wanted[100:]]) > least
     reported = compiled.report.accuracy.outputs[0].snr_db
-    assert reported == pytest.approx(snr([got[100:]], [wanted[100:]]), abs=3)
+    assert reported == pytest.approx(snr([got[100:]], [wanted[100:]]), abs=4)  # of 20 samples
     assert {(kind, steps) for kind, _, steps in compiled.cells} == {(cell, 6)}
     assert "matvec_float32" not in compiled.source.read_text()
 

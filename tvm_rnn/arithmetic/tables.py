@@ -17,6 +17,12 @@ from tvm_rnn.arithmetic.fixed_point import (
     shift_right,
 )
 
+#: Of the curves that are looked up without interpolation: the entries for each unit of the input.
+#: The sigmoid reaches as far as the interpolated one, since a slow gate lives in its tail.
+#: The tanh is finer, since its result is a signal, and often a small one.
+DIRECT_STEPS = {"sigmoid": 48, "tanh": 256}
+DIRECT_INDEX_BITS = {"sigmoid": 10, "tanh": 11}
+
 
 def int8_activation(op: str, scales: NDArray[Any], zero_points: NDArray[Any]) -> NDArray[np.int8]:
     """sigmoid or tanh of the inputs -128 to 127, for each row of input and output parameters."""
@@ -99,6 +105,15 @@ def float_tanh_points() -> NDArray[np.int32]:
     """tanh in Q0.31 at the multiples of 1/64 from -8 to 8. The ends stand for -1 and 1."""
     inner = round_half_away(np.tanh(np.arange(-511, 512) / 64) * 2**31)
     return np.concatenate([[-INT32_MAX], inner, [INT32_MAX]]).astype(np.int32)
+
+
+@cache
+def direct_curve(op: str) -> NDArray[np.int16]:
+    """`sigmoid` or `tanh` times `2**15`, with the entry for zero in the middle."""
+    half = 2 ** (DIRECT_INDEX_BITS[op] - 1)
+    x = np.arange(-half, half) / DIRECT_STEPS[op]
+    y = np.tanh(x) if op == "tanh" else 1 / (1 + np.exp(-x))
+    return np.asarray(np.rint(y * 2**15), np.int16)
 
 
 @cache

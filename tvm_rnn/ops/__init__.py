@@ -7,6 +7,7 @@ in NumPy and C. The functions beside it build nodes, and fold what is constant.
 # ruff: noqa: F403
 from tvm_rnn.ops.arithmetic import *
 from tvm_rnn.ops.casts import *
+from tvm_rnn.ops.curve_tables import *
 from tvm_rnn.ops.elementwise import *
 from tvm_rnn.ops.fixed_point import *
 from tvm_rnn.ops.functions import *

@@ -85,6 +85,40 @@ class MultiplyHigh(OnInt32):
         return y.within(max(min(ends) + c.low, lowest), min(max(ends) + c.high, highest))
 
 
+class MultiplyShort(OnInt32):
+    """(a, b, c): `a * b / 2**16 + c`, rounded down. b must fit 16 bits, and the sum 32."""
+
+    name = "multiply_short"
+    arity = 3
+
+    def compute(self, a: Array, b: Array, c: Array) -> Array:
+        return np.asarray((a.astype(np.int64) * b >> 16) + c)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        (a, b, c), (lowest, highest) = operands, INT32.limits
+        ends = [int(p) * int(q) >> 16 for p in (a.low, a.high) for q in (b.low, b.high)]
+        y = (
+            lanes.call("high_short", a, b)
+            if c.is_number(0)
+            else lanes.call("high_short_add", a, b, c)
+        )
+        return y.within(max(min(ends) + c.low, lowest), min(max(ends) + c.high, highest))
+
+
+class ShiftRight(OnInt32):
+    """(x): `x / 2**bits`, rounded down."""
+
+    name = "shift_right"
+    arity = 1
+    bits: int
+
+    def compute(self, x: Array) -> Array:
+        return np.asarray(x >> self.bits)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        return operands[0] >> self.bits
+
+
 class Lookup(Elementwise):
     """(x): any function of int8, from its int8, int16 or int32 results for -128 to 127."""
 
@@ -106,7 +140,7 @@ class Lookup(Elementwise):
         return site.lanes.lookup(f"{site.name}_table", np.atleast_2d(self.table), operands[0])
 
 
-multiply_high = MultiplyHigh()
+multiply_high, multiply_short = MultiplyHigh(), MultiplyShort()
 
 
 def saturate(x: Value, bits: int) -> Value:

@@ -13,8 +13,8 @@ _MAX_SUM_POINTERS = 2
 def share_pointers(tasks: Sequence[Task]) -> None:
     """Lay a pass's integer sums end to end. They are all in memory at once anyway."""
     works, places = [work for work, _ in all_work(tasks)], dict[Buffer, tuple[Buffer, int]]()
-    for work in (work for work in works if isinstance(work, Pass)):
-        read = dict.fromkeys(ref.buffer for refs in work.sums.values() for ref in refs)
+    for reader in (work for work in works if isinstance(work, Pass)):
+        read = dict.fromkeys(ref.buffer for refs in reader.sums.values() for ref in refs)
         sums = [x for x in read if (x.role, x.dtype, x.ring) == ("sums", INT32, None)]
         if len(sums) > _MAX_SUM_POINTERS and places.keys().isdisjoint(sums):
             whole = Buffer("workspace", INT32, 0, "sums")

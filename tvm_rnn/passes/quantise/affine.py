@@ -43,6 +43,17 @@ class Term:
         gain = float(np.abs(self.factor).max())
         return gain * self.peak if gain else 0.0
 
+    @property
+    def exponent(self) -> int | None:
+        """Of the factor, if that is one positive power of two."""
+        mantissa, exponent = math.frexp(float(self.factor.flat[0]))
+        return exponent - 1 if mantissa == 0.5 and self.factor.size == 1 else None
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether `gated` made it. With a factor of 1 it joins a sum for nothing."""
+        return isinstance(self.value.op, ops.MultiplyShort) and self.value.node.inputs[2].is_zero
+
 
 @dataclass(frozen=True)
 class Affine:
@@ -110,6 +121,9 @@ class Affine:
         low, high = term.low + round(start), term.high + round(start)
         if abs(start - round(start)) > 1e-3 or max(-low, high) > _NARROW_PEAK:
             return None
+        if factor < 0 and round(start):  # as in 1 - z
+            rest = ops.subtract(constant(-round(start), INT32), _int32(term.value))
+            return Term(rest, -term.factor.reshape(()), -high, -low)
         return Term(_plus(_int32(term.value), round(start)), term.factor.reshape(()), low, high)
 
     def at(self, target: Format) -> Value:
@@ -162,6 +176,10 @@ class Affine:
             widest = max([widest, *(4 * term.reach for term in terms)])
             coarse = math.frexp(widest * 1.0001)[1] - 31
 
+        if bits > 16 and not coarse and reach < 2**30 and any(term.is_gated for term in terms):
+            total = _truncated_sum(terms, self.offset)
+            return total if reach + 4 * len(terms) < 2 ** (bits - 1) else ops.saturate(total, bits)
+
         total = _compact(np.rint(self.offset / 2**coarse), INT32)
         for term in terms:
             total = _multiply_add(_int32(term.value), term.factor / 2**coarse, total)
@@ -181,8 +199,46 @@ def product(a: Term, b: Term) -> Affine:
         peak = a.peak * b.peak / 2**32 + 1
         return Affine.term(high, a.factor * b.factor * 2**32, -peak, peak)
     corners = [p * q for p in (a.low, a.high) for q in (b.low, b.high)]
-    exact = ops.multiply(_int32(a.value), _int32(b.value))
+    # Operands are computed in order, and the shorter one need not then wait in a register.
+    exact = ops.multiply(*map(_int32, sorted((a.value, b.value), key=_depth, reverse=True)))
     return Affine.term(exact, factor, min(corners), max(corners))
+
+
+def gated(x: Term, gate: Term) -> Affine:
+    """A wide value times one that fills 16 bits, in a single instruction that rounds down."""
+    is_full = gate.low >= -_NARROW_PEAK and gate.high < _NARROW_PEAK <= 2 * gate.peak
+    if not is_full or x.value.dtype != INT32:
+        return product(x, gate)
+    peak = x.peak * gate.peak / 2**16 + 1
+    y = ops.multiply_short(x.value, _int32(gate.value), _ZERO)
+    return Affine.term(y, x.factor * gate.factor * 2**16, -peak, peak)
+
+
+def _truncated_sum(terms: list[Term], offset: Array) -> Value:
+    """With shifts that round down, for a result that has bits to spare."""
+    # A gate halves the steps of a state. The other terms follow it, and the sum is doubled.
+    doubled = int(any(term.is_gated and term.exponent == 1 for term in terms))
+    terms = [replace(term, factor=term.factor / 2**doubled) for term in terms]
+    cuts = [t.exponent is not None and -32 < t.exponent < t.is_gated for t in terms]
+    # An offset makes up for the mean of what is cut, but none is added only for that.
+    total = _compact(np.rint(offset / 2**doubled + sum(cuts) / 2 * offset.any()), INT32)
+    for term, is_cut in sorted(zip(terms, cuts, strict=True), key=lambda pair: pair[0].is_gated):
+        x = _int32(term.value)
+        if is_cut and term.exponent:
+            x = ops.ShiftRight(-term.exponent)(x)
+            total = x if total.is_zero else ops.add(x, total)
+        elif is_cut:
+            total = ops.multiply_short(*x.node.inputs[:2], total)
+        else:
+            total = _multiply_add(x, term.factor, total)
+    return _times(total, 2**doubled)
+
+
+def _depth(x: Value, limit: int = 6) -> int:
+    """Of the element-wise operators that lead to it."""
+    if not (limit and isinstance(x.op, ops.Elementwise)):
+        return 0
+    return 1 + max(_depth(each, limit - 1) for each in x.node.inputs)
 
 
 def _raised(term: Term) -> Term:

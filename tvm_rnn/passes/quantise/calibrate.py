@@ -6,13 +6,14 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 from operator import add
 
 import numpy as np
 
 from tvm_rnn import ops
 from tvm_rnn.ir.dtypes import FLOAT32
-from tvm_rnn.ir.graph import Array, Graph, Value
+from tvm_rnn.ir.graph import Array, Graph, Layer, Value
 from tvm_rnn.ops.scan import all_nodes
 from tvm_rnn.passes.quantise.formats import Span
 from tvm_rnn.passes.quantise.weights import Moments, Rounded, round_weights
@@ -21,6 +22,8 @@ from tvm_rnn.passes.quantise.weights import Moments, Rounded, round_weights
 _MAX_STUDIED_LENGTH = 1024
 #: What a matrix multiplies has few bits, and cannot spare more than this factor for long runs.
 _MAX_GROWTH = 4
+#: A gate that is on average this near to 0 or 1 keeps a state for a hundred steps.
+_SLOW_GATE = 0.01
 
 
 class Calibration:
@@ -28,10 +31,16 @@ class Calibration:
         self.spans: dict[Value, Span] = defaultdict(Span)
         #: The tensors in which an infinity or a NaN was seen.
         self.unbounded: set[Value] = set()
-        self._products = [node for node in all_nodes(graph) if isinstance(node.op, ops.Dense)]
-        vectors = (node.inputs[0] for node in self._products)
+        #: By the digest of each matrix, what it multiplies.
+        self._multiplied: dict[object, list[Value]] = defaultdict(list)
+        for node in all_nodes(graph):
+            if isinstance(node.op, ops.Dense):
+                self._multiplied[node.inputs[1].digest].append(node.inputs[0])
+        vectors = chain(*self._multiplied.values())
         self._studied = {x for x in vectors if study_inputs and x.shape[-1] <= _MAX_STUDIED_LENGTH}
         self._moments: dict[Value, Moments] = {}
+        #: For each sigmoid: how many rows it gave, and their sum.
+        self._gates: dict[Value, tuple[int, Array]] = {}
         self._rounded: dict[object, Rounded] = {}
 
     def observe(self, held_out: Array, value: Value, array: Array) -> None:
@@ -45,13 +54,17 @@ class Calibration:
             self.unbounded.add(value)
             span = Span.of(ranged)
         self.spans[value] |= span
+        if isinstance(value.op, ops.Sigmoid):
+            rows = array.reshape(-1, array.shape[-1] if value.shape else 1)
+            count, total = self._gates.get(value, (0, np.zeros(())))
+            self._gates[value] = count + len(rows), total + rows.sum(0)
         if value in self._studied:
             more = Moments.of(*(x.reshape(-1, value.shape[-1]) for x in (array, ranged)))
             self._moments[value] = self._moments[value] + more if value in self._moments else more
 
     def widen(self, other: Calibration) -> bool:
         """Take in the ranges of longer runs, unless they show that the model then diverges."""
-        vectors = (node.inputs[0] for node in self._products)
+        vectors = chain(*self._multiplied.values())
         limits = {x: max(_MAX_GROWTH * self.spans[x].peak, 1) for x in vectors}
         if other.unbounded - self.unbounded or any(other.spans[x].peak > limits[x] for x in limits):
             return False
@@ -59,26 +72,44 @@ class Calibration:
             self.spans[value] |= span
         return True
 
+    def slow_layers(self) -> set[Layer | None]:
+        """Those with a gate whose units mostly stay nearly open or nearly shut."""
+        return {
+            gate.node.layer
+            for gate, (count, total) in self._gates.items()
+            if np.median(np.minimum(total, count - total)) < _SLOW_GATE * count
+        }
+
     def ranges(self, x: Value) -> tuple[Array, Array] | None:
         """The centre and radius of each feature, if they are as unlike as raw measurements are."""
         is_known = x in self._moments and x not in self.unbounded
         return self._moments[x].ranges() if is_known else None
 
-    def rounded_for_ranges(self, weights: Value, x: Value, centre: Array, radius: Array) -> Rounded:
+    def is_shared(self, weights: Value) -> bool:
+        """Whether several nodes multiply by this matrix."""
+        return len(self._multiplied[weights.digest]) > 1
+
+    def rounded_for_ranges(
+        self, weights: Value, x: Value, centre: Array, radius: Array, scales: Array | None = None
+    ) -> Rounded:
         """The weights for `(x - centre) / radius`."""
-        if (key := (weights.digest, x)) not in self._rounded:
+        if (key := (weights.digest, x, _digest(scales))) not in self._rounded:
             moments = self._moments[x].normalised(centre, radius)
-            found = round_weights(weights.array * radius, moments)
+            found = round_weights(weights.array * radius, moments, scales)
             correction = found.correction + weights.array @ centre
             self._rounded[key] = replace(found, correction=correction)
         return self._rounded[key]
 
-    def rounded(self, weights: Value) -> Rounded:
+    def rounded(self, weights: Value, scales: Array | None = None) -> Rounded:
         """The same for every use of a matrix, so that they can still share it."""
-        if weights.digest not in self._rounded:
-            vectors = (n.inputs[0] for n in self._products if n.inputs[1].digest == weights.digest)
-            seen = [self._moments[x] for x in dict.fromkeys(vectors) if x in self._moments]
+        if (key := (weights.digest, _digest(scales))) not in self._rounded:
+            vectors = dict.fromkeys(self._multiplied[weights.digest])
+            seen = [self._moments[x] for x in vectors if x in self._moments]
             with np.errstate(all="ignore"):
-                found = round_weights(weights.array, reduce(add, seen) if seen else None)
-            self._rounded[weights.digest] = found
-        return self._rounded[weights.digest]
+                found = round_weights(weights.array, reduce(add, seen) if seen else None, scales)
+            self._rounded[key] = found
+        return self._rounded[key]
+
+
+def _digest(scales: Array | None) -> bytes | None:
+    return None if scales is None else scales.tobytes()

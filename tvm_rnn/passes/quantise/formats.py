@@ -65,7 +65,8 @@ class Format:
         if kind is not Kind.INT8:
             return Format.symmetric(kind.dtype, kind.bits, max(below, above))
         scale = float(np.float32((below + above) / 255))
-        return Format(kind.dtype, kind.bits, scale, round(below / scale) - 128)
+        # A range that is the same on both sides gets a zero point of 0, which costs no addition.
+        return Format(kind.dtype, kind.bits, scale, round(below / scale + 1e-4) - 128)
 
     @staticmethod
     def symmetric(dtype: DType, bits: int, peak: float) -> Format:

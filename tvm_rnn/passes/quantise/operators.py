@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 import numpy as np
@@ -14,9 +14,12 @@ from tvm_rnn.ir.dtypes import BOOL, INT8, INT16, INT32
 from tvm_rnn.ir.graph import Array, Node, Value, constant
 from tvm_rnn.ir.operator import IntegerForm
 from tvm_rnn.ops import Quant, indexing
-from tvm_rnn.passes.quantise.affine import Affine, Term, product
+from tvm_rnn.passes.quantise.affine import Affine, Term, gated, product
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import Format, Kind, Stored
+from tvm_rnn.passes.quantise.lookups import looked_up, suits_table
+from tvm_rnn.passes.quantise.matrices import Joiner, Product, sums
+from tvm_rnn.passes.quantise.options import FINE, QUICK
 from tvm_rnn.passes.quantise.tensors import Computed, Tensor
 from tvm_rnn.passes.quantise.weights import Rounded, round_weights
 
@@ -24,6 +27,8 @@ _MAX_TERMS = 6
 _MAX_SUM_LENGTH = 2**15
 #: For a product of two wide tensors, whose precision is that of both together.
 _FACTOR_BITS, _FACTOR_HEADROOM = 31, 8
+#: For the calibrated range of a matrix's sums that a gate multiplies, in the quick form.
+_GATED_SUM_BITS = 13
 #: For an int32 that is cast to float, which saturates beyond them.
 _MIN_CAST_BITS, _CAST_HEADROOM = 16, 64
 
@@ -36,6 +41,7 @@ class Call:
     tensors: Sequence[Tensor]
     precision: str
     calibration: Calibration
+    joiner: Joiner
 
     def value(self, index: int) -> Value:
         """An operand that is not float."""
@@ -57,7 +63,7 @@ class Call:
 
     def vectors(self, tensor: Tensor) -> Stored:
         """An operand that is multiplied by weights."""
-        return tensor.stored(Kind.INT8 if self.precision == "int8" else Kind.INT16)
+        return tensor.stored(Kind.INT8 if self.precision in (QUICK, FINE) else Kind.INT16)
 
     def digits(self, weights: Array, rounded: Rounded) -> list[Rounded]:
         """16-bit weights are two 8-bit matrices, the second for what the first leaves."""
@@ -85,23 +91,16 @@ def _dense(call: Call) -> Affine:
     ranges = calibration.ranges(old) if call.precision != "int16" else None
     if ranges and source.form().is_float and not source.form().is_limited:
         source = source.normalised(*ranges)
-        rounded = calibration.rounded_for_ranges(weights, old, *ranges)
+        rounded = partial(calibration.rounded_for_ranges, weights, old, *ranges)
     else:
-        rounded = calibration.rounded(weights)
+        rounded = partial(calibration.rounded, weights)
     x, total = call.vectors(source), call.form(2)
     ops.label(x.value, call.node.layer)  # it is no one gate's
-    for part in call.digits(weights.array, rounded):
-        row_sums = part.integers.sum(1, dtype=np.int64)
-        gains = x.format.scale * part.scales
-        total += Affine.constant(part.correction - x.format.zero_point * row_sums * gains)
-        magnitudes = np.abs(part.integers.astype(np.int64)) * -x.format.limits[0]
-        width = weights.shape[1]
-        chunk = width if magnitudes.sum(1).max() < 2**31 else 2**24 // -x.format.limits[0]
-        for columns in (slice(start, start + chunk) for start in range(0, width, chunk)):
-            vectors = ops.slice_axis(x.value, -1, columns)
-            sums = ops.integer_product(vectors, part.integers[:, columns])
-            peak = int(magnitudes[:, columns].sum(1).max())
-            total += Affine.term(sums, gains, -peak, peak)
+    may_join = call.precision == QUICK and not calibration.is_shared(weights)
+    if may_join and (joined := call.joiner.joined(call.node, Product(x, rounded, total))):
+        return joined
+    for part in call.digits(weights.array, rounded(None)):
+        total += sums(x.value, [(x, part)])
     return total
 
 
@@ -142,6 +141,10 @@ def _multiply(call: Call) -> Affine:
             return call.form(index) * gain
     narrow = [call.form(k, limited=True).narrow() for k in (0, 1)]
 
+    for gate, other in ((narrow[0], 1), (narrow[1], 0)):
+        if call.precision == QUICK and gate and not narrow[other]:
+            return gated(_to_be_gated(call.tensors[other]), gate)
+
     def wide(tensor: Tensor) -> Term:
         if any(narrow):
             return Affine.of(tensor.stored(tensor.natural)).terms[0]
@@ -151,12 +154,27 @@ def _multiply(call: Call) -> Affine:
     return product(*(narrow[k] or wide(call.tensors[k]) for k in (0, 1)))
 
 
+def _to_be_gated(tensor: Tensor) -> Term:
+    """A matrix's sums are no finer than 8-bit weights, so they need not be shifted up."""
+    form, wide = tensor.form(), Kind.WIDE
+    is_sums = all(isinstance(t.value.op, ops.Dense) and t.value.dtype == INT32 for t in form.terms)
+    if not (is_sums and form.terms and tensor.natural is wide):
+        return Affine.of(tensor.stored(tensor.natural)).terms[0]
+    gain = max(float(np.abs(term.factor).max()) for term in form.terms)
+    step = max(2.001 * gain, tensor.span.peak / 2**_GATED_SUM_BITS)
+    held = Format.symmetric(wide.dtype, wide.bits, step * 2 ** (wide.bits - 1))
+    peak = min(form.reach / held.scale + len(form.terms) + 1, -held.limits[0])
+    return Term(tensor.at(held), np.asarray(held.scale), -peak, peak)
+
+
 def _divide(call: Call) -> Affine:
     return call.form(0) * (1 / call.node.inputs[1].array.astype(np.float64))
 
 
 def _curve(call: Call) -> Affine:
     op, name = ops.Curve.of(call.node), call.node.op.name
+    if call.precision == QUICK and suits_table(name, call.tensors[0].span):
+        return looked_up(name, call.form(0, limited=True))
     x = call.form(0, limited=True).at(Format(INT32, curves.INPUT_BITS, curves.INPUT_SCALES[name]))
     return Affine.term(op(x), curves.RESULT_SCALE, *curves.RESULT_RANGES[name])
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from tvm_rnn.errors import TvmRnnError
 from tvm_rnn.passes.quantise.samples import Data
 
+#: The two forms of int8. The first joins a gate's matrices and looks its activation up directly.
+QUICK, FINE = "int8", "int8-fine"
 #: The precisions that a layer can have in each mode, the mode's own first.
 LADDERS = {
-    "int8": ("int8", "int16x8", "int16", "float32"),
+    "int8": (QUICK, FINE, "int16x8", "int16", "float32"),
     "int16x8": ("int16x8", "int16", "float32"),
     "hybrid": ("hybrid", "float32"),
     "float16": ("float16", "float32"),

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +20,7 @@ from tvm_rnn.passes.prune import prune
 from tvm_rnn.passes.quantise.accuracy import Comparison, Probed, compare, is_classifier, is_label
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import Format, Kind, Span
-from tvm_rnn.passes.quantise.options import LADDERS, Quantisation, allowed_noise
+from tvm_rnn.passes.quantise.options import FINE, LADDERS, QUICK, Quantisation, allowed_noise
 from tvm_rnn.passes.quantise.samples import Samples
 from tvm_rnn.passes.quantise.search import Meter, Precisions, cheapest
 from tvm_rnn.passes.quantise.simulate import Runs, joined_runs, quick_runs, simulate, typical_runs
@@ -30,10 +30,21 @@ from tvm_rnn.report import Accuracy, LayerAccuracy, OutputAccuracy, Streaming
 #: Of independent samples, accuracy is measured on no more than this. A stream is played whole.
 _MAX_MEASURED = 2000
 #: For each multiplication: about its cycles on a Cortex-M4, and for float a little for its flash.
-_COSTS = {"int8": 1.25, "hybrid": 1.4, "int16x8": 1.75, "int16": 3.5, "float32": 5.0}
-_COSTS["float16"] = 4.0
+_COSTS = {
+    QUICK: 1.25,
+    FINE: 1.4,
+    "hybrid": 1.4,
+    "int16x8": 1.75,
+    "int16": 3.5,
+    "float16": 4.0,
+    "float32": 5.0,
+}
 #: Whoever asks for integer ports may have no FPU.
 _SOFT_FLOAT_COST = 100.0
+#: In decibels: what the quick form of int8 may cost an output unasked, if it leaves so many.
+_QUICK_COSTS = ((1.5, -math.inf), (6.0, 30.0), (math.inf, 40.0))
+#: Powers of its weights' loss by which a state may get coarser. At a half the two errors are equal.
+_BALANCES = (1 / 4, 3 / 8)
 _SECONDS_BETWEEN_REPORTS = 2.0
 _DIVERGES = (
     "the state keeps growing from one sample to the next, so the scales are for one sample only: "
@@ -68,7 +79,12 @@ class Quantiser:
         self._model = self._probed.model
         self._calibration = Calibration(self._model.graph, not samples.is_random)
         self._feeds_back = True
+        self._balance, self._coarse_weights = 0.0, dict[Value, float]()
         self._calibrate(samples)
+        # Small errors build up in slow state, and over longer runs than the data may have.
+        for layer in self._calibration.slow_layers():
+            if layer and self._floors[layer] == QUICK and layer.name not in options.keep_precision:
+                self._floors[layer] = FINE
         self._samples = self._as_used(ordinary or samples)
         self._measured = typical_runs(self._model, self._samples, _MAX_MEASURED)
         self._with_outliers = self._as_used(samples) if ordinary else None
@@ -162,22 +178,26 @@ class Quantiser:
             return noise
         return noise.no_better_than(self._compare(model, self._with_outliers, _MAX_MEASURED))
 
-    def _excess(self, noise: Comparison) -> list[float]:
+    @staticmethod
+    def _excess(noise: Comparison, limits: Sequence[float]) -> list[float]:
         """For each output, its noise as a multiple of what is allowed."""
         return [
             0.0 if allowed == math.inf else noise.worst(o).share / allowed
-            for o, allowed in enumerate(self._allowed)
+            for o, allowed in enumerate(limits)
         ]
 
-    def _raised_precisions(self) -> Precisions:
+    def _raised_precisions(self, ladder: Sequence[str], limits: Sequence[float]) -> Precisions:
         costs = {**_COSTS, "float32": _SOFT_FLOAT_COST} if self._options.integer_ports else _COSTS
-        ladder, weighted = LADDERS[self._options.mode], _weighted(self._model.graph)
+        graph = self._model.graph
+        weighted, with_forms = _weighted(graph), _with_two_forms(graph)
         choices: dict[Layer, list[tuple[str, float]]] = {}
         for layer, floor in self._floors.items():
-            higher = ladder[ladder.index(floor) :] if layer in weighted else ("float32",)
+            every = LADDERS[self._options.mode]
+            serves = {FINE: layer in with_forms, "float32": True}
+            higher = [p for p in every[every.index(floor) :] if serves.get(p, layer in weighted)]
             rungs = (precision if precision in higher else floor for precision in ladder)
             choices[layer] = [(name, costs[name] * self._sizes[layer]) for name in rungs]
-        title, trials = f"Searching for precisions that reach {self._target}", itertools.count(1)
+        title, trials = f"Searching for precisions that reach {_target(limits)}", itertools.count(1)
 
         def meter(samples: Samples, runs: Runs) -> Meter:
             exact = list(self._play(self._probed.without_probes(self._model), samples, runs))
@@ -188,7 +208,7 @@ class Quantiser:
                 noise = compare(exact, self._play(model, samples, runs), self._labels)
                 if runs is self._measured:  # and not an estimate
                     noise = self._with_outliers_too(model, noise)
-                return max(self._excess(noise))
+                return max(self._excess(noise, limits))
 
             return worst_excess
 
@@ -198,14 +218,32 @@ class Quantiser:
         alike = replace(samples, held_out=np.zeros(samples.count, bool))
         return cheapest(choices, meter(samples, self._measured), meter(alike, quick), 1.0)
 
-    @property
-    def _target(self) -> str:
-        return f"{-10 * math.log10(min(self._allowed)):.4g} dB"
+    def _limits_of_quick_form(self, quick: Comparison) -> list[float] | None:
+        """Without `min_snr`, the noise that each output may have, if the quick form gives more."""
+        options, with_forms = self._options, _with_two_forms(self._model.graph)
+        finer = {x: FINE for x, p in self._floors.items() if p == QUICK and x in with_forms}
+        is_ample = all(quick.worst(o).snr_db >= _QUICK_COSTS[-1][1] for o in self._results)
+        if options.min_snr is not None or not finer or is_ample:
+            return None
+        fine = self._measure(self._translated(self._floors | finer)[0])
+        if max(self._excess(fine, self._allowed)) > 1:
+            return None  # the whole ladder is needed
+        limits = [*self._allowed]
+        for o in self._results:
+            least = min(max(fine.worst(o).snr_db - cost, left) for cost, left in _QUICK_COSTS)
+            limits[o] = min(limits[o], 10 ** (-least / 10))
+        return limits if max(self._excess(quick, limits)) > 1 else None
 
     def _translated(self, precisions: Precisions) -> tuple[Model, list[str]]:
         """The model, and the operators that stay float."""
-        translator = Translator(self._calibration, precisions)
+        translator = Translator(self._calibration, precisions, {})
         model = translator.model(self._model, self._ports)
+        # A state's formats are set before it is known what its matrices will be joined to.
+        self._coarse_weights = translator.coarse_weights()
+        if self._balance and self._coarse_weights:
+            coarser = {x: loss**self._balance for x, loss in self._coarse_weights.items()}
+            translator = Translator(self._calibration, precisions, coarser)
+            model = translator.model(self._model, self._ports)
         return model, list(dict.fromkeys(translator.float_operators))
 
     def _measure(self, model: Model) -> Comparison:
@@ -213,15 +251,38 @@ class Quantiser:
         model = prune(model)
         return self._with_outliers_too(model, self._compare(model, self._samples, _MAX_MEASURED))
 
+    def _balanced(self) -> tuple[Model, list[str], Comparison]:
+        """At the precisions that were asked for.
+
+        Coarser steps of a state give steps back to its joined weights. But other layers read the
+        state too, so only a measurement shows how far that helps.
+        """
+
+        def share(noise: Comparison) -> float:
+            return max(noise.overall[o].share for o in self._results)
+
+        model, float_operators = self._translated(self._floors)
+        noise = self._measure(model)
+        for balance in _BALANCES if self._coarse_weights and not self._options.for_sizes else ():
+            before, self._balance = self._balance, balance
+            other = self._translated(self._floors)[0]
+            if not share(other_noise := self._measure(other)) < share(noise):
+                self._balance = before
+                break
+            model, noise = other, other_noise
+        return model, float_operators, noise
+
     def result(self) -> Quantised:
-        precisions = self._floors
-        model, float_operators = self._translated(precisions)
-        if max(excess := self._excess(noise := self._measure(model))) > 1:
-            precisions = self._raised_precisions()
+        precisions, (model, float_operators, noise) = self._floors, self._balanced()
+        ladder, limits = LADDERS[self._options.mode], self._allowed
+        if stricter := self._limits_of_quick_form(noise):
+            ladder, limits = (QUICK, FINE), stricter
+        if max(self._excess(noise, limits)) > 1:
+            precisions = self._raised_precisions(ladder, limits)
             model, float_operators = self._translated(precisions)
-            model = replace(model, notes=[*model.notes, self._raising(precisions, noise)])
-            excess = self._excess(noise := self._measure(model))
-        if max(excess) > 1 + 1e-9:
+            model = replace(model, notes=[*model.notes, self._raising(precisions, noise, limits)])
+            noise = self._measure(model)
+        if max(excess := self._excess(noise, self._allowed)) > 1 + 1e-9:
             o = excess.index(max(excess))
             advice = ", use int16x8 or leave out --quantize-io" * self._options.integer_ports
             raise TvmRnnError(
@@ -232,12 +293,15 @@ class Quantiser:
         played = self._with_outliers or self._samples
         return Quantised(self._probed.without_probes(model), accuracy, played)
 
-    def _raising(self, precisions: Precisions, before: Comparison) -> str:
-        o = int(np.argmax(self._excess(before)))
+    def _raising(self, precisions: Precisions, before: Comparison, limits: list[float]) -> str:
+        o = int(np.argmax(self._excess(before, limits)))
+        goal = f"reach {_target(limits)} (--min-snr)"
+        if limits != self._allowed:
+            goal = "keep its accuracy, which --min-snr would trade for speed"
         raised = (f"{x.name} to {p}" for x, p in precisions.items() if p != self._floors[x])
         return (
             f"output {self._model.outputs[o].name!r} had {before.worst(o).snr_db:.1f} dB. Raised "
-            f"to reach {self._target} (--min-snr): {', '.join(raised)}"
+            f"to {goal}: {', '.join(raised)}"
         )
 
     def _accuracy(
@@ -301,6 +365,21 @@ def _sizes(graph: Graph) -> Counter[Layer]:
 
 def _weighted(graph: Graph) -> set[Layer | None]:
     return {node.layer for node in all_nodes(graph) if isinstance(node.op, ops.Dense | ops.Reduce)}
+
+
+def _with_two_forms(graph: Graph) -> set[Layer | None]:
+    """The layers in which the quick form of int8 may differ from the fine one."""
+    return {
+        node.layer
+        for node in all_nodes(graph)
+        if isinstance(node.op, ops.Curve)
+        or (isinstance(node.op, ops.Dense) and len(ops.dense_chain(node)) > 1)
+        or (isinstance(node.op, ops.Multiply) and not any(x.is_constant for x in node.inputs))
+    }
+
+
+def _target(limits: Sequence[float]) -> str:
+    return f"{-10 * math.log10(min(limits)):.4g} dB"
 
 
 def _result_format(kind: Kind, y: Value, seen: Span) -> Format:

@@ -80,9 +80,17 @@ class Tensor:
 
 
 class Computed(Tensor):
-    def __init__(self, span: Span, title: str, form: Affine, node: Node | None) -> None:
+    def __init__(
+        self,
+        span: Span,
+        title: str,
+        form: Affine,
+        node: Node | None,
+        formats: Mapping[Kind, Format] | None = None,
+    ) -> None:
+        """`formats` are those of the state that it updates, which serve its other users too."""
         super().__init__(span, title)
-        self._form = form
+        self._form, self._formats = form, formats
         self.layer, self.role = (node.layer, node.role) if node else (None, None)
         self.natural = Kind.WIDE if math.prod(form.shape) <= _MAX_WIDE else Kind.INT16
         for term in form.terms:
@@ -90,6 +98,9 @@ class Computed(Tensor):
 
     def form(self) -> Affine:
         return self._form
+
+    def _store(self, kind: Kind) -> Stored:
+        return self.stored_as(self._formats[kind]) if self._formats else super()._store(kind)
 
 
 class Constant(Tensor):

@@ -1,13 +1,13 @@
 """Rebuild a float model in integers, with a precision for each layer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from tvm_rnn import ops
-from tvm_rnn.ir.dtypes import FLOAT32
+from tvm_rnn.ir.dtypes import FLOAT32, INT8
 from tvm_rnn.ir.graph import Graph, Layer, Model, Node, Port, Value, constant
 from tvm_rnn.ir.operator import IntegerForm
 from tvm_rnn.ops import label
@@ -16,8 +16,10 @@ from tvm_rnn.ops.scan import ScanBuilder
 from tvm_rnn.passes.quantise.affine import Affine
 from tvm_rnn.passes.quantise.calibrate import Calibration
 from tvm_rnn.passes.quantise.formats import FLOAT, Format, Kind, Span, Stored
+from tvm_rnn.passes.quantise.matrices import Joiner
 from tvm_rnn.passes.quantise.operators import INTEGER_FORMS, Call, has_integer_form
 from tvm_rnn.passes.quantise.search import Precisions
+from tvm_rnn.passes.quantise.states import innermost, state_formats
 from tvm_rnn.passes.quantise.tensors import Carried, Computed, Constant, Joined, Moved, Tensor
 from tvm_rnn.passes.quantise.weights import Rounded, round_to_half
 
@@ -31,16 +33,26 @@ _HUGE = 1e8
 _MIN_SCORE = -1024
 #: How many times larger than any result a constant operand may be.
 _MAX_UNSEEN = 1e4
+#: Of a product's cost, where its 8-bit vectors are there before the loop, so steps can share loads.
+_SAVED_AHEAD = 0.2
+_NOTABLE_LOSS = 2
 
 
 class Translator:
     """Each translates once."""
 
-    def __init__(self, calibration: Calibration, precisions: Precisions) -> None:
+    def __init__(
+        self, calibration: Calibration, precisions: Precisions, coarser: Mapping[Value, float]
+    ) -> None:
+        """`coarser` has factors on the 8-bit steps of some states."""
+        self._coarser = coarser
+        self._states: set[Value] = set()
         self._calibration, self._precisions = calibration, precisions
         self._spans = calibration.spans.copy()
         self._new: dict[Value, Tensor] = {}
-        self._updates: set[Value] = set()
+        self._joiner = Joiner()
+        #: The values that update a state, with its formats.
+        self._updates: dict[Value, dict[Kind, Format]] = {}
         self._last_layer: Layer | None = None
         #: The operators that stay float though their layers do not, each described for the user.
         self.float_operators: list[str] = []
@@ -53,7 +65,7 @@ class Translator:
             inputs.append(Value(x.shape, held.dtype))
             self._new[x] = Tensor(self._spans[x], f"input {port.name!r}", Stored(inputs[-1], held))
         states = list(zip(graph.inputs[ports:], graph.outputs[results:], strict=True))
-        copies = [self._carry(current, update) for current, update in states]
+        copies = [self._carry(ops.State(current, current, update)) for current, update in states]
         self._nodes(graph)
 
         outputs, initial_state = list(map(self._result, graph.outputs, formats[1])), []
@@ -66,6 +78,11 @@ class Translator:
         output_ports = list(map(_described, model.outputs, formats[1]))
         model = replace(model, inputs=input_ports, outputs=output_ports)
         return replace(model, graph=Graph(inputs, outputs), initial_state=initial_state)
+
+    def coarse_weights(self) -> dict[Value, float]:
+        """The states whose weights have lost many steps by joining, and by what factor."""
+        losses = self._joiner.losses()
+        return {x: losses[x] for x in self._states if losses.get(x, 1) >= _NOTABLE_LOSS}
 
     def _tensor(self, old: Value) -> Tensor:
         if old.is_constant and old not in self._new:
@@ -88,13 +105,20 @@ class Translator:
         what = "state" if node.outputs[0] in self._updates else node.op.caption
         return f"{what} in {node.layer.name}" if node.layer else what
 
-    def _carry(self, current: Value, update: Value) -> dict[Kind, Stored]:
+    def _carry(self, state: ops.State) -> dict[Kind, Stored]:
         """Define a state, with one set of formats for all time."""
-        span = self._spans[update] = self._spans[current] | self._spans[update]
-        self._updates.add(update)
-        formats = {kind: Format.choose(kind, span) for kind in Kind}
-        if current.dtype != FLOAT32:
-            formats = {Kind.FLOAT: Format(current.dtype)}
+        # State that a loop carries on between runs has the same formats inside and outside it.
+        current, update, spans, inner = state.current, state.update, self._spans, innermost(state)
+        maker = inner.update
+        span = spans[update] = spans[maker] = spans[current] | spans[update] | spans[maker]
+        is_real = current.dtype == FLOAT32
+        formats = state_formats(span, inner) if is_real else {Kind.FLOAT: Format(current.dtype)}
+        if factor := self._coarser.get(inner.current):
+            formats[Kind.INT8] = replace(
+                formats[Kind.INT8], scale=formats[Kind.INT8].scale * factor
+            )
+        self._updates[maker] = formats
+        self._states.add(current)
         copies = {k: Stored(Value(current.shape, held.dtype), held) for k, held in formats.items()}
         self._new[current] = Carried(span, copies, Kind.WIDE)
         return copies
@@ -173,14 +197,15 @@ class Translator:
 
     def _integer(self, node: Node) -> None:
         tensors = list(map(self._tensor, node.inputs))
-        call = Call(node, tensors, self._precision(node), self._calibration)
+        call = Call(node, tensors, self._precision(node), self._calibration, self._joiner)
         result = INTEGER_FORMS[node.op.integer_form](call)
         if isinstance(result, Affine):
             form = replace(result, shape=node.output.shape)
             span, title = self._spans[node.output], self._title(node)
-            computed = Computed(span, title, form, node)
-            if node.output in self._updates and len(form.terms) > 1:  # its users share one sum
-                computed = Computed(span, title, computed.settled(), node)
+            formats = self._updates.get(node.output)
+            computed = Computed(span, title, form, node, formats)
+            if formats and len(form.terms) > 1:  # its users share one sum
+                computed = Computed(span, title, computed.settled(), node, formats)
             self._new[node.output] = computed
         else:
             self._define(node, [label(result, node.layer, node.role)])
@@ -212,9 +237,10 @@ class Translator:
     def _scan(self, node: Node) -> None:
         old, new = ScanBuilder.of(node), ScanBuilder(ops.Scan.of(node).steps)
         layer = next((n.layer for n in old.step.nodes if n.layer), None)
-        copies = [self._carry(state.current, state.update) for state in old.states]
+        copies = list(map(self._carry, old.states))
         for inner, outer in old.captured.items():
             self._new[inner] = self._captured(new, outer, layer)
+        self._note_savings(old)
         self._nodes(old.step)
 
         for state, kept in zip(old.states, copies, strict=True):
@@ -234,6 +260,13 @@ class Translator:
             outside = {kind: replace(copy, value=next(results)) for kind, copy in kept.items()}
             natural = Kind.WIDE if index < len(old.states) else Kind.INT16
             self._new[y] = Carried(self._spans[y], outside, natural)
+
+    def _note_savings(self, scan: ScanBuilder) -> None:
+        savings, step = self._joiner.savings, scan.step
+        savings.update({s.current: 1 / scan.steps for s in scan.states if s.initial.is_zero})
+        for inner in scan.captured:
+            if (native := self._new[inner].native) and native.value.dtype == INT8:
+                savings.update(dict.fromkeys(ops.views_of(step, inner), _SAVED_AHEAD))
 
     def _captured(self, scan: ScanBuilder, outer: Value, layer: Layer | None) -> Tensor:
         @cache

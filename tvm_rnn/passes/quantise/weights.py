@@ -73,9 +73,14 @@ class Rounded:
         return np.asarray(self.integers * self.scales[:, None])
 
 
-def round_weights(weights: Array, inputs: Moments | None = None) -> Rounded:
-    """With `inputs`, minimise the error of the products instead of that of the weights."""
-    scales = np.abs(weights).max(1).astype(np.float64) / 127
+def round_weights(
+    weights: Array, inputs: Moments | None = None, scales: Array | None = None
+) -> Rounded:
+    """With `inputs`, minimise the error of the products instead of that of the weights.
+
+    The `scales` are by default the finest that hold each row. A weight of zero stays zero.
+    """
+    scales = np.abs(weights).max(1).astype(np.float64) / 127 if scales is None else scales
     steps = weights / np.where(scales > 0, scales, 1)[:, None]
     if inputs is None or not np.isfinite(inputs.products).all():
         return Rounded(np.rint(steps).astype(np.int8), scales, np.zeros(len(weights)))
@@ -103,8 +108,9 @@ def _round_in_turn(steps: Array, covariance: Array) -> Array:
     order = np.argsort(-np.diag(covariance), kind="stable")
     spread = np.linalg.cholesky(np.linalg.inv(covariance[np.ix_(order, order)])).T
     columns = np.ascontiguousarray(steps[:, order].T)
+    is_kept = columns != 0
     for k, column in enumerate(columns):
-        rounded = np.clip(np.rint(column), -127, 127)
+        rounded = np.clip(np.rint(column), -127, 127) * is_kept[k]
         columns[k + 1 :] -= np.outer(spread[k, k + 1 :] / spread[k, k], column - rounded)
         columns[k] = rounded
     return np.ascontiguousarray(columns[np.argsort(order)].T, np.int8)
