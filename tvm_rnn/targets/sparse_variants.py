@@ -22,7 +22,7 @@ class Block(NamedTuple):
         return f"{self.rows}x{self.width}"
 
 
-class Effort(NamedTuple):
+class Costs(NamedTuple):
     """What each of these takes, where a weight takes 1 in the dense kernel of the same core."""
 
     weight: float
@@ -37,7 +37,7 @@ class Effort(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SparseVariant(Variant):
     blocks: tuple[Block, ...]
-    effort: Effort
+    costs: Costs
     #: The fewest columns that a trip takes, given the rows.
     least_columns: Callable[[int], int]
     #: A block of this width starts at a multiple of so many columns.
@@ -51,12 +51,12 @@ class SparseVariant(Variant):
     def trip_blocks(self, block: Block) -> int:
         return self.trip_columns(block) // block.width
 
-    def trip_effort(self, block: Block) -> float:
-        weights, effort = block.rows * self.trip_columns(block), self.effort
-        return weights * effort.weight + self.trip_blocks(block) * effort.block + effort.trip
+    def trip_cost(self, block: Block) -> float:
+        weights, costs = block.rows * self.trip_columns(block), self.costs
+        return weights * costs.weight + self.trip_blocks(block) * costs.block + costs.trip
 
-    def pass_effort(self, block: Block) -> float:
-        return self.effort.each_pass + block.rows * self.effort.row
+    def pass_cost(self, block: Block) -> float:
+        return self.costs.each_pass + block.rows * self.costs.row
 
 
 def _blocks(shapes: str) -> tuple[Block, ...]:
@@ -73,7 +73,7 @@ SPARSE_VARIANTS = [
         "portable/sparse.c.j2",
         {},
         blocks=_blocks("4x4 4x2 4x1 2x2 1x8 1x4 1x1"),
-        effort=Effort(weight=1.05, block=1.2, trip=1, each_pass=4, row=0.8),
+        costs=Costs(weight=1.05, block=1.2, trip=1, each_pass=4, row=0.8),
         least_columns=lambda rows: 2 if rows == 1 else 1,
     ),
     SparseVariant(
@@ -83,7 +83,7 @@ SPARSE_VARIANTS = [
         "dsp/sparse_float32.c.j2",
         {},
         blocks=_blocks("16x2 16x1 8x4 8x2 8x1 4x8 4x4 4x2 4x1 2x8 2x2 1x8 1x4 1x1"),
-        effort=Effort(weight=1.03, block=1.6, trip=1.6, each_pass=4.5, row=0.6),
+        costs=Costs(weight=1.03, block=1.6, trip=1.6, each_pass=4.5, row=0.6),
         least_columns=lambda rows: min(max(8 // rows, 1), 4),
     ),
     SparseVariant(
@@ -95,7 +95,7 @@ SPARSE_VARIANTS = [
         Packing(chunk=2, row_multiple=2, column_multiple=2, paired=True),
         staged=True,
         blocks=_blocks("4x16 4x8 4x4 4x2 4x1 2x8 2x2"),
-        effort=Effort(weight=1.03, block=2.5, trip=3.3, each_pass=18, row=2.5),
+        costs=Costs(weight=1.03, block=2.5, trip=3.3, each_pass=18, row=2.5),
         least_columns=lambda _rows: 4,
         alignment=lambda width: min(width, 2),
     ),
@@ -108,7 +108,7 @@ SPARSE_VARIANTS = [
         Packing(chunk=4, column_multiple=4, column_order=(0, 2, 1, 3)),
         staged=True,
         blocks=_blocks("4x16 4x4 4x2 4x1 2x2 1x16 1x4 1x1"),
-        effort=Effort(weight=1.3, block=2.5, trip=4, each_pass=18, row=1.7),
+        costs=Costs(weight=1.3, block=2.5, trip=4, each_pass=18, row=1.7),
         least_columns=lambda _rows: 4,
         alignment=lambda width: min(width, 2),
     ),
@@ -120,7 +120,7 @@ SPARSE_VARIANTS = [
         {},
         Packing(row_multiple=4),
         blocks=_blocks("16x4 16x2 16x1 8x4 8x2 8x1 4x4 4x2 4x1"),
-        effort=Effort(weight=1, block=5, trip=5, each_pass=30, row=2),
+        costs=Costs(weight=1, block=5, trip=5, each_pass=30, row=2),
         least_columns=lambda rows: 4 if rows == 4 else 2,
     ),
     SparseVariant(
@@ -130,7 +130,7 @@ SPARSE_VARIANTS = [
         "helium/sparse_float32_rows.c.j2",
         {},
         blocks=_blocks("1x16 1x8 1x4"),
-        effort=Effort(weight=1.9, block=5, trip=2, each_pass=45, row=0),
+        costs=Costs(weight=1.9, block=5, trip=2, each_pass=45, row=0),
         least_columns=lambda _rows: 8,
     ),
     SparseVariant(
@@ -141,7 +141,7 @@ SPARSE_VARIANTS = [
         {},
         Packing(chunk=16, column_multiple=4),
         blocks=_blocks("8x16 8x4 8x2 6x16 4x16 4x4 4x2 2x16 1x16"),
-        effort=Effort(weight=1, block=7, trip=25, each_pass=110, row=7, call=600),
+        costs=Costs(weight=1, block=7, trip=25, each_pass=110, row=7, call=600),
         least_columns=lambda _rows: 16,
         alignment=lambda width: 1 if width == 16 else width,
         copies_input=True,
@@ -154,7 +154,7 @@ SPARSE_VARIANTS = [
         {},
         Packing(chunk=8, column_multiple=2),
         blocks=_blocks("8x8 8x2 8x1 6x8 4x8 4x2 4x1 2x8 1x8"),
-        effort=Effort(weight=1, block=3.7, trip=14, each_pass=60, row=4, call=400),
+        costs=Costs(weight=1, block=3.7, trip=14, each_pass=60, row=4, call=400),
         least_columns=lambda _rows: 8,
         alignment=lambda width: 1 if width == 8 else width,
         copies_input=True,

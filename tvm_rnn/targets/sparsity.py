@@ -24,7 +24,7 @@ from tvm_rnn.targets.weights import round_up
 _MAX_SIDE, _INDEX_OVERREAD = 2**16 - 1, 8
 #: With fewer zeros, or a smaller share of them, no kernel gains, so none is tried.
 _MIN_ZEROS, _MIN_ZERO_SHARE = 256, 0.3
-_MOST_ROWS = max(block.rows for variant in SPARSE_VARIANTS for block in variant.blocks)
+_MAX_BLOCK_ROWS = max(block.rows for variant in SPARSE_VARIANTS for block in variant.blocks)
 
 
 def sparse_variant(name: object) -> SparseVariant | None:
@@ -49,11 +49,11 @@ class Sparsity:
         return variant
 
     @property
-    def effort(self) -> float:
+    def cost(self) -> float:
         """The weights that the dense kernel gets through in the same time."""
         variant, block = self.variant, self.block
-        passes = variant.effort.call + self.passes * variant.pass_effort(block)
-        return passes + self.trips * variant.trip_effort(block)
+        passes = variant.costs.call + self.passes * variant.pass_cost(block)
+        return passes + self.trips * variant.trip_cost(block)
 
     @property
     def stored_weights(self) -> int:
@@ -105,7 +105,7 @@ def _ways(pattern: _Pattern, kernels: Sequence[str]) -> Sequence[Sparsity]:
         if block.width <= pattern.columns
         for passes in [_passes(pattern, variant.name, block)]
     )
-    return sorted(found, key=lambda each: each.effort)
+    return sorted(found, key=lambda each: each.cost)
 
 
 class _Pass(NamedTuple):
@@ -119,11 +119,11 @@ def _passes(pattern: _Pattern, kernel: str, block: Block) -> list[_Pass]:
     variant, rows = Sparsity(kernel, block, 0, 0).variant, pattern.rows
     counts = _block_counts(pattern, block.width, variant.alignment(block.width))
     trips = -(-counts[:, : block.rows] // variant.trip_blocks(block))
-    efforts = (trips * variant.trip_effort(block) + variant.pass_effort(block)).tolist()
+    costs = (trips * variant.trip_cost(block) + variant.pass_cost(block)).tolist()
     # From each row to the end, and the rows of the first pass on that way.
     least, heights = [0.0] * (rows + 1), [0] * rows
     for row in reversed(range(rows)):
-        totals = list(map(add, efforts[row], least[row + 1 : row + 1 + block.rows]))
+        totals = list(map(add, costs[row], least[row + 1 : row + 1 + block.rows]))
         least[row] = min(totals)
         heights[row] = len(totals) - totals[::-1].index(least[row])
     passes, row = [], 0
@@ -136,10 +136,10 @@ def _passes(pattern: _Pattern, kernel: str, block: Block) -> list[_Pass]:
 @lru_cache(8)
 def _block_counts(pattern: _Pattern, width: int, alignment: int) -> Array:
     """By first row and by height less one: how many `_starts` those rows have together."""
-    rows, heights = np.arange(pattern.rows), np.arange(_MOST_ROWS)
-    counts, covered = np.zeros((2, pattern.rows, _MOST_ROWS), np.int32)
+    rows, heights = np.arange(pattern.rows), np.arange(_MAX_BLOCK_ROWS)
+    counts, covered = np.zeros((2, pattern.rows, _MAX_BLOCK_ROWS), np.int32)
     for column, kept in enumerate(pattern.kept.T):
-        below = np.minimum.accumulate(np.where(kept, rows, _MAX_SIDE + _MOST_ROWS)[::-1])[::-1]
+        below = np.minimum.accumulate(np.where(kept, rows, _MAX_SIDE + _MAX_BLOCK_ROWS)[::-1])[::-1]
         begins = ((below - rows)[:, None] <= heights) & (covered <= column)
         counts += begins
         covered[begins] = column - column % alignment + width

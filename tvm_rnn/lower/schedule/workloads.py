@@ -121,7 +121,7 @@ class MatvecWorkload:
         dense = self._usual_variant(cpu)
         share = _WITH_SHARED_LOADS if dense.vectors > 1 else _SKIPPING_PAYS
         share = _WITH_HALF_SUMS if dense.half_sums else share
-        return self.sparsity.effort < share * self.rows * self.columns
+        return self.sparsity.cost < share * self.rows * self.columns
 
     def _variants(self, cpu: Target) -> list[Variant]:
         shares = (
