@@ -63,9 +63,9 @@ def prepare_case(model: Path, directory: Path) -> Case:
     return Case(model.stem, model, directory, portable, report.macs, inputs, expected, tolerances)
 
 
-def draw_inputs(archive: Archive) -> dict[str, Array]:
+def draw_inputs(archive: Archive, count: int = INVOCATIONS) -> dict[str, Array]:
     generator = np.random.default_rng(0)
-    return {tensor.name: _draw(tensor, generator) for tensor in archive.inputs}
+    return {tensor.name: _draw(tensor, count, generator) for tensor in archive.inputs}
 
 
 def same_function(case: Case, model: Path, archive: Path) -> Case:
@@ -90,9 +90,9 @@ def _is_float(archive: Archive) -> bool:
     return all(tensor.dtype.kind == "f" for tensor in archive.inputs)
 
 
-def _draw(tensor: TensorInfo, generator: np.random.Generator) -> Array:
+def _draw(tensor: TensorInfo, count: int, generator: np.random.Generator) -> Array:
     """Standard normal values, like the normalised features that such models take."""
-    values = generator.standard_normal((INVOCATIONS, *tensor.shape))
+    values = generator.standard_normal((count, *tensor.shape))
     if tensor.scale is not None:
         limits = np.iinfo(tensor.dtype)
         stored = np.round(values / tensor.scale) + (tensor.zero_point or 0)

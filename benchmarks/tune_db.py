@@ -38,6 +38,7 @@ _STREAMED = ("kws_gru_f32", "kws_lstm_f32", "kws_lstm_int8")
 #: Inputs and units. The suite has layers of 64.
 _COMMON_SIZES = ((16, 32), (40, 128))
 _STEPS, _CLASSES = 32, 10
+_CALIBRATION_SAMPLES = 32
 _KEPT = 3
 #: Whoever has not tuned should not find the weights doubled for a few per cent of speed.
 _MAX_FLASH_RATIO, _CODE_BYTES = 1.25, 2048
@@ -91,7 +92,7 @@ def _builds(scratch: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
         yield f"{name}, streaming", MODELS[name], {"streaming": True}
     for name, precisions in _QUANTISED.items():
         compile_model(MODELS[name], scratch / "float.tar")
-        calibration = draw_inputs(read_archive(scratch / "float.tar"))
+        calibration = draw_inputs(read_archive(scratch / "float.tar"), _CALIBRATION_SAMPLES)
         for precision in precisions:
             options = {"quantize": precision, "calibration": calibration}
             yield f"{name}, {precision}", MODELS[name], options
