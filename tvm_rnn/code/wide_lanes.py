@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from tvm_rnn.code.expressions import Affine, Cast, Element, Expr, Kind, Libm, Member
 from tvm_rnn.code.lanes import STEP, UNIT, Config, Lanes
+from tvm_rnn.code.statements import Let
 from tvm_rnn.ir.dtypes import DType
 
 
@@ -40,6 +41,9 @@ class WideLanes(Lanes):
             return Element(self.table(name, rows), Affine(0, [(UNIT, 1)]), kind=kind)
         self.stepwise[name] = rows[:, 0]
         return Member(STEP, name, kind=kind)
+
+    def step_constants(self) -> list[Let]:
+        return []
 
 
 def converted(x: Expr, dtype: DType) -> Expr:
