@@ -110,14 +110,16 @@ class PassWriter:
         """Over the units, with as many copies of the body as were asked for and the cache holds."""
         lanes, cpu, copies = self._lanes, self._cpu, int(self._task.config["unroll"])
         loop = st.Loop("i", Expr.number(lanes.width), body, lanes.step, is_strided=lanes.count == 1)
+        most = copies + 1
         if copies > 1 and cpu.loop_bytes:
-            copies = min(
-                copies, int(_CACHE_SHARE * cpu.loop_bytes / Estimator([], cpu).loop_bytes(loop))
-            )
+            most = int(_CACHE_SHARE * cpu.loop_bytes / Estimator([], cpu).loop_bytes(loop))
+            copies = min(copies, most)
         if copies <= 1:
             return loop
         trips, rest = divmod(lanes.width, lanes.count)
-        whole = next((n for n in (copies, copies + 1, copies - 1) if trips % n == 0), 1)
+        whole = next(
+            (n for n in (copies, copies + 1, copies - 1) if n <= most and trips % n == 0), 1
+        )
         if rest or whole == 1:
             return replace(loop, unroll=copies)
 
@@ -125,7 +127,8 @@ class PassWriter:
         first, copy, count = Variable("first"), Variable("copy"), Expr.number(whole)
         unit = st.Let("const int32_t", "i", first + copy * lanes.step)
         arrays, halves = self._stores_last(body, copy, whole) if lanes.count > 1 else ([], [body])
-        inner = (st.Loop("copy", count, [unit, *half], unroll=whole) for half in halves)
+        halves = [[unit, *half] if "i" in st.names_in(half) else half for half in halves]
+        inner = (st.Loop("copy", count, half, unroll=whole) for half in halves)
         return replace(
             loop, counter="first", body=[*arrays, *inner], step=count * lanes.step, unroll=1
         )
