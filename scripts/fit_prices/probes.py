@@ -184,6 +184,7 @@ def _softmaxes() -> Iterator[Probe]:
 
 def _kernels(cpu: Target) -> Iterator[Probe]:
     """Each knob of each variant, and the fewest rows that the last pass of a matrix may have."""
+    unlimited = replace(cpu, loop_bytes=None)  # other cores share these figures, with longer loops
     for number, variant in enumerate(v for v in VARIANTS if v.isa in (cpu.isa, "portable")):
         knobs = {**variant.knobs, "rows": {*variant.knobs["rows"], variant.packing.row_multiple}}
         settings = product(*([(knob, x) for x in sorted(each)] for knob, each in knobs.items()))
@@ -193,7 +194,7 @@ def _kernels(cpu: Target) -> Iterator[Probe]:
             kernel = Kernel(variant, variant.name, input_type, columns, chosen, result_stride=128)
             init = [_REALS] * input_type.is_float
             calls = [[_REALS, _REALS, _RESULTS, Expr.number(passes), *init] for passes in _PASSES]
-            yield kernel_function(f"kernel{number}_{serial}", kernel, cpu), calls
+            yield kernel_function(f"kernel{number}_{serial}", kernel, unlimited), calls
 
 
 def _sparse_kernels(cpu: Target) -> Iterator[Probe]:

@@ -68,7 +68,7 @@ def test_figures_are_marked_as_emulated_and_names_stay_text(archive, capsys):
     assert "\x1b" not in text
 
 
-def test_a_real_board_shows_time_beside_cycles_and_an_emulator_does_not():
+def test_a_real_board_shows_time_beside_cycles_and_an_emulator_only_with_wait_states():
     layer = LayerCost(name="gru", kind="gru", macs=1000, kernels=(), cost=42_000, calls=1)
     figures = {"costs": (168_000,), "layers": (layer,), "clock_hz": 84_000_000}
     real = RunResult(outputs={}, unit="cycles", emulated=False, **figures)
@@ -77,7 +77,9 @@ def test_a_real_board_shows_time_beside_cycles_and_an_emulator_does_not():
     assert format_profile(real).split()[-6:-3] == ["total", "42,000", "0.5000"]
     emulated = replace(real, emulated=True)
     assert emulated.seconds is None
-    assert "ms" not in format_time(emulated) + format_profile(emulated)
+    assert "emulated" in format_time(emulated)
+    bare = replace(emulated, clock_hz=None)
+    assert "ms" not in format_time(bare) + format_profile(bare)
 
 
 def test_only_steps_that_last_are_named(monkeypatch, capsys):

@@ -11,6 +11,7 @@ from tests.passes.test_cells import GATES, HIDDEN, ORDERS, empty_the_table, writ
 from tests.passes.test_layers import AWKWARD, named_net
 from tests.support.harness import assert_same, call, compile_to, run_c
 from tests.support.streams import frames
+from tests.targets.test_kernels import choosing
 
 STATES = {"lstm": {"cell_state", "hidden_state"}, "gru": {"hidden_state"}, "rnn": {"hidden_state"}}
 
@@ -40,7 +41,8 @@ def test_quantising_keeps_the_names(tmp_path, mode):
     assert names >= {*GATES["lstm"], *(f"lstm0_{matrix}weights" for matrix in matrices)}
 
 
-def test_a_gate_with_a_loop_of_its_own_is_stored_under_its_name(tmp_path):
+def test_a_gate_with_a_loop_of_its_own_is_stored_under_its_name(tmp_path, monkeypatch):
+    choosing(monkeypatch, lambda space: space[-1])
     model = recurrent_model("lstm", "fused", "int8", hidden=64)
     names = declared(compile_to(tmp_path, model, cpu="cortex-m55"))
     assert names >= {f"lstm0_{gate}" for gate in GATES["lstm"]}

@@ -28,7 +28,7 @@ def test_each_instruction_set(tmp_path, cell, form, dtype, cpu):
     assert compiled.cells == [(cell, 19, 1 if form == "cell" else 5)]
     assert compiled.kinds == [cell, "dense", "softmax"]
     # The shipped records widen the weights of a narrow matrix.
-    assert compiled.kernels - {"dsp.halfwords"} == {KERNELS[cpu][dtype]}
+    assert compiled.kernels - {"dsp.halfwords", "dsp.int8_two_steps"} == {KERNELS[cpu][dtype]}
 
 
 @pytest.mark.parametrize("seed", range(45))

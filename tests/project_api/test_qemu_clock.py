@@ -48,7 +48,7 @@ def test_the_core_waits_for_the_flash(tmp_path, board, waits, row):
     assert found[:-1] == pytest.approx(list(bodies.values())[:-1], abs=0.2)
     assert found[-1] == pytest.approx(list(bodies.values())[-1], rel=0.01)
     assert (result.unit, result.emulated) == ("cycles", True)
-    assert "emulated" in (text := format_profile(result, board)) and " ms " in text
+    assert "emulated" in (text := format_profile(result)) and " ms " in text
 
 
 @needs_arm

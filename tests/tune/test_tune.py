@@ -95,7 +95,8 @@ def test_trials_on_an_emulated_board_find_its_caches_as_a_step_does(model, log, 
 
     tvm_rnn.compile_model(model, tmp_path / "m.tar", board="nucleo_l476rg", tuning_records=log)
     whole = tvm_rnn.run_archive(tmp_path / "m.tar", time=True, **where).cost
-    assert sum(task.after for task in result.tasks) == pytest.approx(whole, rel=0.1)
+    # Warm caches would give less. Some of so small a model does stay in them between steps.
+    assert 0.95 * whole < sum(task.after for task in result.tasks) < 1.2 * whole
 
 
 def test_knobs_that_nothing_has(model, log):
@@ -273,7 +274,7 @@ class FakeRunner:
     """Builds any image of up to `room` trials, and is lost after `life` outcomes."""
 
     def __init__(self, room=99, life=math.inf, parallel=1, flash=None):
-        self.board = SimpleNamespace(target_cpu=M4.name, flash=flash, ram=None)
+        self.board = SimpleNamespace(target_cpu=M4.name, flash=flash, ram=None, slow_flash=None)
         self.room, self.life, self.parallel, self.images = room, life, parallel, []
 
     def run(self, request, timing):

@@ -41,7 +41,9 @@ class CostModel:
         for kind in {task.workload.name for task in tasks}:
             if samples := [sample for name, group in known if name == kind for sample in group]:
                 rows, labels, weights = zip(*samples, strict=True)
-                names = sorted(set().union(*rows))
+                # A tree that draws only features that never vary learns nothing.
+                found = sorted(set().union(*rows))
+                names = [x for x in found if len({row.get(x, 0) for row in rows}) > 1] or found
                 data = xgboost.DMatrix(_matrix(rows, names), labels, weight=weights, nthread=1)
                 parameters = {**_PARAMETERS, "min_child_weight": 0, "seed": self._seed % 2**31}
                 self._trees[kind] = xgboost.train(parameters, data, _TREES), names

@@ -113,7 +113,9 @@ class Measurer:
         )
 
 
-def _difference(results: Sequence[Array], expected: Sequence[Array], tolerance: float) -> str:
+def _difference(
+    results: Sequence[Array], expected: Sequence[Array], tolerance: float = _FLOAT_TOLERANCE
+) -> str:
     """Empty if integers are equal and floats close."""
     for got, wanted in zip(results, expected, strict=True):
         right = got == wanted

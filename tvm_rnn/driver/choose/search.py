@@ -14,6 +14,7 @@ from tvm_rnn.driver.choose.records import ConfigKey, config_key
 from tvm_rnn.lower.schedule.program import Choice, Program
 from tvm_rnn.lower.schedule.workloads import MatvecWorkload, Workload
 from tvm_rnn.report import Footprint
+from tvm_rnn.targets.variants import STEP_TABLE_KNOBS
 
 Selection = Mapping[Workload, ConfigKey]
 
@@ -48,7 +49,11 @@ class Search:
     def run(self) -> tuple[Selection, Footprint]:
         """The best selection found. If none fits, it is the one that comes nearest."""
         everything = list(self._best)
-        # First all workloads move together: a shared table goes only with its last user.
+        limit = self._budget.flash
+        if limit and self._footprint(self._best).flash_bound > limit.size + _MAX_SAVING:
+            # These cost much time, so they would come last, when no candidates are left.
+            self._descend(lambda: self._turns(everything, STEP_TABLE_KNOBS))
+        # All workloads move together first: a shared table goes only with its last user.
         self._descend(lambda: self._turns(everything))
         if not self._is_hopeless():
             self._descend(lambda: chain(*(self._turns([w]) for w in everything)))
@@ -70,10 +75,12 @@ class Search:
             else:
                 return
 
-    def _turns(self, workloads: Sequence[Workload]) -> Iterator[Selection]:
+    def _turns(
+        self, workloads: Sequence[Workload], knobs: Sequence[str] = ()
+    ) -> Iterator[Selection]:
         """Each way to give one knob one value in these workloads, changing little else."""
         settings = (item for w in workloads for key in self._times[w] for item in sorted(key))
-        for setting in dict.fromkeys(settings):
+        for setting in dict.fromkeys(item for item in settings if not knobs or item[0] in knobs):
             move = {}
             for workload in workloads:
                 now, times = self._best[workload], self._times[workload]
