@@ -17,6 +17,9 @@ from tvm_rnn.ops import Quant
 #: template's operands that are then left to match, each with the graph's.
 Reading = tuple[Node, list[tuple[Value, Value]]]
 
+#: Trying both orders of every product and sum could take for ever on what is no step at all.
+_TRIES_PER_NODE = 128
+
 
 @dataclass
 class Step:
@@ -55,10 +58,12 @@ class Matcher:
     def __init__(self, template: Sequence[Node]) -> None:
         self.template = template
         self._members = set(template)
+        self._tries_left = 0
 
     def match(self, roots: Mapping[Value, Value]) -> Step | None:
         """The step in which these values of the template are these values of the graph."""
         step: Step | None = Step()
+        self._tries_left = _TRIES_PER_NODE * len(self.template)
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + 2 * len(self.template))  # two calls for each node on a path
         try:
@@ -79,7 +84,8 @@ class Matcher:
             step.values[expected] = found
             return step
         for instance, pairs in self._readings(expected.node, found):
-            attempt: Step | None = step.copy()
+            self._tries_left -= 1
+            attempt: Step | None = step.copy() if self._tries_left > 0 else None
             for pair in pairs:
                 attempt = attempt and self._match(*pair, attempt)
             if attempt:
