@@ -29,14 +29,15 @@ def with_a_head(groups: int, size: int, _room: int) -> Unrolled:
 
 
 def after_a_head(groups: int, most: int, room: int) -> Unrolled:
-    """The fastest cut with a loop of at most `most` groups, and little more code than that."""
+    """The fastest cut whose code has little more than `most` groups, and at most `room`."""
+    room = min(most + most // 4 + 1, room)
     if groups <= min(most + most // 4, room):
         return Unrolled(groups, 0, 0)
-    cuts = (((groups - 1) // size, size) for size in range(most, 0, -1))
+    cuts = (((groups - 1) // size, size) for size in range(room - 1, 0, -1))
     return next(
         Unrolled(groups - trips * size, trips, size)
         for trips, size in cuts
-        if groups - (trips - 1) * size <= min(most + most // 4 + 1, room)
+        if groups - (trips - 1) * size <= room
     )
 
 

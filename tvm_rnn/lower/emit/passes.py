@@ -113,7 +113,7 @@ class PassWriter:
         most = copies + 1
         if copies > 1 and cpu.loop_bytes:
             most = int(_CACHE_SHARE * cpu.loop_bytes / Estimator([], cpu).loop_bytes(loop))
-            copies = min(copies, most)
+            copies = copies if copies <= most else 1  # a few copies only spill more
         if copies <= 1:
             return loop
         trips, rest = divmod(lanes.width, lanes.count)
