@@ -2,7 +2,7 @@
 
 from dataclasses import field
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -65,44 +65,48 @@ class Rescale(OnInt32):
         return requantise.rescale_either_way(site.lanes, site.name, x, factor, self.round_once)
 
 
-class MultiplyHigh(OnInt32):
+class ScaledProduct(OnInt32):
+    """(a, b, c): the upper bits of `a * b`, plus c."""
+
+    arity = 3
+    #: Its primitive without c. The one that takes c ends in `_add`.
+    routine: ClassVar[str]
+
+    def scaled(self, product: Any) -> Any:
+        raise NotImplementedError
+
+    def compute(self, a: Array, b: Array, c: Array) -> Array:
+        return np.asarray(self.scaled(a.astype(np.int64) * b) + c)
+
+    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
+        (a, b, c), (lowest, highest) = operands, INT32.limits
+        ends = [self.scaled(int(p) * int(q)) for p in (a.low, a.high) for q in (b.low, b.high)]
+        y = (
+            lanes.call(self.routine, a, b)
+            if c.is_number(0)
+            else lanes.call(f"{self.routine}_add", a, b, c)
+        )
+        return y.within(max(min(ends) + c.low, lowest), min(max(ends) + c.high, highest))
+
+
+class MultiplyHigh(ScaledProduct):
     """(a, b, c): `a * b / 2**32 + c`, with ties rounded up. The sum must not overflow."""
 
     name = "multiply_high"
-    arity = 3
+    routine = "high_round"
 
-    def compute(self, a: Array, b: Array, c: Array) -> Array:
-        return np.asarray(((a.astype(np.int64) * b + 2**31) >> 32) + c)
-
-    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
-        (a, b, c), (lowest, highest) = operands, INT32.limits
-        ends = [(int(p) * int(q) + 2**31) >> 32 for p in (a.low, a.high) for q in (b.low, b.high)]
-        y = (
-            lanes.call("high_round", a, b)
-            if c.is_number(0)
-            else lanes.call("high_round_add", a, b, c)
-        )
-        return y.within(max(min(ends) + c.low, lowest), min(max(ends) + c.high, highest))
+    def scaled(self, product: Any) -> Any:
+        return (product + 2**31) >> 32
 
 
-class MultiplyShort(OnInt32):
+class MultiplyShort(ScaledProduct):
     """(a, b, c): `a * b / 2**16 + c`, rounded down. b must fit 16 bits, and the sum 32."""
 
     name = "multiply_short"
-    arity = 3
+    routine = "high_short"
 
-    def compute(self, a: Array, b: Array, c: Array) -> Array:
-        return np.asarray((a.astype(np.int64) * b >> 16) + c)
-
-    def in_int32(self, lanes: Lanes, *operands: Expr) -> Expr:
-        (a, b, c), (lowest, highest) = operands, INT32.limits
-        ends = [int(p) * int(q) >> 16 for p in (a.low, a.high) for q in (b.low, b.high)]
-        y = (
-            lanes.call("high_short", a, b)
-            if c.is_number(0)
-            else lanes.call("high_short_add", a, b, c)
-        )
-        return y.within(max(min(ends) + c.low, lowest), min(max(ends) + c.high, highest))
+    def scaled(self, product: Any) -> Any:
+        return product >> 16
 
 
 class ShiftRight(OnInt32):

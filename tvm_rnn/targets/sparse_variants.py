@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tvm_rnn.ir.dtypes import FLOAT32, INT8, INT16
-from tvm_rnn.targets.variants import Variant
-from tvm_rnn.targets.weights import FLOAT_WEIGHTS, INT8_WEIGHTS, SYMMETRIC_WEIGHTS, Packing
+from tvm_rnn.ir.dtypes import INT8
+from tvm_rnn.targets.variants import FLOAT_OPERANDS, INT8_OPERANDS, INT16_OPERANDS, Variant
+from tvm_rnn.targets.weights import SYMMETRIC_WEIGHTS, Packing
 
 
 class Block(NamedTuple):
@@ -63,13 +63,11 @@ def _blocks(shapes: str) -> tuple[Block, ...]:
     return tuple(Block(*map(int, shape.split("x"))) for shape in shapes.split())
 
 
-_FLOAT, _INT8, _INT16 = {FLOAT32: FLOAT_WEIGHTS}, {INT8: INT8_WEIGHTS}, {INT16: INT8_WEIGHTS}
-
 SPARSE_VARIANTS = [
     SparseVariant(
         "portable.sparse",
         "portable",
-        _FLOAT | _INT8 | _INT16,
+        FLOAT_OPERANDS | INT8_OPERANDS | INT16_OPERANDS,
         "portable/sparse.c.j2",
         {},
         blocks=_blocks("4x4 4x2 4x1 2x2 1x8 1x4 1x1"),
@@ -79,7 +77,7 @@ SPARSE_VARIANTS = [
     SparseVariant(
         "dsp.sparse_float32",
         "dsp",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "dsp/sparse_float32.c.j2",
         {},
         blocks=_blocks("16x2 16x1 8x4 8x2 8x1 4x8 4x4 4x2 4x1 2x8 2x2 1x8 1x4 1x1"),
@@ -102,7 +100,7 @@ SPARSE_VARIANTS = [
     SparseVariant(
         "dsp.sparse_bytes",
         "dsp",
-        _INT8 | _INT16,
+        INT8_OPERANDS | INT16_OPERANDS,
         "dsp/sparse_bytes.c.j2",
         {},
         Packing(chunk=4, column_multiple=4, column_order=(0, 2, 1, 3)),
@@ -115,7 +113,7 @@ SPARSE_VARIANTS = [
     SparseVariant(
         "helium.sparse_float32",
         "helium",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "helium/sparse_float32.c.j2",
         {},
         Packing(row_multiple=4),
@@ -126,7 +124,7 @@ SPARSE_VARIANTS = [
     SparseVariant(
         "helium.sparse_float32_rows",
         "helium",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "helium/sparse_float32_rows.c.j2",
         {},
         blocks=_blocks("1x16 1x8 1x4"),
@@ -136,7 +134,7 @@ SPARSE_VARIANTS = [
     SparseVariant(
         "helium.sparse_int8",
         "helium",
-        _INT8,
+        INT8_OPERANDS,
         "helium/sparse_integer.c.j2",
         {},
         Packing(chunk=16, column_multiple=4),
@@ -149,7 +147,7 @@ SPARSE_VARIANTS = [
     SparseVariant(
         "helium.sparse_int16",
         "helium",
-        _INT16,
+        INT16_OPERANDS,
         "helium/sparse_integer.c.j2",
         {},
         Packing(chunk=8, column_multiple=2),

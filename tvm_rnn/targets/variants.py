@@ -108,21 +108,22 @@ def _half_sums_heuristic(_cpu: Target, rows: int, _columns: int) -> Knobs:
 
 
 _HALF = {FLOAT32: HALF_WEIGHTS}
-_FLOAT, _INT8, _INT16 = {FLOAT32: FLOAT_WEIGHTS}, {INT8: INT8_WEIGHTS}, {INT16: INT8_WEIGHTS}
+FLOAT_OPERANDS = {FLOAT32: FLOAT_WEIGHTS}
+INT8_OPERANDS, INT16_OPERANDS = {INT8: INT8_WEIGHTS}, {INT16: INT8_WEIGHTS}
 
 #: The heuristic takes the first variant for the instruction set and the narrowest weights.
 VARIANTS = [
     Variant(
         "portable.any",
         "portable",
-        _FLOAT | _INT8 | _INT16,
+        FLOAT_OPERANDS | INT8_OPERANDS | INT16_OPERANDS,
         "portable/matvec.c.j2",
         {"rows": (4, 1, 2, 8)},
     ),
     Variant(
         "portable.two_steps",
         "portable",
-        _FLOAT | _INT8 | _INT16,
+        FLOAT_OPERANDS | INT8_OPERANDS | INT16_OPERANDS,
         "portable/matvec.c.j2",
         {"rows": (2, 4)},
         vectors=2,
@@ -130,7 +131,7 @@ VARIANTS = [
     Variant(
         "dsp.float32_four_steps",
         "dsp",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "dsp/matvec_float32_steps.c.j2",
         {"rows": (4,), "unroll": (8, 4), "fma": (0, 1)},
         vectors=4,
@@ -141,7 +142,7 @@ VARIANTS = [
     Variant(
         "dsp.float32_two_steps",
         "dsp",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "dsp/matvec_float32_steps.c.j2",
         {"rows": (8, 6), "unroll": (8, 4), "fma": (0, 1)},
         vectors=2,
@@ -152,7 +153,7 @@ VARIANTS = [
     Variant(
         "dsp.float32",
         "dsp",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "dsp/matvec_float32.c.j2",
         {"rows": (12, 16, 10, 8), "unroll": (8, 4), "fma": (0, 1)},
         chunk_bytes=(8.4, 2),
@@ -196,7 +197,7 @@ VARIANTS = [
     Variant(
         "dsp.bytes",
         "dsp",
-        _INT8 | _INT16,
+        INT8_OPERANDS | INT16_OPERANDS,
         "dsp/matvec_bytes.c.j2",
         {"rows": (4, 2), "unroll": (8, 2)},
         Packing(chunk=4, column_multiple=4, column_order=(0, 2, 1, 3)),
@@ -207,7 +208,7 @@ VARIANTS = [
     Variant(
         "dsp.halfwords",
         "dsp",
-        _INT8 | _INT16,
+        INT8_OPERANDS | INT16_OPERANDS,
         "dsp/matvec_halfwords.c.j2",
         {"rows": (4,), "unroll": (16, 4)},
         Packing(chunk=2, column_multiple=2, widened=True),
@@ -218,7 +219,7 @@ VARIANTS = [
     Variant(
         "helium.float32",
         "helium",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "helium/matvec_float32.c.j2",
         {"rows": (28, 24, 16), "unroll": (8, 4)},
         Packing(row_multiple=4),
@@ -227,7 +228,7 @@ VARIANTS = [
     Variant(
         "helium.float32_two_steps",
         "helium",
-        _FLOAT,
+        FLOAT_OPERANDS,
         "helium/matvec_float32.c.j2",
         {"rows": (12, 8), "unroll": (8, 4)},
         Packing(row_multiple=4),
@@ -237,7 +238,7 @@ VARIANTS = [
     Variant(
         "helium.int8",
         "helium",
-        _INT8,
+        INT8_OPERANDS,
         "helium/matvec_integer.c.j2",
         {"rows": (6, 4), "unroll": (12, 4)},
         Packing(chunk=16, column_multiple=4, overread=12),
@@ -246,7 +247,7 @@ VARIANTS = [
     Variant(
         "helium.int16",
         "helium",
-        _INT16,
+        INT16_OPERANDS,
         "helium/matvec_integer.c.j2",
         {"rows": (6, 4), "unroll": (12, 4)},
         Packing(chunk=8, column_multiple=4, overread=4),
